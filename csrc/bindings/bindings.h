@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "core/precision.h"
@@ -20,6 +21,10 @@ using ModelPointer = std::shared_ptr<darknet::Model>;
 
 // Messages quote paths and file contents, which need not be valid UTF-8.
 py::str lenient_str(const std::string& bytes);
+
+inline std::span<const float> values_of(const FloatArray& array) {
+  return {array.data(), static_cast<std::size_t>(array.size())};
+}
 
 Shape shape_of_nchw(const FloatArray& array);
 Precision parse_precision(const std::string& name);

@@ -7,7 +7,7 @@
 #include "bindings/bindings.h"
 #include "bindings/images.h"
 #include "core/errors.h"
-#include "cpu/input.h"
+#include "engine/resize.h"
 
 namespace duskdet::bindings {
 namespace {
@@ -19,10 +19,6 @@ struct Row {
   float x, y, w, h, score, objectness;
   std::int32_t class_id, slot;
 };
-
-std::span<const float> values_of(const FloatArray& array) {
-  return {array.data(), static_cast<std::size_t>(array.size())};
-}
 
 std::unique_ptr<Engine> make_engine(ModelPointer model, const std::string& weights_path, int gpu,
                                     const std::string& precision, int threads, std::string kernels, bool tune,
@@ -39,12 +35,16 @@ std::unique_ptr<Engine> make_engine(ModelPointer model, const std::string& weigh
   return std::make_unique<Engine>(model, load_for_inference(*model, weights_path), options);
 }
 
-std::vector<FloatArray> forward(Engine& engine, const FloatArray& x, const std::vector<int>& layers) {
+// Fills `arrays`, or else new ones.
+std::vector<FloatArray> forward(Engine& engine, const FloatArray& x, const std::vector<int>& layers,
+                                std::vector<FloatArray> arrays) {
   const Shape input = shape_of_nchw(x);
-  std::vector<FloatArray> arrays;
   std::vector<std::span<float>> outputs;
   for (const Shape shape : engine.output_shapes(input, layers)) {
-    FloatArray& array = arrays.emplace_back(std::vector<py::ssize_t>{shape.n, shape.c, shape.h, shape.w});
+    if (arrays.size() == outputs.size())
+      arrays.emplace_back(std::vector<py::ssize_t>{shape.n, shape.c, shape.h, shape.w});
+    FloatArray& array = arrays[outputs.size()];
+    if (array.size() != shape.values()) throw ArgumentError("an array of `into` has the wrong size.");
     outputs.emplace_back(array.mutable_data(), array.size());
   }
   const py::gil_scoped_release released;
@@ -113,9 +113,9 @@ FloatArray resize(const FloatArray& planes, int width, int height, bool letterbo
     throw ArgumentError("resizing needs a non-empty (channels, height, width) array and a positive size.");
   }
   FloatArray resized(std::vector<py::ssize_t>{planes.shape(0), height, width});
-  cpu::resize_planes(
-      values_of(planes), {static_cast<int>(planes.shape(2)), static_cast<int>(planes.shape(1))},
-      {resized.mutable_data(), static_cast<std::size_t>(resized.size())}, {width, height}, letterbox);
+  resize_planes(values_of(planes), {static_cast<int>(planes.shape(2)), static_cast<int>(planes.shape(1))},
+                {resized.mutable_data(), static_cast<std::size_t>(resized.size())}, {width, height},
+                letterbox);
   return resized;
 }
 
@@ -143,7 +143,7 @@ void bind_engine(py::module_& module) {
            "library_folders"_a = std::vector<std::string>())
       .def_property_readonly("description", &Engine::description)
       .def_property_readonly("cached_programs", py::cpp_function(&Engine::cached_programs, ReleaseGil()))
-      .def("forward", forward, "x"_a, "layers"_a)
+      .def("forward", forward, "x"_a, "layers"_a, "into"_a.noconvert() = py::list())
       .def("boxes", boxes, "x"_a, py::kw_only(), "threshold"_a, "nms"_a, "plain_iou"_a = false)
       .def("detect", detect, "images"_a, py::kw_only(), "width"_a, "height"_a, "letterbox"_a, "bgr"_a,
            "threshold"_a, "nms"_a, "plain_iou"_a = false, "nms_in_pixels"_a = false)

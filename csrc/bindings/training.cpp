@@ -18,10 +18,6 @@ using Pixels = py::array_t<std::uint8_t, py::array::c_style>;
 using BoxRows = py::array_t<double, py::array::c_style | py::array::forcecast>;
 using Folders = std::vector<std::string>;
 
-std::span<const float> values_of(const FloatArray& array) {
-  return {array.data(), static_cast<std::size_t>(array.size())};
-}
-
 FloatArray array_of(const std::vector<float>& values) {
   return FloatArray(std::ssize(values), values.data());
 }
@@ -101,10 +97,9 @@ std::function<void(std::span<float>)> wrap_all_reduce(const py::object& callable
   };
 }
 
-// Every run is deterministic, so that option asks for nothing more.
 std::unique_ptr<Trainer> make_trainer(ModelPointer model, const std::optional<std::string>& weights_path,
-                                      bool clear, const py::int_& seed, bool /*deterministic*/, int gpu,
-                                      const std::string& precision, int threads, const std::string& kernels,
+                                      bool clear, const py::int_& seed, int gpu, const std::string& precision,
+                                      int threads, const std::string& kernels,
                                       const std::string& cache_folder, const Folders& library_folders,
                                       std::int64_t image_cache_bytes, int rank, int ranks,
                                       const py::object& all_reduce, const std::string& nccl_id) {
@@ -207,10 +202,9 @@ void bind_trainer(py::module_& module) {
   const auto locking = [](auto method) { return py::cpp_function(method, ReleaseGil()); };
   py::class_<Trainer>(module, "Trainer")
       .def(py::init(&make_trainer), "model"_a.none(false), "weights_path"_a, py::kw_only(), "clear"_a = false,
-           "seed"_a = 0, "deterministic"_a = false, "gpu"_a = -1, "precision"_a = "fp32", "threads"_a = 0,
-           "kernels"_a = "", "cache_folder"_a = "", "library_folders"_a = Folders(),
-           "image_cache_bytes"_a = -1, "rank"_a = 0, "ranks"_a = 1, "all_reduce"_a = py::none(),
-           "nccl_id"_a = "")
+           "seed"_a = 0, "gpu"_a = -1, "precision"_a = "fp32", "threads"_a = 0, "kernels"_a = "",
+           "cache_folder"_a = "", "library_folders"_a = Folders(), "image_cache_bytes"_a = -1, "rank"_a = 0,
+           "ranks"_a = 1, "all_reduce"_a = py::none(), "nccl_id"_a = "")
       .def_property_readonly("description", &Trainer::description)
       .def_property_readonly("warnings",
                              [](const Trainer& trainer) {

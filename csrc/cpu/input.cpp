@@ -5,20 +5,6 @@
 namespace duskdet::cpu {
 namespace {
 
-// One value of the resized image. `source(y, x)` reads the original.
-template <class Source>
-float sample(const Source& source, Size from, const Frame& frame, int y, int x) {
-  y -= frame.top;
-  x -= frame.left;
-  if (y < 0 || y >= frame.size.height || x < 0 || x >= frame.size.width) return kLetterboxFill;
-  const Taps rows = resize_taps(y, from.height, frame.size.height);
-  const Taps columns = resize_taps(x, from.width, frame.size.width);
-  const auto along = [&](int row) {
-    return columns.blend(source(row, columns.first), source(row, columns.second));
-  };
-  return rows.blend(along(rows.first), along(rows.second));
-}
-
 // Calls body(value in the view, its index in NCHW order).
 template <class T, class Body>
 void for_each_value(HostView<T> view, ThreadPool& pool, const Body& body) {
@@ -54,22 +40,10 @@ void resize_images(const ImageBatch& batch, HostView<float> target, ThreadPool& 
       };
       for (int x = 0; x < shape.w; ++x) {
         target.pixel(row * shape.w + x)[c] =
-            sample(source, image.size, frame, static_cast<int>(row % shape.h), x);
+            sample_resized(source, image.size, frame, static_cast<int>(row % shape.h), x);
       }
     }
   });
-}
-
-void resize_planes(std::span<const float> source, Size from, std::span<float> target, Size to,
-                   bool letterbox) {
-  const Frame frame = fit_image(from, to, letterbox);
-  float* out = target.data();
-  for (; !source.empty(); source = source.subspan(std::size_t{1} * from.width * from.height)) {
-    const auto plane = [&](int y, int x) { return source[std::size_t{1} * y * from.width + x]; };
-    for (int y = 0; y < to.height; ++y) {
-      for (int x = 0; x < to.width; ++x) *out++ = sample(plane, from, frame, y, x);
-    }
-  }
 }
 
 }  // namespace duskdet::cpu

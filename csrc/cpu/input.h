@@ -15,8 +15,4 @@ void export_planar(HostView<const float> source, std::span<float> nchw, ThreadPo
 // Darknet's resize or letterbox of each image, to RGB values in [0, 1].
 void resize_images(const ImageBatch& batch, HostView<float> target, ThreadPool& pool);
 
-// The same for planes of floats, each `from` in size.
-void resize_planes(std::span<const float> source, Size from, std::span<float> target, Size to,
-                   bool letterbox);
-
 }  // namespace duskdet::cpu

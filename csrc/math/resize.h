@@ -60,4 +60,18 @@ DUSKDET_PORTABLE Taps resize_taps(int target, int source_length, int target_leng
   return {first, first + 1, position - static_cast<float>(first)};
 }
 
+// One value of the resized image. `source(y, x)` reads the original.
+template <class Source>
+float sample_resized(const Source& source, Size from, const Frame& frame, int y, int x) {
+  y -= frame.top;
+  x -= frame.left;
+  if (y < 0 || y >= frame.size.height || x < 0 || x >= frame.size.width) return kLetterboxFill;
+  const Taps rows = resize_taps(y, from.height, frame.size.height);
+  const Taps columns = resize_taps(x, from.width, frame.size.width);
+  const auto along = [&](int row) {
+    return columns.blend(source(row, columns.first), source(row, columns.second));
+  };
+  return rows.blend(along(rows.first), along(rows.second));
+}
+
 }  // namespace duskdet

@@ -130,7 +130,9 @@ class Engine:
     description: str
     """The device, precision and kernels in use."""
     cached_programs: int
-    def forward(self, x: NDArray[np.float32], layers: Sequence[int]) -> list[NDArray[np.float32]]: ...
+    def forward(
+        self, x: NDArray[np.float32], layers: Sequence[int], into: Sequence[NDArray[np.float32]] = ()
+    ) -> list[NDArray[np.float32]]: ...
     def boxes(
         self, x: NDArray[np.float32], *, threshold: float, nms: float, plain_iou: bool = False
     ) -> list[NDArray[np.void]]: ...
@@ -237,7 +239,6 @@ class Trainer:
         *,
         clear: bool = False,
         seed: int = 0,
-        deterministic: bool = False,
         gpu: int = -1,
         precision: Literal["fp32", "fp16", "bf16"] = "fp32",
         threads: int = 0,
@@ -254,8 +255,7 @@ class Trainer:
 
         The iteration is the file's `seen` over `batch`, or 0 with `clear` or if the file lacks some layers.
         For mixed precision choose bf16 from compute capability 8.0, and fp16 (with loss scaling) below.
-        Every run is deterministic, whatever `deterministic` says. `image_cache_bytes` -1 is half
-        of the memory that the device has free.
+        `image_cache_bytes` -1 is half of the memory that the device has free.
 
         R ranks share the cfg's `batch` and give the result of one process with R times its `subdivisions`.
         On the CPU, each step calls `all_reduce` once, to sum an array over the ranks in place. On GPUs the

@@ -1,14 +1,13 @@
 """`Network`: tensors in, tensors or boxes out, with no image handling."""
 
 import numbers
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
+from operator import methodcaller
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from duskdet import _core
-from duskdet._engine import LoadedModel, Result, check_fraction
+from duskdet._engine import LoadedModel, check_fraction
 from duskdet._errors import ArgumentError
 from duskdet._files import AnyPath
 
@@ -48,8 +47,15 @@ class Network:
         wanted = self._loaded.model.default_outputs if layers is None else self._layer_numbers(layers)
         if not wanted:
             return {}
-        parts = self._in_parts(tensor, lambda part, engine: engine.forward(part, wanted))
-        outputs = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        if len(parts := self._parts_of(tensor)) == 1:
+            outputs = self._loaded.run(lambda engine: engine.forward(tensor, wanted))
+        else:
+            shapes = self._loaded.model.layer_shapes(tensor.shape[3], tensor.shape[2])
+            outputs = [np.empty((len(tensor), *shapes[layer]), np.float32) for layer in wanted]
+            for part in parts:
+                self._loaded.run(
+                    methodcaller("forward", tensor[part], wanted, [one[part] for one in outputs])
+                )
         return dict(zip(wanted, outputs, strict=True))
 
     def boxes(self, x: ArrayLike, *, threshold: float = 0.25, nms: float = 0.45) -> list[NDArray[np.float32]]:
@@ -60,20 +66,17 @@ class Network:
         check_fraction(threshold, "threshold")
         check_fraction(nms, "nms")
         tensor = as_input(x, self._loaded.model.channels)
-        parts = self._in_parts(tensor, lambda part, engine: engine.boxes(part, threshold=threshold, nms=nms))
         fields = ("class_id", "score", "x", "y", "w", "h")
         return [
             np.stack([rows[field] for field in fields], axis=1, dtype=np.float32)
-            for part in parts
-            for rows in part
+            for part in self._parts_of(tensor)
+            for rows in self._loaded.run(methodcaller("boxes", tensor[part], threshold=threshold, nms=nms))
         ]
 
-    def _in_parts(
-        self, x: NDArray[np.float32], call: Callable[[NDArray[np.float32], _core.Engine], Result]
-    ) -> list[Result]:
+    def _parts_of(self, x: NDArray[np.float32]) -> list[slice]:
         """On a CPU a large batch takes minutes, and Python sees Ctrl-C only between calls."""
         step = len(x) if self._loaded.gpu >= 0 else max(1, _PIXELS_PER_CPU_CALL // x[0, 0].size)
-        return [self._loaded.run(partial(call, x[start : start + step])) for start in range(0, len(x), step)]
+        return [slice(start, start + step) for start in range(0, len(x), step)]
 
     def _layer_numbers(self, layers: Iterable[int]) -> list[int]:
         count = len(self._loaded.model.layers)

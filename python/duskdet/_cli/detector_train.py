@@ -60,7 +60,11 @@ def configure(parser: Parser) -> None:
         help="write the first augmented batch, with its boxes, as aug_*.jpg",
     )
     add("--seed", type=integer_from(0), default=0, metavar="N", help="for every random choice (default: 0)")
-    add("--deterministic", action="store_true", help="use only kernels that repeat their results bit for bit")
+    add(
+        "--deterministic",
+        action="store_true",
+        help="require a run that repeats bit for bit, as all do at present",
+    )
     add("--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)")
     add(
         "--cache-gb", type=float, metavar="GB", help="the most decoded images to keep in memory, and on a GPU"
@@ -89,7 +93,6 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
         device=args.device,
         precision=args.precision,
         seed=args.seed,
-        deterministic=args.deterministic,
         threads=args.threads,
         exif=args.exif,
         cache_gb=args.cache_gb,

@@ -22,7 +22,6 @@ class Options:
     device: str = "auto"
     precision: str = "auto"
     seed: int = 0
-    deterministic: bool = False
     threads: int | None = None
     exif: bool = True
     cache_gb: float | None = None

@@ -59,7 +59,6 @@ class Run:
             device=options.device,
             precision=options.precision,
             seed=self._identity.seed,
-            deterministic=options.deterministic,
             threads=options.threads,
             clear=options.clear,
             gpu_cache_bytes=-1 if options.cache_bytes is None else options.cache_bytes,

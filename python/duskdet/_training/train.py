@@ -41,7 +41,7 @@ def train(
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto" (fp32 on a CPU, mixed on a GPU), "fp32", "fp16" or "bf16".
         seed: decides the initial weights, the order of the images and their augmentation.
-        deterministic: use only kernels that repeat their results bit for bit.
+        deterministic: require a run that repeats bit for bit, as all do at present.
         threads: how many CPU threads train. None takes those that the process may use.
         exif: turn each image upright as its EXIF data says.
         cache_gb: the most gigabytes of decoded images to keep in memory, and again on a GPU. None takes a
@@ -49,9 +49,7 @@ def train(
         on_step: called with a `Step` after each iteration. If it raises, or on Ctrl-C, the run is saved to
             `_last.weights` before the exception goes on.
     """
-    options = Options(
-        data, cfg, weights, clear, evaluate, device, precision, seed, deterministic, threads, exif, cache_gb
-    )
+    options = Options(data, cfg, weights, clear, evaluate, device, precision, seed, threads, exif, cache_gb)
     options.check()
     if on_step is not None and not callable(on_step):
         raise ArgumentError(f"on_step must be a function of one Step, not {type(on_step).__name__}.")

@@ -35,7 +35,7 @@ class Trainer:
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto" (fp32 on a CPU, mixed on a GPU), "fp32", "fp16" or "bf16".
         seed: decides the initial weights and every other random choice.
-        deterministic: use only kernels that repeat their results bit for bit.
+        deterministic: require a run that repeats bit for bit, as all do at present.
         threads: how many CPU threads train. None takes those that the process may use.
     """
 
@@ -59,7 +59,6 @@ class Trainer:
             device=device,
             precision=precision,
             seed=seed,
-            deterministic=deterministic,
             threads=threads,
         )
         for message in dict.fromkeys(self._core.warnings):
@@ -100,7 +99,6 @@ def open_trainer(
     device: str,
     precision: str,
     seed: int,
-    deterministic: bool,
     threads: int | None,
     clear: bool = False,
     gpu_cache_bytes: int = 0,
@@ -124,7 +122,6 @@ def open_trainer(
         os.fsencode(weights) if weights else None,
         clear=bool(clear),
         seed=int(seed),
-        deterministic=bool(deterministic),
         gpu=gpu,
         precision=chosen["precision"],
         threads=chosen["threads"] or ranks.threads,
