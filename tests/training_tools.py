@@ -7,7 +7,7 @@ import numpy as np
 from backends import CUDA, REFERENCE, TUNED_CPU, Backend, nvidia_library_folders, on
 from duskdet import _core
 
-TRAINING = [REFERENCE, *(one for one in TUNED_CPU if one.precision == "fp32"), *CUDA]
+TRAINING = [REFERENCE, *TUNED_CPU, *CUDA]
 BEST_CPU = Backend("cpu", _core.usable_instruction_sets()[0], "fp32")
 
 in_fp32 = on([one for one in TRAINING if one.precision == "fp32"])

@@ -17,6 +17,9 @@ namespace {
 // Pixels that lie a multiple of this apart crowd into a few sets of the L1 cache.
 constexpr int kAliasingStride = 256;
 
+// Of the largest map of the images that run together. Their arena takes about three times as much.
+constexpr std::size_t kMostMapBytes = 160 << 20;
+
 class CpuProgram final : public Program {
  public:
   CpuProgram(const FoldedModel& model, Compiler& compiler, Workspace& workspace, Shape input,
@@ -156,8 +159,9 @@ class CpuBackend final : public Backend {
     const std::size_t map_bytes =
         std::ranges::max(shapes, {}, &Shape::values).values() / input.n * sizeof(float);
     const std::size_t useful =
-        std::max<std::size_t>({compiler_->weight_bytes() / (2 * map_bytes), pool_.size() / 2u, 1});
-    int images = static_cast<int>(std::min<std::size_t>(useful, input.n));
+        std::max<std::size_t>(compiler_->weight_bytes() / (2 * map_bytes), pool_.size() / 2);
+    int images =
+        static_cast<int>(std::clamp<std::size_t>(std::min(useful, kMostMapBytes / map_bytes), 1, input.n));
     while (input.n % images != 0) --images;
     return images;
   }

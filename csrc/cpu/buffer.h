@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -19,14 +18,16 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(float* data) const noexcept { std::free(data); }
+    std::size_t bytes;
+
+    void operator()(float* data) const noexcept;
   };
 
   std::unique_ptr<float, Free> data_;
   std::size_t size_ = 0;
 };
 
-// Empties `values` and hands their pages back to the system, which freeing alone need not do.
+// Empties `values` and hands their pages back to the system.
 void release(std::vector<float>& values);
 
 }  // namespace duskdet::cpu

@@ -33,7 +33,7 @@ bool suits_chain(const FilterLayout& layout, Shape output) {
   if (layout.kind == Kind::kDepthwise) return true;
   // Groups make so little use of a gathered window that a ring pays even if their weights stream.
   const std::size_t most = layout.on_tiles || layout.groups > 1 ? kMostStreamedWeights : kMostWeights;
-  return layout.kind != Kind::kWinograd && layout.floats() <= most && output.w >= kLeastWidth;
+  return !layout.is_winograd() && layout.floats() <= most && output.w >= kLeastWidth;
 }
 
 bool prefers_chain(const Window& window, const FilterLayout& layout, Shape output) {
@@ -49,7 +49,7 @@ Chain::Chain(std::vector<Link> links, HostView<const float> input, HostView<floa
     const auto* convolution = std::get_if<PackedConvolution>(&links_[i].op);
     Ring ring{.shape = i == 0 ? input.shape : links_[i - 1].output,
               .window = std::visit([](const auto& op) { return op.window; }, links_[i].op),
-              .bf16 = convolution && convolution->filters.layout.kind == Kind::kDirectBf16,
+              .bf16 = convolution && convolution->filters.layout.is_bf16(),
               .pixel_stride = input.stride,
               .offset = scratch_floats_,
               .first_tag = tags,
@@ -195,7 +195,6 @@ void Chain::compute_row(Worker& worker, std::size_t link, int image, int y, Rows
   }
 
   const auto& [layout, weights, bias] = op->filters;
-
   const bool whole_rows =
       layout.kind == Kind::kDepthwise ||
       (layout.bundles() == 1 && source.stride == layout.depth_of(ring.shape.c) && window.x.dilation == 1);

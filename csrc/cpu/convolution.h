@@ -25,6 +25,11 @@ struct PackedConvolution {
 // Whether each output pixel reads just the input pixel in its own place.
 inline bool is_pointwise(const Window& window) { return window == Window{}; }
 
+// An odd number of cache lines, so that addresses this far apart fall into different cache sets.
+inline std::ptrdiff_t spread(std::ptrdiff_t floats) {
+  return (ceil_div<std::ptrdiff_t>(floats, kLineFloats) | 1) * kLineFloats;
+}
+
 // Runs any layout, in the way that suits these shapes.
 void convolve(const PackedConvolution& op, HostView<const float> input, HostView<float> output,
               Workspace& workspace);
@@ -32,5 +37,10 @@ void convolve(const PackedConvolution& op, HostView<const float> input, HostView
 // For the direct layout: one matrix product over all pixels. The input may have any stride.
 void convolve_direct(const PackedConvolution& op, HostView<const float> input, HostView<float> output,
                      Workspace& workspace);
+
+// For the direct layout in bf16, where it suits: the same without gathering each pixel's window.
+bool suits_band(const Window& window, const FilterLayout& layout, Shape output);
+void convolve_band(const PackedConvolution& op, HostView<const float> input, HostView<float> output,
+                   Workspace& workspace);
 
 }  // namespace duskdet::cpu

@@ -26,7 +26,7 @@ class DirectConvolution {
         output_(output),
         workspace_(workspace),
         cached_(std::cmp_less_equal(layout_.floats(), kCachedWeights)),
-        bf16_(layout_.kind == FilterLayout::Kind::kDirectBf16),
+        bf16_(layout_.is_bf16()),
         gathers_(bf16_ || !is_pointwise(op.window)) {
     const std::int64_t depth = std::int64_t{layout_.taps} * layout_.depth_of(layout_.bundle_channels()),
                        pixels = output.shape.pixels();
@@ -115,8 +115,12 @@ class DirectConvolution {
       if (!cached_) {
         const bool wraps = f + call.columns == task.filters;
         const int next_k = !wraps ? k : last ? 0 : k + call.depth;
-        ahead.add(weights_at(task, wraps ? 0 : f + call.columns, next_k),
-                  std::min(pass_depth_, task.depth - next_k) * layout_.panel);
+        const float* next = weights_at(task, wraps ? 0 : f + call.columns, next_k);
+        if (bf16_ && !layout_.on_tiles) {
+          call.next_b = next;
+        } else {
+          ahead.add(next, std::min(pass_depth_, task.depth - next_k) * layout_.panel);
+        }
       }
       if (last) {
         call.epilogue = op_.epilogue_at(task.pixel, task.filter + f);

@@ -13,10 +13,11 @@ namespace duskdet::cpu {
 // programs.
 struct FilterLayout {
   enum class Kind {
-    kDirect,      // [bundle][panel][tap][channel][filter of the panel]
-    kDirectBf16,  // The same with pairs of channels. It has one group.
-    kWinograd,    // [panel][channel][tap][filter of the panel]. Its kernels transform them as they go.
-    kDepthwise,   // [channel / lanes][tap][lane]
+    kDirect,        // [bundle][panel][tap][channel][filter of the panel]
+    kDirectBf16,    // The same with pairs of channels. It has one group.
+    kWinograd,      // [panel][channel][tap][filter of the panel]. Its kernels transform them as they go.
+    kWinogradBf16,  // As kDirectBf16, but its taps are the points of the transformed weights.
+    kDepthwise,     // [channel / lanes][tap][lane]
   };
 
   Kind kind = Kind::kDirect;
@@ -27,13 +28,13 @@ struct FilterLayout {
   bool on_tiles = false;  // As in Bf16Kernels.
   int depth_step = 1;     // Pairs are padded to a multiple of this.
 
+  bool is_bf16() const { return kind == Kind::kDirectBf16 || kind == Kind::kWinogradBf16; }
+  bool is_winograd() const { return kind == Kind::kWinograd || kind == Kind::kWinogradBf16; }
   int bundles() const { return ceil_div(groups, groups_per_bundle); }
   int bundle_filters() const { return filters / groups * groups_per_bundle; }
   int bundle_channels() const { return channels / groups * groups_per_bundle; }
   // The floats that one tap of a filter takes, for so many channels.
-  int depth_of(int count) const {
-    return kind == Kind::kDirectBf16 ? round_up(ceil_div(count, 2), depth_step) : count;
-  }
+  int depth_of(int count) const { return is_bf16() ? round_up(ceil_div(count, 2), depth_step) : count; }
   int bundle_panels() const { return ceil_div(bundle_filters(), panel); }
   std::size_t panel_floats() const;
   std::size_t floats() const;

@@ -57,6 +57,9 @@ struct Gemm {
   const float* bias = nullptr;
   Epilogue epilogue;
   Prefetch prefetch;
+  // The weights of the next call, as many as one panel of this one. bf16 vectors use weights up too fast
+  // for a list, and fetch these evenly.
+  const float* next_b = nullptr;
 };
 
 // One output row of a depthwise convolution.
@@ -100,7 +103,8 @@ struct TilePoints {
 
 inline constexpr int kMostWinogradChannels = 64;  // In one call of an input or output transform.
 
-// Transforms one tile of the input. What lies outside the map counts as zero.
+// Transforms one tile of the input. What lies outside the map counts as zero. The points of the scheme kTwo
+// are pairs, padded with zeros to a multiple of `lanes` channels.
 struct WinogradInput {
   Size tile;  // In outputs.
   int channels = 0;
@@ -131,7 +135,7 @@ struct WinogradOutput {
 
 struct WinogradKernels {
   void (*input)(const WinogradInput&);
-  void (*weights)(const WinogradWeights&);
+  void (*weights)(const WinogradWeights&);  // Null for the scheme kTwo, whose weights are stored.
   void (*output)(const WinogradOutput&);
 };
 

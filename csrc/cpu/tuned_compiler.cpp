@@ -113,7 +113,7 @@ class TunedCompiler final : public Compiler {
 
   bool is_winograd(const Schedule& schedule, ValueId id) const {
     return std::holds_alternative<Convolution>(schedule.nodes[id].op) &&
-           filters_of(schedule, id).layout.kind == Kind::kWinograd;
+           filters_of(schedule, id).layout.is_winograd();
   }
 
   // Whether `pool` takes the maximum of 2x2 blocks that lie within the tiles of a Winograd convolution.
@@ -179,8 +179,9 @@ class TunedCompiler final : public Compiler {
     if (!std::holds_alternative<Convolution>(op)) return std::string(name_of(op));
     if (filters_of(schedule, id).layout.kind == Kind::kDepthwise) return "Depthwise";
     if (is_winograd(schedule, id)) {
-      const WinogradScheme scheme = choose_winograd(window_of(op), schedule.shapes[id].size());
-      return std::array{"Winograd4", "Winograd6", "WinogradStrided"}[static_cast<int>(scheme)];
+      const WinogradScheme scheme =
+          choose_winograd(filters_of(schedule, id).layout, window_of(op), schedule.shapes[id].size());
+      return std::array{"Winograd4", "Winograd6", "WinogradStrided", "Winograd2"}[static_cast<int>(scheme)];
     }
     return is_pointwise(window_of(op)) ? "Pointwise" : "Direct";
   }

@@ -6,8 +6,8 @@
 
 namespace duskdet::cpu {
 
-// The fastest scheme for a convolution with the Winograd layout.
-WinogradScheme choose_winograd(const Window& window, Size output);
+// The fastest scheme for a convolution with a Winograd layout.
+WinogradScheme choose_winograd(const FilterLayout& layout, const Window& window, Size output);
 
 // With `pool`, the output is the maximum of each 2x2 block of the convolution's, whose sides must be even.
 void convolve_winograd(const PackedConvolution& op, HostView<const float> input, HostView<float> output,

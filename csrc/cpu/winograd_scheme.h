@@ -14,6 +14,7 @@ enum class WinogradScheme {
   kFour,     // F(4, 3): 6 products for 12.
   kSix,      // F(6, 3): 8 products for 18, with several times the rounding error.
   kStrided,  // Stride 2: F(4, 2) on the even inputs, and the middle tap alone on the odd ones. 9 for 12.
+  kTwo,      // F(2, 3): 4 products for 6, with so little error that they can be in bf16.
 };
 
 inline constexpr int kMostWinogradPoints = 9;
@@ -96,7 +97,9 @@ consteval WinogradAxis interleave_phases(Points points, int outputs) {
 
 }  // namespace winograd_detail
 
-consteval int full_tile(WinogradScheme scheme) { return scheme == WinogradScheme::kSix ? 6 : 4; }
+consteval int full_tile(WinogradScheme scheme) {
+  return scheme == WinogradScheme::kSix ? 6 : scheme == WinogradScheme::kTwo ? 2 : 4;
+}
 
 // For a tile of `outputs`, from 1 to full_tile(scheme).
 consteval WinogradAxis winograd_axis(WinogradScheme scheme, int outputs) {

@@ -14,7 +14,7 @@ consteval SchemeFacts work_out(WinogradScheme scheme) {
 
 const SchemeFacts& facts_of(WinogradScheme scheme) {
   using enum WinogradScheme;
-  static constexpr std::array kFacts = {work_out(kFour), work_out(kSix), work_out(kStrided)};
+  static constexpr std::array kFacts = {work_out(kFour), work_out(kSix), work_out(kStrided), work_out(kTwo)};
   return kFacts[static_cast<int>(scheme)];
 }
 

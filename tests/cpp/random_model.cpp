@@ -125,6 +125,11 @@ std::vector<float> Random::values(std::size_t count, float low, float high) {
 
 std::string random_cfg(std::uint32_t seed) { return CfgWriter(seed).write(); }
 
+int network_count() {
+  const char* count = std::getenv("DUSKDET_TEST_NETWORKS");
+  return count ? std::atoi(count) : 150;
+}
+
 ParameterValues random_values(const darknet::Model& model, std::uint32_t seed) {
   using enum Parameter::Role;
   Random random(seed);

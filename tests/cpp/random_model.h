@@ -36,6 +36,9 @@ class Random {
 // A valid cfg with odd sizes and channel counts, groups, shared sources and nested routes.
 std::string random_cfg(std::uint32_t seed);
 
+// The seeds that a test of random networks tries: DUSKDET_TEST_NETWORKS, or 150.
+int network_count();
+
 // Weights that roughly keep the size of a layer's input.
 ParameterValues random_values(const darknet::Model& model, std::uint32_t seed);
 

@@ -1,7 +1,6 @@
 // Whole networks on each instruction set, against the reference kernels.
 #include <doctest.h>
 
-#include <cstdlib>
 #include <numeric>
 
 #include "compare.h"
@@ -15,11 +14,6 @@ namespace duskdet::testing {
 namespace {
 
 using Tensors = std::vector<std::vector<float>>;
-
-int network_count() {
-  const char* count = std::getenv("DUSKDET_TEST_NETWORKS");
-  return count ? std::atoi(count) : 150;
-}
 
 std::vector<BackendOptions> tuned_backends(int threads) {
   std::vector<BackendOptions> backends;
@@ -103,11 +97,31 @@ TEST_CASE("every length of a ragged Winograd tile") {
   }
 }
 
+TEST_CASE("layers wide enough for Winograd in bf16") {
+  const std::string residual = "[shortcut]\nfrom=-2\n", pool = "[maxpool]\nsize=2\nstride=2\n";
+  for (int side = 1; side <= 4; ++side)
+    check_against_reference(net(side, 5 - side, 63 + side) + layer(67, 3), side);
+  check_against_reference(
+      net(6, 4, 70) + layer(70, 3, 1, "mish") + layer(70, 3) + residual + layer(65, 3, 1, "swish") + pool, 5);
+}
+
+TEST_CASE("bf16 layers that read their input as a band") {
+  const std::string wide = "[convolutional]\nfilters=300\nactivation=leaky\n";
+  for (int seed = 0; seed < 4; ++seed) {
+    const std::string start = net(5 + 3 * seed, 12 - 3 * seed, 130);
+    check_against_reference(start + layer(130, 5, 1, "mish") + "[shortcut]\nfrom=-1\n", seed);
+    check_against_reference(start + wide + "size=3\npad=1\ndilation=2\n", seed);
+    check_against_reference(start + wide + text("size=", 2 + seed % 2, "\npadding=", seed, "\n"), seed);
+  }
+  check_against_reference(net(47, 45, 40) + layer(260, 4), 4);
+}
+
 TEST_CASE("layers that are cut into several blocks and passes") {
   const std::string residual = "[shortcut]\nfrom=-2\n", pool = "[maxpool]\nsize=2\nstride=2\n";
   check_against_reference(net(76, 70, 12) + layer(12, 3) + layer(12, 3) + residual + layer(20, 3) + pool, 1);
   check_against_reference(net(62, 67, 12) + layer(350, 3), 4);
   check_against_reference(net(7, 6, 150) + layer(70, 3) + layer(70, 3, 2, "swish"), 2);
+  check_against_reference(net(59, 61, 33) + layer(130, 3), 5);
   check_against_reference(net(33, 35, 270) + layer(12, 3), 4);
   check_against_reference(net(11, 10, 1100) + layer(40, 1, 1, "mish") + layer(40, 5) + residual, 3);
 }

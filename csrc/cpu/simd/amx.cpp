@@ -25,11 +25,8 @@ DUSKDET_INLINE void load_tile(const float* data, std::ptrdiff_t stride) {
 }
 
 template <int kTile>
-DUSKDET_INLINE void store_tile(float* data) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1,4)"
-               :
-               : "r"(data), "r"(std::ptrdiff_t{kPanel}), "i"(kTile)
-               : "memory");
+DUSKDET_INLINE void store_tile(float* data, std::ptrdiff_t stride) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1,4)" : : "r"(data), "r"(stride), "i"(kTile) : "memory");
 }
 
 template <int kSums, int kA, int kB>
@@ -41,9 +38,27 @@ class Block {
  public:
   DUSKDET_INLINE Block(const Gemm& call, int prefetch_step) : call_(call), prefetch_step_(prefetch_step) {}
 
+  void compute(int row, int column) {
+    const Epilogue& epilogue = call_.epilogue;
+    const bool tall = call_.rows - row > kSide, wide = call_.columns - column > kSide;
+    // Whole tiles of sums that need nothing more go straight to their place.
+    const bool in_place = epilogue.activation == Activation::kLinear && is_light(epilogue) &&
+                          !epilogue.residual.data && !call_.accumulate && call_.rows - row >= 2 * kSide;
+    const Rows<float> target = in_place
+                                   ? Rows<float>{call_.c.data + row * call_.c.stride + column, call_.c.stride}
+                                   : Rows<float>{sums_, kPanel};
+    if (tall) {
+      wide ? multiply<true, true>(row, column, target) : multiply<true, false>(row, column, target);
+    } else {
+      wide ? multiply<false, true>(row, column, target) : multiply<false, false>(row, column, target);
+    }
+    if (!in_place) finish(row, column);
+  }
+
+ private:
   // With kTall and kWide, the block has its lower and its right half.
   template <bool kTall, bool kWide>
-  void multiply(int row, int column) {
+  void multiply(int row, int column, Rows<float> target) {
     const float* bias = call_.bias && !call_.accumulate ? call_.bias + column : kZeros;
     load_tile<0>(bias, 0);
     if (kWide) load_tile<1>(bias + kSide, 0);
@@ -63,10 +78,11 @@ class Block {
         prefetch();
       }
     }
-    store_tile<0>(sums_);
-    if (kWide) store_tile<1>(sums_ + kSide);
-    if (kTall) store_tile<2>(sums_ + kSide * kPanel);
-    if (kTall && kWide) store_tile<3>(sums_ + kSide * kPanel + kSide);
+    float* const lower = kTall ? target.data + kSide * target.stride : nullptr;
+    store_tile<0>(target.data, target.stride);
+    if (kWide) store_tile<1>(target.data + kSide, target.stride);
+    if (kTall) store_tile<2>(lower, target.stride);
+    if (kTall && kWide) store_tile<3>(lower + kSide, target.stride);
   }
 
   void finish(int row, int column) {
@@ -79,7 +95,6 @@ class Block {
     element_wise({rows, columns, {sums_, kPanel}, c, epilogue});
   }
 
- private:
   DUSKDET_INLINE void prefetch() {
     const int first = prefetched_, stop = min(first + prefetch_step_, call_.prefetch.count);
     for (int i = first; i < stop; ++i) __builtin_prefetch(call_.prefetch.lines[i].address, 0, 2);
@@ -99,15 +114,7 @@ void gemm_amx(const Gemm& call) {
   const int blocks = (call.rows + 2 * kSide - 1) / (2 * kSide) * ((call.columns + kPanel - 1) / kPanel);
   Block block(call, call.prefetch.count / blocks / (call.runs * call.depth / kSide) + 1);
   for (int column = 0; column < call.columns; column += kPanel) {
-    const bool wide = call.columns - column > kSide;
-    for (int row = 0; row < call.rows; row += 2 * kSide) {
-      if (call.rows - row > kSide) {
-        wide ? block.multiply<true, true>(row, column) : block.multiply<true, false>(row, column);
-      } else {
-        wide ? block.multiply<false, true>(row, column) : block.multiply<false, false>(row, column);
-      }
-      block.finish(row, column);
-    }
+    for (int row = 0; row < call.rows; row += 2 * kSide) block.compute(row, column);
   }
   asm volatile("tilerelease");
 }

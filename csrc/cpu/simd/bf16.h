@@ -40,4 +40,11 @@ DUSKDET_INLINE HalfVector round_to_bf16(Vector x) {
 
 #endif
 
+// Rounds the first `count` lanes, and gives zeros for the others.
+DUSKDET_INLINE HalfVector round_first_to_bf16(Vector x, int count) {
+  Bits lane;
+  DUSKDET_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  return round_to_bf16(lane < static_cast<std::uint32_t>(count) ? x : Vector{});
+}
+
 }  // namespace duskdet::cpu::DUSKDET_ISA

@@ -11,10 +11,14 @@ namespace {
 constexpr int kNarrowTileRows = 10;  // For a last panel of one vector.
 
 struct Fp32 {
+  static constexpr bool kFetchesNextB = false;
+
   DUSKDET_INLINE static void add_product(Vector& sum, const float* a, Vector b) { sum += broadcast(*a) * b; }
 };
 
 struct Bf16Pairs {
+  static constexpr bool kFetchesNextB = true;
+
   DUSKDET_INLINE static void add_product(Vector& sum, const float* a, Vector b) {
     std::uint32_t pair;
     __builtin_memcpy(&pair, a, sizeof pair);
@@ -27,6 +31,8 @@ struct Cursor {
   const float *a, *b, *bias, *residual;
   float* c;
   int prefetched, prefetch_step;
+  const float* next_b;
+  std::ptrdiff_t next_b_step;  // For each step in depth of each register tile.
   bool rectify;
   Rectifier rectifier;
 };
@@ -45,14 +51,17 @@ DUSKDET_INLINE void for_each_sum(Vector (&sums)[kRows][kVectors], T*& place, std
 // Adds one run of A times its rows of B, and leaves `b` after them.
 template <class Format, int kRows, int kVectors>
 DUSKDET_INLINE void add_run(Vector (&sums)[kRows][kVectors], const Gemm& call, const float* a,
-                            const float*& b) {
+                            const float*& b, Cursor& at) {
   // One pointer serves each four rows, or the tallest tile would run out of registers.
   constexpr int kPointers = (kRows + 3) / 4;
   const std::ptrdiff_t a_stride = call.a.stride, a_step = call.a_step, b_stride = call.b.stride;
   const float* rows[kPointers];
   DUSKDET_UNROLL for (int p = 0; p < kPointers; ++p) rows[p] = a + 4 * p * a_stride;
   const float* const b_end = b + call.depth * b_stride;
+  const float* next_b = at.next_b;
+  const std::ptrdiff_t next_b_step = at.next_b_step;
   do {
+    if constexpr (Format::kFetchesNextB) __builtin_prefetch(next_b, 0, 2), next_b += next_b_step;
     Vector weights[kVectors];
     DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j) weights[j] = load(b + j * kLanes);
     DUSKDET_UNROLL for (int i = 0; i < kRows; ++i) {
@@ -62,6 +71,7 @@ DUSKDET_INLINE void add_run(Vector (&sums)[kRows][kVectors], const Gemm& call, c
     DUSKDET_UNROLL for (int p = 0; p < kPointers; ++p) advance(rows[p], a_step);
     b += b_stride;
   } while (b != b_end);
+  if constexpr (Format::kFetchesNextB) at.next_b = next_b;
 }
 
 // Computes `tiles` register tiles, one below the other.
@@ -85,7 +95,7 @@ void multiply_tiles(const Gemm& call, Cursor& at, int tiles) {
     const float* b = at.b;
     int run = 0;
     do {
-      add_run<Format>(sums, call, call.run_offsets ? at.a + call.run_offsets[run] : at.a, b);
+      add_run<Format>(sums, call, call.run_offsets ? at.a + call.run_offsets[run] : at.a, b, at);
     } while (++run < call.runs);
     at.a += kRows * call.a.stride;
 
@@ -116,12 +126,12 @@ template <class Format>
 void multiply(const Gemm& call) {
   const bool light = is_light(call.epilogue);
   Cursor at{.b = call.b.data,
+            .next_b = call.next_b ? call.next_b : call.b.data,
             .rectify = light && call.epilogue.activation != Activation::kLinear,
             .rectifier = rectifier_of(call.epilogue.activation)};
-  if (call.prefetch.count > 0) {
-    const int tiles = (call.rows + kTileRows - 1) / kTileRows * ((call.columns + kPanel - 1) / kPanel);
-    at.prefetch_step = (call.prefetch.count + tiles - 1) / tiles;
-  }
+  const int tiles = (call.rows + kTileRows - 1) / kTileRows * ((call.columns + kPanel - 1) / kPanel);
+  if (call.prefetch.count > 0) at.prefetch_step = (call.prefetch.count + tiles - 1) / tiles;
+  if (Format::kFetchesNextB && call.next_b) at.next_b_step = (kPanel + tiles - 1) / tiles;
   for (int column = 0; column < call.columns; column += kPanel, at.b += call.b_panel_stride) {
     at.a = call.a.data;
     at.c = call.c.data + column;

@@ -16,7 +16,6 @@ consteval KernelSet with(Bf16Kernels bf16) {
       .winograd = kWinograd,
       .resize_row = resize_row,
       .transpose = transpose,
-
       .round_to_pairs = round_to_pairs,
       .bf16 = bf16,
   };

@@ -76,14 +76,11 @@ void element_wise(const ElementWise& call) {
 
 void round_to_pairs(Rows<const float> source, Rows<float> target, int pixels, int channels, int depth) {
   const int whole = channels / kLanes * kLanes;
-  Bits lane;
-  for (int i = 0; i < kLanes; ++i) lane[i] = i;
-  const auto in_tail = lane < static_cast<std::uint32_t>(channels - whole);
   for (int i = 0; i < pixels; ++i, source.data += source.stride, target.data += target.stride) {
     auto* pairs = reinterpret_cast<HalfVector*>(target.data);
     for (int c = 0; c < whole; c += kLanes) *pairs++ = round_to_bf16(load(source.data + c));
     for (int c = whole; c < 2 * depth; c += kLanes) {
-      *pairs++ = round_to_bf16(c < channels ? (in_tail ? load(source.data + c) : Vector{}) : Vector{});
+      *pairs++ = c < channels ? round_first_to_bf16(load(source.data + c), channels - c) : HalfVector{};
     }
   }
 }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/simd/activation.h"
+#include "cpu/simd/bf16.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/simd/small_product.h"
 
@@ -52,7 +53,14 @@ struct Passes {
       float* points = call.points.data + row * kFullPoints * stride;
       for (int c = 0; c < channels; c += kLanes) {
         multiply<kInput>([&](int k) { return load(half + k * kPixel + c); },
-                         [&](int p, Vector v) { store(points + p * stride + c, v); });
+                         [&](int p, Vector v) {
+                           if constexpr (kScheme == WinogradScheme::kTwo) {
+                             *reinterpret_cast<HalfVector*>(points + p * stride + c / 2) =
+                                 round_first_to_bf16(v, channels - c);
+                           } else {
+                             store(points + p * stride + c, v);
+                           }
+                         });
       }
     }
   }
@@ -203,7 +211,10 @@ constexpr WinogradKernels kKernelsOf = {transform_input<kScheme>, transform_weig
 
 }  // namespace
 
-const WinogradKernels kWinograd[] = {kKernelsOf<WinogradScheme::kFour>, kKernelsOf<WinogradScheme::kSix>,
-                                     kKernelsOf<WinogradScheme::kStrided>};
+const WinogradKernels kWinograd[] = {
+    kKernelsOf<WinogradScheme::kFour>,
+    kKernelsOf<WinogradScheme::kSix>,
+    kKernelsOf<WinogradScheme::kStrided>,
+    {transform_input<WinogradScheme::kTwo>, nullptr, transform_output<WinogradScheme::kTwo>}};
 
 }  // namespace duskdet::cpu::DUSKDET_ISA
