@@ -13,6 +13,7 @@ def in_slot_order(found):
     return np.sort(found, order=["slot", "class_id"])
 
 
+@np.errstate(invalid="ignore")
 def greedy_survivors(found, threshold, beta):
     """`found` is best first. With `beta`, the distance of centres counts against the overlap."""
     centre, size = (np.column_stack([found[a], found[b]]) for a, b in ("xy", "wh"))
@@ -42,6 +43,29 @@ def test_no_candidate_is_dropped_and_suppression_is_greedy(kind, beta, backend, 
             assert 0 < len(kept) < len(found)
             assert np.array_equal(kept, greedy_survivors(found, 0.3, beta))
     assert [len(found) for found in everything] == [(24 * 16 + 12 * 8) * 3 * 3] * 2
+
+
+@on([REFERENCE, CUDA[0]])
+@pytest.mark.parametrize("nms", [0.02, 0.2, 0.45, 0.9])
+def test_suppression_stays_greedy_among_thousands_of_boxes_of_all_sizes(nms, backend, tmp_path):
+    """The input is the head's: sides spread over a factor of a thousand, and some overflow or vanish."""
+    cfg, weights = tmp_path / "head.cfg", tmp_path / "head.weights"
+    cfg.write_text(
+        "[net]\nwidth=40\nheight=40\nchannels=12\n[activation]\n[yolo]\nclasses=1\nnum=2\nanchors=1,1,2,3\n"
+    )
+    weights.write_bytes(np.array([0, 2, 0, 0, 0], "<i4").tobytes())
+    random = np.random.default_rng(0)
+    x = random.normal(0, 0.5, (2, 2, 6, 40, 40)).astype(np.float32)
+    x[:, :, 2:4] += random.normal(0, 1, (2, 2, 1, 40, 40))
+    x[1, 0, 2:4, 0, :8], x[1, 0, 2:4, 1, :8] = 200, -200
+    x = x.reshape(2, 12, 40, 40)
+    _, engine = backend.load(cfg, weights)
+    everything = engine.boxes(x, threshold=0, nms=0)
+    for found, kept in zip(everything, engine.boxes(x, threshold=0, nms=nms), strict=True):
+        overflowed = found[found["w"] > 1e9]
+        expected = np.concatenate([greedy_survivors(found[found["w"] <= 1e9], nms, 0), overflowed])
+        assert 100 < len(kept) <= len(found) == 3200
+        assert np.array_equal(in_slot_order(kept), in_slot_order(expected))
 
 
 @on(EXACT)

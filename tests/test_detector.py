@@ -48,14 +48,15 @@ def test_a_batch_of_mixed_sizes_is_as_one_by_one(backend, toy, monkeypatch):
     assert [cells_of(found) for found in detector.detect_batch(np.stack(boards(3)))] == cells(3)
 
 
-@pytest.mark.parametrize("count", [1, 5, 8, 43])
-def test_the_batching_of_a_gpu_keeps_order_and_few_shapes(count, toy):
-    detector = toy.load()
+@pytest.mark.parametrize(("count", "on_cpu", "on_gpu"), [(1, 1, 1), (5, 2, 1), (8, 1, 1), (43, 3, 2)])
+def test_batches_keep_order_and_come_in_powers_of_two(count, on_cpu, on_gpu, toy, device):
+    """A CPU cuts the last batch into smaller ones, and a GPU fills it up."""
+    detector = toy.load(device=device)
     detector._batch_size = 8
     paths = [save_board(f"{index}.png", *one) for index, one in enumerate(cells(count))]
     for images in (boards(count), paths):
         assert [cells_of(found) for found in detector.detect_batch(images)] == cells(count)
-    assert detector._loaded.engine.cached_programs <= 2
+    assert detector._loaded.engine.cached_programs == (on_cpu if device == "cpu" else on_gpu)
 
 
 class Engine:

@@ -49,7 +49,7 @@ def rate_and_length(path):
 @pytest.mark.parametrize("order", ["bgr", "rgb"])
 def test_each_frame_has_its_own_boxes(order, batch_size, toy, clip):
     detector = toy.load()
-    detector._batch_size = batch_size
+    detector._frames_at_once = batch_size
     frames = list(detector.stream(clip, channel_order=order))
     assert [cells_of(frame.detections) for frame in frames] == [[cell] for cell in CELLS]
     assert [(frame.source, frame.index) for frame in frames] == [("clip.avi", index) for index in range(20)]

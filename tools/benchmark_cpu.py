@@ -23,8 +23,8 @@ import cv2
 import numpy as np
 
 import duskdet
-from benchmark_models import CPU_BASELINES, DATA, OTHERS, BenchmarkModel, find_model
-from cpu_race import Entrant, photograph, prepare_files, race
+from benchmark_models import CPU_BASELINES, DATA, OTHERS, BenchmarkModel, find_model, photograph
+from cpu_race import Entrant, prepare_files, race
 from cpu_worker import seconds_of
 from duskdet import _core
 from duskdet._model import load_model
@@ -188,7 +188,7 @@ class Report:
                     _rounded(self._figure(record, engine, key, **options) / unit)
                     for engine in ("duskdet", *peers)
                 ),
-                f"{self._lead(record, key=key, **options):.2f}x",
+                "-" if np.isnan(lead := self._lead(record, key=key, **options)) else f"{lead:.2f}x",
             ]
             for record in self._records.values()
         ]

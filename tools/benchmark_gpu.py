@@ -29,6 +29,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the network times into this file")
     parser.add_argument("--scratch", type=Path, help="keep the seeded weights here")
     args = parser.parse_args()
+    if args.chart and args.no_peers:
+        parser.error("the chart compares with the peers, so it cannot go with --no-peers")
     survey = _core.survey_gpus()
     if not survey.devices:
         raise SystemExit(f"no GPU: {survey.problem}")

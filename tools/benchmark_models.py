@@ -11,9 +11,12 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from duskdet import _core
+from duskdet._images import Pixels, load_image
+from duskdet._model import load_model
 
 DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
 
@@ -49,7 +52,7 @@ def find_model(name: str, folder: Path) -> BenchmarkModel:
     may follow it. Seeded weights are written to `folder`, unless they are there already."""
     name, _, size = name.partition("@")
     cfg = _find_cfg(name)
-    model = _core.Model(cfg.read_text(errors="replace"), str(cfg))
+    model = load_model(cfg)
     width, height = map(int, size.split("x")) if size else (model.width, model.height)
     name = cfg.stem if name.endswith(".cfg") else name
     weights = cfg.with_suffix(".weights")
@@ -65,6 +68,12 @@ def find_model(name: str, folder: Path) -> BenchmarkModel:
                 _write_seeded_weights(model, draft)
             draft.replace(weights)
     return BenchmarkModel(name, cfg, weights, width, height, model.channels, trained)
+
+
+def photograph(channels: int = 3) -> Pixels:
+    """640x480, BGR."""
+    image = cv2.resize(load_image(DATA / "data" / "photos" / "dog.jpg"), (640, 480))
+    return np.ascontiguousarray(image[..., :channels], np.uint8)
 
 
 def _find_cfg(name: str) -> Path:

@@ -1,6 +1,6 @@
 """Measure what Python adds to a detection, and the rate at which it can take a folder of JPEGs to JSON.
 
-    python tools/benchmark_python.py CFG WEIGHTS FOLDER [--real]
+    python tools/benchmark_python.py CFG WEIGHTS FOLDER [--real [--nvjpeg]]
 
 By default the engine is replaced by a stand-in for a GPU, which returns recorded boxes and only waits. The
 decoders are sixteen threads that decode a thumbnail and wait as long as the whole image takes. What is left
@@ -10,6 +10,7 @@ is the work under Python's lock, which no number of cores makes faster. With --r
 import argparse
 import contextlib
 import io
+import itertools
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import cv2
 import numpy as np
 import simplejpeg
 
@@ -28,10 +30,12 @@ import duskdet
 from duskdet import _core, _devices
 from duskdet._cli import main as run_command
 from duskdet._detections import Rows
+from duskdet._images import load_image
 
 CORES = 16
 ENGINE_SECONDS_PER_IMAGE = 50e-6
 THUMBNAIL_STEP = 16
+LARGE_IMAGES = 320
 CALLS, RUNS = 5000, 3
 
 
@@ -82,18 +86,33 @@ def report_overhead(args: argparse.Namespace, rows: Rows) -> None:
             print(f"{name:32}{median_seconds(call, CALLS) * 1e6:8.1f} µs of Python, {len(rows)} boxes")
 
 
-def images_per_second(args: argparse.Namespace, folder: Path, count: int) -> float:
+def images_per_second(
+    args: argparse.Namespace, folder: Path, count: int, flags: Sequence[str] = (), threads: int | None = None
+) -> float:
     """The whole command but for loading the model, which the first run does."""
-    detector = duskdet.Detector(args.cfg, args.weights)
+    detector = duskdet.Detector(args.cfg, args.weights, threads=threads)
     with (
         tempfile.TemporaryDirectory() as scratch,
         mock.patch("duskdet._cli.searching.load_detector", return_value=detector),
         contextlib.redirect_stderr(io.StringIO()) as messages,
     ):
-        words = ["detect", args.cfg, args.weights, str(folder), "--json", f"{scratch}/found.json"]
+        words = ["detect", args.cfg, args.weights, str(folder), "--json", f"{scratch}/found.json", *flags]
         if run_command(words):
             sys.exit(messages.getvalue())
         return count / median_seconds(lambda: run_command(words), RUNS)
+
+
+def report_folder(args: argparse.Namespace, files: list[Path]) -> None:
+    """The folder as it is, and some of its pictures enlarged to 1920x1080."""
+    decoders: dict[str, list[str]] = {"CPU": [], "nvJPEG": ["--nvjpeg"]} if args.nvjpeg else {"CPU": []}
+    with tempfile.TemporaryDirectory() as large:
+        for index, file in enumerate(files[:LARGE_IMAGES]):
+            enlarged = cv2.resize(load_image(file), (1920, 1080), interpolation=cv2.INTER_CUBIC)
+            cv2.imwrite(f"{large}/{index}.jpg", enlarged)
+        sets = {"folder": (args.folder, len(files)), "1080p": (Path(large), len(files[:LARGE_IMAGES]))}
+        for name, decoder, threads in itertools.product(sets, decoders, (None, 2)):
+            rate = images_per_second(args, *sets[name], decoders[decoder], threads)
+            print(f"{name} to JSON, decoded by {decoder}, {threads or 'all'} threads: {rate:,.0f} images/s")
 
 
 def report_ceiling(args: argparse.Namespace, files: list[Path], rows: Rows) -> None:
@@ -133,10 +152,11 @@ def main() -> None:
     parser.add_argument("weights")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--real", action="store_true", help="use the real engine and decoders")
+    parser.add_argument("--nvjpeg", action="store_true", help="with --real: also decode on the GPU")
     args = parser.parse_args()
     files = sorted(args.folder.rglob("*.jpg"))
     if args.real:
-        print(f"{'folder to JSON':32}{images_per_second(args, args.folder, len(files)):8,.0f} images/s")
+        report_folder(args, files)
     else:
         found = duskdet.Detector(args.cfg, args.weights).detect_batch(files[:8])
         rows = max(found, key=len)._rows

@@ -12,12 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-import cv2
 import numpy as np
 
-from benchmark_models import DATA, BenchmarkModel
+from benchmark_models import BenchmarkModel, photograph
 from duskdet import _core
-from duskdet._images import Pixels, load_image
 from duskdet._model import load_model
 
 TURN_SECONDS = 0.15
@@ -47,12 +45,6 @@ class Result(TypedDict):
     load: float
     peak_bytes: int
     error: float
-
-
-def photograph(channels: int) -> Pixels:
-    """640x480, BGR."""
-    image = cv2.resize(load_image(DATA / "data" / "photos" / "dog.jpg"), (640, 480))
-    return np.ascontiguousarray(image[..., :channels], np.uint8)
 
 
 def prepare_files(model: BenchmarkModel, folder: Path, *, onnx: bool) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from benchmark_models import GPU_BASELINES, BenchmarkModel
 from duskdet import _core
 from duskdet._devices import engine_arguments
+from duskdet._model import load_model
 
 REPEATS = {1: 200, 32: 20}
 # Both fp16 outputs are compared with duskdet's fp32, by the norm of the difference over that of the tensor.
@@ -42,7 +43,7 @@ class Row:
 
 
 def load(model: BenchmarkModel, **options: Any) -> tuple[_core.Model, _core.Engine]:
-    parsed = _core.Model(model.cfg.read_text(errors="replace"), str(model.cfg))
+    parsed = load_model(model.cfg)
     arguments: Any = {**engine_arguments("cuda", "fp16"), "cache_folder": b"", "kernels": "", **options}
     return parsed, _core.Engine(parsed, os.fsencode(model.weights), **arguments)
 

@@ -12,21 +12,14 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 import duskdet
-from benchmark_models import DATA, BenchmarkModel, find_model
+from benchmark_models import DATA, BenchmarkModel, find_model, photograph
 from benchmark_python import median_seconds
 
 CANDIDATES = 100
-
-
-def photograph() -> NDArray[np.uint8]:
-    image = cv2.imread(str(DATA / "data/photos/dog.jpg"))
-    assert image is not None
-    return np.asarray(cv2.resize(image, (640, 480)), np.uint8)
 
 
 def threshold_for(detector: duskdet.Detector, image: NDArray[np.uint8]) -> tuple[float, int]:
@@ -92,11 +85,21 @@ def files_of(name: str) -> tuple[Path, Path]:
     return DATA / "models" / name / "model.cfg", DATA / "models" / name / "model.weights"
 
 
+def offers_nvjpeg() -> bool:
+    try:
+        duskdet.Detector(device="cuda").detect_batch([DATA / "data/photos/dog.jpg"], nvjpeg=True)
+    except duskdet.Error as error:
+        print(f"  {error}")
+        return False
+    return True
+
+
 def report_folder() -> None:
     print("\nyolov4-tiny-face on FDDB", flush=True)
     tool = Path(__file__).with_name("benchmark_python.py")
     folder = DATA / "data/fddb/originalPics"
-    subprocess.run([sys.executable, tool, *files_of("yolov4-tiny-face"), folder, "--real"], check=True)
+    flags = ["--real", "--nvjpeg"] if offers_nvjpeg() else ["--real"]
+    subprocess.run([sys.executable, tool, *files_of("yolov4-tiny-face"), folder, *flags], check=True)
 
 
 def report_accuracy() -> None:

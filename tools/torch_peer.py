@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from benchmark_models import BenchmarkModel
 from duskdet import _core
+from duskdet._model import load_model
 
 Tensor = torch.Tensor
 Function = Callable[[Tensor], list[Tensor]]
@@ -60,7 +61,7 @@ def _operation(op: str, a: dict[str, Any]) -> Callable[..., Tensor]:
 
 def build(model: BenchmarkModel) -> Function:
     """From the input to the tensors that feed the heads."""
-    parsed = _core.Model(model.cfg.read_text(errors="replace"), str(model.cfg))
+    parsed = load_model(model.cfg)
     nodes, outputs = _core.inference_graph(
         parsed, os.fsencode(model.weights), parsed.default_outputs, model.width, model.height
     )

@@ -68,11 +68,22 @@ BorrowedImage borrow_from_gpu(py::handle object, const Engine& engine, int chann
   return {describe(address, shape, strides, channels), capsule};
 }
 
+// From a GpuJpeg of the Python package: ((path, content), shape).
+BorrowedImage borrow_jpeg(const py::tuple& jpeg, const Engine& engine, int channels) {
+  if (engine.gpu() < 0 || channels != 3) refuse(channels);
+  const py::bytes content = jpeg[0].cast<py::tuple>()[1];
+  const std::string_view bytes = content;
+  const auto shape = jpeg[1].cast<Triple>();
+  const JpegFile file{{reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}};
+  return {describe(file, shape, {0, channels, 1}, channels), content};
+}
+
 }  // namespace
 
 BorrowedImage borrow_image(py::handle object, const Engine& engine) {
   const int channels = engine.model().input.c;
   if (!py::isinstance<py::array_t<std::uint8_t>>(object)) {
+    if (py::isinstance<py::tuple>(object)) return borrow_jpeg(object.cast<py::tuple>(), engine, channels);
     if (py::isinstance<py::array>(object) || !py::hasattr(object, "__dlpack__")) refuse(channels);
     if (engine.gpu() < 0)
       throw ArgumentError("the model is on the CPU, but the image is not. Move one of them.");

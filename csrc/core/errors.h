@@ -38,6 +38,9 @@ struct CfgError : Error {
 struct WeightsError : Error {
   explicit WeightsError(const std::string& message) : Error("WeightsError", message) {}
 };
+struct ImageError : Error {
+  explicit ImageError(const std::string& message) : Error("ImageError", message) {}
+};
 struct LimitError : Error {
   explicit LimitError(const std::string& message) : Error("LimitError", message) {}
 };

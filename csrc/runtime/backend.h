@@ -39,9 +39,14 @@ struct GpuAddress {
   int gpu = 0;
 };
 
+// The content of a JPEG file, for a GPU to decode to three channels in the batch's order.
+struct JpegFile {
+  std::span<const std::uint8_t> bytes;
+};
+
 // Interleaved 8-bit pixels, with as many channels as the network takes.
 struct Image {
-  std::variant<const std::uint8_t*, GpuAddress> pixels;
+  std::variant<const std::uint8_t*, GpuAddress, JpegFile> pixels;
   Size size;
   std::ptrdiff_t row_stride = 0;  // In bytes.
 };

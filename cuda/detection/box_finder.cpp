@@ -50,7 +50,7 @@ void BoxFinder::fit_lists() {
   const int capacity = std::exchange(wanted_capacity_, kFirstCapacity);
   const std::size_t bytes = sizeof(Detection) * input_.n * capacity;
   capacity_ = 0;
-  reserve(context_, lists_, 2 * bytes);
+  reserve(context_, lists_, 2 * bytes + 2 * sizeof(int) * input_.n * capacity);
   reserve(context_, results_, bytes);
   capacity_ = capacity;
 }
@@ -67,6 +67,7 @@ void BoxFinder::submit(const Source& source, const DecodeOptions& options, Image
                capacity_,
                candidates,
                candidates + std::int64_t{input_.n} * capacity_,
+               (candidates + 2 * std::int64_t{input_.n} * capacity_).as<int>(),
                results_.in<Detection>(context_)};
   const std::span jobs(reinterpret_cast<ImageJob*>(settings + 1), input_.n);
   for (int i = 0; i < input_.n; ++i) {
@@ -74,7 +75,7 @@ void BoxFinder::submit(const Source& source, const DecodeOptions& options, Image
     jobs[i].frame = fit_image(jobs[i].size, input_.size(), batch && batch->letterbox);
     jobs[i].nms_aspect = geometry_of(source, i, input_.size(), options).nms_aspect;
   }
-  if (batch) uploader.upload(batch->images, input_.c, jobs);
+  if (batch) uploader.upload(*batch, input_.c, jobs);
   upload(context_, draft_.host(), posted_.in(context_));
 }
 

@@ -21,6 +21,7 @@ struct Settings {
   bool bgr;
   int capacity;  // Of each image's part of the three lists.
   DevicePointer<Detection> candidates, sorted;
+  DevicePointer<int> grids;          // Two for each place in a list.
   DevicePointer<Detection> results;  // In host memory.
 };
 

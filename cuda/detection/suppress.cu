@@ -1,5 +1,6 @@
 // Greedy non-maximum suppression. A block takes one class of one image: it picks out its candidates, sorts
 // them, and settles them a block's width at a time.
+#include "detection/box_grid.cuh"
 #include "detection/kernels.h"
 #include "device/values.cuh"
 
@@ -8,6 +9,7 @@ namespace {
 
 constexpr int kThreads = 256, kWarps = kThreads / 32;
 constexpr int kSharedCandidates = 512;  // A longer list lies in global memory.
+constexpr int kCellCost = 8;  // A cell of the grid takes as long to search as so many boxes of the list.
 
 // A bitonic network whose comparisons all point one way, so that the length need not be a power of two.
 __device__ void sort_by_rank(Detection* list, int count) {
@@ -28,7 +30,8 @@ __device__ void sort_by_rank(Detection* list, int count) {
 }
 
 // Moves the survivors of a sorted list to its front, and returns their number.
-__device__ int keep_survivors(Detection* list, int count, const DecodeOptions& options, float aspect) {
+__device__ int keep_survivors(Detection* list, int count, const DecodeOptions& options, float aspect,
+                              const BoxGrid& grid) {
   __shared__ unsigned standing[kWarps];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const auto publish = [&](bool stands) {
@@ -36,6 +39,8 @@ __device__ int keep_survivors(Detection* list, int count, const DecodeOptions& o
     if (lane == 0) standing[warp] = bits;
     __syncthreads();
   };
+  const bool uses_grid = count > kSharedCandidates;
+  if (uses_grid) grid.clear();
   int kept = 0;
   for (int first = 0; first < count; first += kThreads) {
     bool alive = first + threadIdx.x < count;
@@ -43,7 +48,11 @@ __device__ int keep_survivors(Detection* list, int count, const DecodeOptions& o
     const auto loses_to = [&](int other) {
       return suppresses(list[other].box, own.box, options.nms, options.nms_threshold, aspect);
     };
-    for (int other = 0; other < kept && alive; ++other) alive = !loses_to(other);
+    if (uses_grid && kept > kCellCost * grid.search_cost()) {
+      alive = alive && !grid.any_near(own.box, loses_to);
+    } else {
+      for (int other = 0; other < kept && alive; ++other) alive = !loses_to(other);
+    }
     publish(alive);
 
     unsigned rivals[kWarps] = {};
@@ -72,6 +81,7 @@ __device__ int keep_survivors(Detection* list, int count, const DecodeOptions& o
       if (w < warp) place += __popc(standing[w]);
     }
     if (stands) list[place] = own;
+    if (stands && uses_grid) grid.add(own.box, place);
     __syncthreads();
   }
   return kept;
@@ -108,7 +118,8 @@ __global__ __launch_bounds__(kThreads) void suppress(Request request) {
   __syncthreads();
   if (settings.options.nms_threshold > 0) {
     sort_by_rank(list, count);
-    count = keep_survivors(list, count, settings.options, job.nms_aspect);
+    const BoxGrid grid(&settings.grids[2 * (own_part + begin)], count, settings.options.nms_threshold);
+    count = keep_survivors(list, count, settings.options, job.nms_aspect, grid);
   }
 
   // Whole, adjacent words, because these cross the bus.

@@ -8,6 +8,7 @@ namespace duskdet::cuda {
 namespace {
 
 constexpr std::size_t kPieceBytes = 320 << 10;
+constexpr std::ptrdiff_t kRowAlignment = 64;  // Of decoded JPEGs.
 
 // One thread copies as fast as the bus takes small batches, and needs no waking.
 constexpr std::size_t kLeastBytesForThreads = 4 << 20;
@@ -48,11 +49,37 @@ ThreadPool& ImageUploader::pool() {
   return *pool_;
 }
 
-void ImageUploader::upload(std::span<const Image> images, int channels, std::span<ImageJob> jobs) {
+void ImageUploader::decode_jpegs(const ImageBatch& batch, std::span<ImageJob> jobs) {
+  const auto row_stride = [](Size size) { return round_up(std::ptrdiff_t{3} * size.width, kRowAlignment); };
+  std::size_t bytes = 0;
+  for (const Image& image : batch.images) {
+    if (std::holds_alternative<JpegFile>(image.pixels)) bytes += row_stride(image.size) * image.size.height;
+  }
+  if (bytes == 0) return;
+  if (!decoder_) decoder_.emplace(context_, library_folders_);
+  reserve(context_, decoded_, bytes);
+  std::vector<JpegDecoder::Job> files;
+  auto next = decoded_.in<std::uint8_t>(context_);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const auto* file = std::get_if<JpegFile>(&batch.images[i].pixels);
+    if (!file) continue;
+    ImageJob& job = jobs[i];
+    job.pixels = next;
+    job.row_stride = row_stride(job.size);
+    files.push_back({file->bytes, job.size, next, job.row_stride});
+    next = next + job.row_stride * job.size.height;
+  }
+  decoder_->decode(files, batch.bgr);
+}
+
+void ImageUploader::upload(const ImageBatch& batch, int channels, std::span<ImageJob> jobs) {
+  decode_jpegs(batch, jobs);
+  const std::span<const Image> images = batch.images;
   std::vector<Piece> pieces;
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < images.size(); ++i) {
     ImageJob& job = jobs[i];
+    if (std::holds_alternative<JpegFile>(images[i].pixels)) continue;
     if (const auto* address = std::get_if<GpuAddress>(&images[i].pixels)) {
       job.pixels = DevicePointer<const std::uint8_t>::at(address->address);
       job.row_stride = images[i].row_stride;

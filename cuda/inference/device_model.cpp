@@ -12,7 +12,7 @@ DeviceModel::DeviceModel(const Context& gpu_context, FoldedModel model, const Ba
       chooser(context, options),
       flags_(context, kFlagCount * sizeof(int)),
       weights(context, folded.values, flags_.in<int>(context) + kWeights),
-      uploader(context, options.threads) {
+      uploader(context, options) {
   std::ranges::fill(flags_.host<int>(), 0);
 }
 

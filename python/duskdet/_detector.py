@@ -20,10 +20,10 @@ from duskdet._detections import Detections, Rows
 from duskdet._engine import LoadedModel, as_size, check_fraction
 from duskdet._errors import ArgumentError, CfgError, LimitError
 from duskdet._files import AnyPath
+from duskdet._gpu_jpeg import GpuJpeg, leave_to_gpu
 from duskdet._images import (
     ChannelOrder,
     ImageLike,
-    Pixels,
     check_channel_order,
     has_packed_pixels,
     is_on_gpu,
@@ -41,7 +41,7 @@ BUILT_IN_MODEL = Path(__file__).parent / "_builtin" / "face"
 
 # A GPU is busy with a batch of this many input pixels, and its memory still holds the largest networks.
 _GPU_BATCH_PIXELS = 32 * 640 * 640
-_LARGEST_GPU_BATCH = 32
+_LARGEST_CPU_BATCH, _LARGEST_GPU_BATCH = 8, 32
 _MOST_DECODERS = 16
 
 
@@ -105,10 +105,17 @@ class Detector:
         self._names = tuple(
             numbered if names is None else class_names(names, model.classes, self._loaded.cfg)
         )
-        fitting = max(1, min(_LARGEST_GPU_BATCH, _GPU_BATCH_PIXELS // (self._width * self._height)))
-        # On a CPU one image keeps every core busy, and its tensors stay in the caches.
-        self._batch_size = 1 if self._loaded.gpu < 0 else 1 << (fitting.bit_length() - 1)
-        self._decoders = min(int(threads or _core.default_threads()), _MOST_DECODERS)
+        threads = int(threads or _core.default_threads())
+        # One image keeps two cores busy, and its tensors stay in their caches.
+        useful = (
+            min(_LARGEST_CPU_BATCH, threads // 2)
+            if self._loaded.gpu < 0
+            else min(_LARGEST_GPU_BATCH, _GPU_BATCH_PIXELS // (self._width * self._height))
+        )
+        self._batch_size = _power_of_two_up_to(max(1, useful))
+        # A CPU's batch takes so long that a video would come in bursts.
+        self._frames_at_once = 1 if self._loaded.gpu < 0 else self._batch_size
+        self._decoders = min(threads, _MOST_DECODERS)
 
     @property
     def names(self) -> list[str]:
@@ -174,10 +181,14 @@ class Detector:
         channel_order: ChannelOrder = "bgr",
         exif: bool = True,
         tile: Tile = None,
+        nvjpeg: bool = False,
     ) -> list[Detections]:
         """As `detect` on each image in turn, but faster. The images may differ in size.
 
         An image that cannot be read raises an error; `stream` skips it instead.
+
+        With `nvjpeg`, the JPEG engines of the GPU decode ordinary JPEGs. That is faster for large files or
+        with few cores, but they do not notice damage in the middle of a file.
         """
         search = self._search(threshold, nms, classes, channel_order, exif, tile)
         shape = getattr(images, "shape", None)
@@ -187,12 +198,13 @@ class Detector:
                 "detect_batch takes a list of images or an N×H×W×C array. "
                 "For one image use detect, and for a folder or a video use stream."
             )
+        pipeline = self._pipeline(search, pictures=False, nvjpeg=nvjpeg)
         is_few = isinstance(images, list | tuple | np.ndarray) and len(images) <= self._batch_size
         if is_few and all(map(self._is_ready, images)):
             return self._find(list(images), search)
         found = []
         stills = (Still("", image) for image in lasting(images))
-        with contextlib.closing(self._pipeline(search, pictures=False).run(stills)) as results:
+        with contextlib.closing(pipeline.run(stills)) as results:
             for result in results:
                 if isinstance(result, Failure):
                     raise result.error
@@ -233,10 +245,13 @@ class Detector:
         found: list[Rows] = []
         while len(found) < len(images):
             batch = list(images[len(found) : len(found) + self._batch_size])
+            # Each batch size is a program of its own, so keep to the powers of two. Only a GPU has time to
+            # spare for blank images.
+            if self._loaded.gpu < 0:
+                del batch[_power_of_two_up_to(len(batch)) :]
             count = len(batch)
-            # Each batch size is a program of its own, so keep to the powers of two.
             if spare := (1 << (count - 1).bit_length()) - count:
-                batch += [batch[-1][:1, :1]] * spare
+                batch += [np.zeros((1, 1, self._channels), np.uint8)] * spare
             try:
                 found += self._loaded.run(
                     lambda engine, batch=batch: engine.detect(  # type: ignore[misc]
@@ -311,10 +326,24 @@ class Detector:
         )
         return merge_views(views, found, search.nms)
 
-    def _pipeline(self, search: Search, *, pictures: bool = True, frame_step: int = 1) -> Pipeline:
-        """With `pictures`, each frame's image has three channels whatever the network takes."""
+    def _pipeline(
+        self, search: Search, *, pictures: bool = True, nvjpeg: bool = False, frame_step: int = 1
+    ) -> Pipeline:
+        """With `pictures`, each frame's image has three channels whatever the network takes.
 
-        def load(image: ImageLike) -> tuple[Pixels, Any]:
+        With `nvjpeg`, a frame's image may be a `GpuJpeg`.
+        """
+        if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or search.tile):
+            raise ArgumentError(
+                "nvjpeg needs a detector on a GPU and a network of three channels, "
+                "and cannot search tiles. Leave it out."
+            )
+
+        def load(image: Any) -> tuple[Any, Any]:
+            if isinstance(image, GpuJpeg):
+                image = image.file
+            elif nvjpeg and isinstance(image := leave_to_gpu(image, exif=search.exif), GpuJpeg):
+                return image, image
             pixels = self._load(image, search)
             if not pictures or self._channels == 3:
                 return pixels, pixels
@@ -322,7 +351,7 @@ class Detector:
 
         rgb = search.channel_order == "rgb"
         find = functools.partial(self._find, search=search)
-        return Pipeline(load, find, self._batch_size, self._decoders, rgb, frame_step)
+        return Pipeline(load, find, self._batch_size, self._frames_at_once, self._decoders, rgb, frame_step)
 
 
 def model_files(
@@ -340,6 +369,10 @@ def model_files(
     if not weights.is_file():
         raise ArgumentError("this installation has no built-in face model. Give a cfg and its weights.")
     return cfg, weights, own_names if names is None else names
+
+
+def _power_of_two_up_to(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
 
 
 def _is_stack(shape: Sequence[int]) -> bool:

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 import simplejpeg
@@ -54,7 +54,7 @@ _ACCEPTED_SHAPES = "H×W, H×W×3 or H×W×4"
 _FLOAT_SLACK = 0.25
 
 
-class _FileContent(NamedTuple):
+class FileContent(NamedTuple):
     path: str
     content: bytes
 
@@ -72,7 +72,7 @@ def with_files_read(images: Sequence[Any]) -> list[Any]:
     if contents is None:
         return list(images)
     return [
-        _FileContent(path, content) if content else image
+        FileContent(path, content) if content else image
         for image, path, content in zip(images, paths, contents, strict=True)
     ]
 
@@ -91,7 +91,7 @@ def load_image(
     except MemoryError:
         name = (
             image.path
-            if isinstance(image, _FileContent)
+            if isinstance(image, FileContent)
             else image
             if isinstance(image, str | Path)
             else "the image"
@@ -100,15 +100,10 @@ def load_image(
 
 
 def _load(image: ImageLike, channels: int, channel_order: ChannelOrder, exif: bool) -> Pixels:
-    if isinstance(image, _FileContent):
-        return _decode(image.content, image.path, channels, channel_order, exif)
     if isinstance(image, np.ndarray):
         return _with_channels(_as_uint8(image), channels, channel_order)
-    if isinstance(image, str | os.PathLike):
-        path = as_path(image, "the image")
-        return _decode(_read_image_file(path), str(path), channels, channel_order, exif)
-    if isinstance(image, bytes | bytearray | memoryview):
-        return _decode(bytes(image), "the image given as bytes", channels, channel_order, exif)
+    if file := content_of(image):
+        return _decode(file.content, file.path, channels, channel_order, exif)
     if is_pil_image(image):
         return _from_pil(
             image, getattr(image, "filename", "") or "the PIL image", channels, channel_order, exif
@@ -122,6 +117,23 @@ def _load(image: ImageLike, channels: int, channel_order: ChannelOrder, exif: bo
         f"an image must be a path, encoded bytes, a PIL image or an array of shape {_ACCEPTED_SHAPES}, "
         f"not {'None' if image is None else type(image).__name__}.{hint}"
     )
+
+
+def content_of(image: object) -> FileContent | None:
+    """None for an image that is neither a file nor the bytes of one."""
+    if isinstance(image, FileContent):
+        return image
+    if isinstance(image, str | os.PathLike):
+        path = as_path(image, "the image")
+        return FileContent(str(path), _read_image_file(path))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return FileContent("the image given as bytes", bytes(image))
+    return None
+
+
+def is_upright(file: FileContent) -> bool:
+    with _open_with_pillow(file.content, file.path) as picture:
+        return _orientation(picture) not in _TURNS
 
 
 def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
@@ -139,7 +151,7 @@ def check_channel_order(channel_order: object) -> None:
         raise ArgumentError(f'channel_order must be "bgr" or "rgb", not {channel_order!r}.')
 
 
-def is_pil_image(image: object) -> bool:
+def is_pil_image(image: object) -> TypeGuard[PIL.Image.Image]:
     return "PIL.Image" in sys.modules and isinstance(image, sys.modules["PIL.Image"].Image)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from duskdet._detections import Detections
 from duskdet._errors import Error, FileError, ImageError, LimitError
+from duskdet._gpu_jpeg import GpuJpeg
 from duskdet._images import Pixels, with_files_read
 from duskdet._prefetch import map_ahead
 from duskdet._sources import Still, Video
@@ -75,9 +76,11 @@ def _bytes_held(item: _Loaded | Failure | None) -> int:
 @dataclass(frozen=True)
 class Pipeline:
     load: Callable[[Any], tuple[Pixels, Any]]
-    """From an image in any form to its picture and the detector's input."""
+    """From an image in any form to its picture and the detector's input. It decodes a `GpuJpeg`."""
     search: Callable[[list[Any]], list[Detections]]
     batch_size: int
+    """For still images."""
+    frames_at_once: int
     decoders: int
     rgb: bool
     frame_step: int = 1
@@ -96,7 +99,7 @@ class Pipeline:
     def _load_stills(self, stills: Iterator[Still]) -> Generator[_Loaded | Failure, None, None]:
         per_job, most_per_job = 1, min(self.batch_size, _MOST_IMAGES_PER_JOB)
         loading = map_ahead(
-            lambda job: list(map(self._load_still, job, with_files_read([still.image for still in job]))),
+            self._load_job,
             iter(lambda: list(itertools.islice(stills, per_job)), []),
             workers=self.decoders,
             ahead=2 * self.decoders,
@@ -108,20 +111,24 @@ class Pipeline:
                     per_job = max(1, min(most_per_job, _BYTES_PER_JOB // largest))
                 yield from loaded
 
-    def _load_still(self, still: Still, image: object) -> _Loaded | Failure:
+    def _load_job(self, job: list[Still]) -> _Batch:
+        names, images = zip(*job, strict=True)
+        return list(map(self._load_still, names, with_files_read(images)))
+
+    def _load_still(self, name: str, image: object) -> _Loaded | Failure:
         if isinstance(image, Error):
-            return Failure(still.name, image)
+            return Failure(name, image)
         try:
-            return _Loaded(still.name, *self.load(image))
+            return _Loaded(name, *self.load(image))
         except (FileError, ImageError, LimitError) as error:
             # The traceback would keep the file's content alive.
-            return Failure(still.name, error.with_traceback(None))
+            return Failure(name, error.with_traceback(None))
 
     def _run_video(self, video: Video) -> Iterator[Found | Failure]:
         try:
             with contextlib.closing(VideoReader(video.source)) as reader:
                 # Waiting for a batch to fill would put a camera's boxes behind what it sees.
-                batch_size = 1 if reader.is_live else self.batch_size
+                batch_size = 1 if reader.is_live else self.frames_at_once
                 loading = map_ahead(
                     lambda index: self._load_frame(reader, index),
                     itertools.count(0, self.frame_step),
@@ -158,7 +165,10 @@ class Pipeline:
             yield from itertools.chain.from_iterable(searching)
 
     def _search_job(self, batch: _Batch) -> Callable[[], list[Found | Failure]]:
-        if all(isinstance(item, Failure) or isinstance(item.network_input, np.ndarray) for item in batch):
+        if all(
+            isinstance(item, Failure) or isinstance(item.network_input, np.ndarray | GpuJpeg)
+            for item in batch
+        ):
             return functools.partial(self._search_batch, batch)
         # An array on a GPU is ordered after the current stream of the thread that hands it over.
         results = self._search_batch(batch)
@@ -167,7 +177,13 @@ class Pipeline:
     def _search_batch(self, batch: _Batch) -> list[Found | Failure]:
         inputs = [item.network_input for item in batch if isinstance(item, _Loaded)]
         start = time.perf_counter()
-        found = iter(self.search(inputs))
+        try:
+            found = iter(self.search(inputs))
+        except ImageError:
+            # A GPU does not say which JPEG it refused. The CPU decodes it, or words the error.
+            if not any(isinstance(one, GpuJpeg) for one in inputs):
+                raise
+            return self._search_batch(list(map(self._decode_on_cpu, batch)))
         seconds = (time.perf_counter() - start) / max(1, len(inputs))
         return [
             Found(Frame(item.picture, item.source, item.number, next(found)), seconds, item.video)
@@ -175,6 +191,11 @@ class Pipeline:
             else item
             for item in batch
         ]
+
+    def _decode_on_cpu(self, item: _Loaded | Failure) -> _Loaded | Failure:
+        if isinstance(item, Failure) or not isinstance(item.network_input, GpuJpeg):
+            return item
+        return self._load_still(item.source, item.network_input)
 
 
 def _batches(items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[_Batch]:

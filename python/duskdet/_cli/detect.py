@@ -25,6 +25,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from duskdet._cli import outputs, searching
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
@@ -50,6 +52,9 @@ def configure(parser: Parser) -> None:
     add("--json", metavar="FILE", help="write every image's boxes to FILE; - is standard output")
     add("--save", metavar="DIR", help="write an annotated copy of each image and video into DIR")
     add("--labels", metavar="DIR", help="write a Darknet label file for each image into DIR")
+    parser.add_argument(
+        "--nvjpeg", action="store_true", help="decode JPEGs on the GPU; for --json and --labels"
+    )
     searching.add_image_flags(parser)
     searching.add_search_flags(parser)
     add_gpus_flag(parser)
@@ -67,6 +72,10 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
         report("note", "no image was named, so this is the sample: the astronaut Eileen Collins (NASA).")
         sources = [str(BUILT_IN_MODEL.with_name("sample.jpg"))]
     writes_files = bool(args.json or args.save or args.labels)
+    if args.nvjpeg and (args.save or not writes_files):
+        raise UsageError(
+            "--nvjpeg leaves no pixels to draw on. Use it with --json or --labels, and without --save."
+        )
     is_dialogue = not sources and not writes_files and ranks.size == 1
     listed = _expand(sources or ["-"], args.save) if ranks.is_first and not is_dialogue else []
     items = ranks.gather(listed)[0]
@@ -79,7 +88,7 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if ranks.size > 1:
         args.threads = args.threads or ranks.threads
     detector = searching.load_detector(args, args.names)
-    pipeline = searching.make_pipeline(detector, args)
+    pipeline = searching.make_pipeline(detector, args, nvjpeg=args.nvjpeg)
     if is_dialogue:
         results = searching.results_from_stdin(pipeline, prompt=True)
     else:
@@ -110,7 +119,7 @@ def _on_ranks(pipeline: Pipeline, items: list[Still | Video], ranks: Ranks, draw
     def lightened(result: outputs.Result) -> outputs.Result:
         if draws or ranks.is_first or not isinstance(result, Found):
             return result
-        return result._replace(frame=replace(result.frame, image=result.frame.image[:0, :0]))
+        return result._replace(frame=replace(result.frame, image=np.empty((0, 0, 3), np.uint8)))
 
     with contextlib.closing(pipeline.run(ranks.share(items))) as own:
         yield from ranks.collect(map(lightened, own), len(items))

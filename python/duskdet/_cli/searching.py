@@ -98,7 +98,9 @@ def load_with_data_file(args: argparse.Namespace) -> Detector:
     return load_detector(args, DataFile(args.data).path)
 
 
-def make_pipeline(detector: Detector, args: argparse.Namespace, frame_step: int = 1) -> Pipeline:
+def make_pipeline(
+    detector: Detector, args: argparse.Namespace, frame_step: int = 1, *, nvjpeg: bool = False
+) -> Pipeline:
     classes = None
     if args.classes is not None:
         names = detector.names
@@ -107,7 +109,7 @@ def make_pipeline(detector: Detector, args: argparse.Namespace, frame_step: int 
         )
         classes = [int(word) if word.isdecimal() and word not in names else word for word in words]
     search = detector._search(args.threshold, args.nms, classes, "bgr", args.exif, args.tile)
-    return detector._pipeline(search, frame_step=frame_step)
+    return detector._pipeline(search, nvjpeg=nvjpeg, frame_step=frame_step)
 
 
 def darknet_outputs(args: argparse.Namespace) -> list[Output]:
