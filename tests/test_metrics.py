@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from duskdet._metrics import coco, darknet, fddb
-from duskdet._metrics.boxes import Guesses, Truths, areas
+from duskdet._metrics.boxes import Guesses, Truths, areas, curve_of_hits
 
 A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 
@@ -27,6 +27,13 @@ def test_average_precision_of_hit_miss_hit(points, expected):
     found = guesses([0, 0.9, *A], [0, 0.8, *FAR], [0, 0.7, *B])
     (curve,) = darknet.rank([truths([0, *A], [0, *B])], [found], 1, 0.5).curves()
     assert curve.average_precision(points) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("points", [11, 101])
+def test_a_recall_that_equals_a_point_reaches_it(points):
+    for found in range(1, points):
+        curve = curve_of_hits(np.ones(found, bool), points - 1)
+        assert curve.average_precision(points) == pytest.approx((found + 1) / points)
 
 
 def test_the_strongest_claim_wins_whatever_the_order():

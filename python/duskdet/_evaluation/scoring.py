@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from duskdet._engine import check_fraction
 from duskdet._errors import ArgumentError
 from duskdet._evaluation.result import ClassScore, Evaluation
 from duskdet._metrics import coco, darknet
@@ -27,9 +28,8 @@ class Method:
     def __post_init__(self) -> None:
         if self.metric not in get_args(Metric):
             raise ArgumentError(f'metric must be "darknet", "coco" or "fddb", not {self.metric!r}.')
-        for name, value in (("iou", self.iou), ("threshold", self.threshold)):
-            if not (isinstance(value, int | float | np.floating) and 0 <= value <= 1):
-                raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        check_fraction(self.iou, "iou")
+        check_fraction(self.threshold, "threshold")
         if not (
             isinstance(self.points, int | np.integer)
             and self.points != 1

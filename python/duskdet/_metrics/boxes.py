@@ -38,19 +38,12 @@ class Curve:
     recall: Floats
     precision: Floats
 
-    @classmethod
-    def of_hits(cls, hits: Flags, truths: int) -> "Curve":
-        """The curve of ranked detections. Each precision is the best at that recall or beyond."""
-        found = np.cumsum(hits)
-        precision = found / np.arange(1, len(hits) + 1)
-        return cls(found / max(truths, 1), np.maximum.accumulate(precision[::-1])[::-1])
-
     def average_precision(self, points: int) -> float:
         """The mean precision at `points` evenly spaced recalls; with 0 points, the area under the curve."""
         if points == 0:
             return float(np.diff(self.recall, prepend=0) @ self.precision)
-        ranks = np.searchsorted(self.recall, np.linspace(0, 1, points))
-        return float(np.append(self.precision, 0)[ranks].mean())
+        # A quotient, as recalls are: with np.linspace, 3 objects of 10 would fall short of 0.3.
+        return mean_precision_at(self, np.arange(points) / (points - 1))
 
 
 @dataclass(frozen=True)
@@ -64,6 +57,17 @@ class Roc:
     def rate_at(self, false_positives: int) -> float:
         """The best rate that costs at most so many false positives."""
         return float(self.rate[self.false_positives <= false_positives].max(initial=0))
+
+
+def mean_precision_at(curve: Curve, recalls: NDArray[np.floating]) -> float:
+    return float(np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)].mean())
+
+
+def curve_of_hits(hits: Flags, truths: int) -> Curve:
+    """The curve of ranked detections. Each precision is the best at that recall or beyond."""
+    found = np.cumsum(hits)
+    precision = found / np.arange(1, len(hits) + 1)
+    return Curve(found / max(truths, 1), np.maximum.accumulate(precision[::-1])[::-1])
 
 
 def corners(centred: Floats) -> Floats:

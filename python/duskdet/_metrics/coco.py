@@ -5,9 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._metrics.boxes import Curve, Flags, Floats, Guesses, Integers, Truths, areas, overlaps
+from duskdet._metrics.boxes import (
+    Curve,
+    Flags,
+    Floats,
+    Guesses,
+    Integers,
+    Truths,
+    areas,
+    curve_of_hits,
+    mean_precision_at,
+    overlaps,
+)
 
 RECALL_POINTS = 101
+_RECALLS = np.linspace(0, 1, RECALL_POINTS)  # Rounded as in pycocotools.
 DETECTION_LIMIT = 100
 """Per image and class."""
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -41,13 +53,13 @@ class _Verdicts:
 def score(truths: Sequence[Truths], guesses: Sequence[Guesses], classes: int) -> CocoScores:
     by_class: list[list[_Verdicts]] = [[] for _ in range(classes)]
     for truth, guess in zip(truths, guesses, strict=True):
-        for class_id in np.union1d(truth.class_id, guess.class_id):
+        for class_id in np.union1d(truth.class_id, guess.class_id).tolist():
             by_class[class_id].append(_judge(truth, guess, class_id))
 
     # NaN marks a class without objects of a size, which the means leave out.
     precision = np.full((len(_SIZES), len(_THRESHOLDS), classes), np.nan)
     recall = {limit: precision.copy() for limit in (1, 10, DETECTION_LIMIT)}
-    curves = [Curve.of_hits(np.zeros(0, np.bool_), 0)] * classes
+    curves = [curve_of_hits(np.zeros(0, np.bool_), 0)] * classes
     for class_id, images in enumerate(by_class):
         if not images:
             continue
@@ -57,8 +69,8 @@ def score(truths: Sequence[Truths], guesses: Sequence[Guesses], classes: int) ->
             for limit, table in recall.items():
                 table[size, :, class_id] = (ranked.hit[size] & (ranked.place < limit)).sum(axis=1) / count
             for level, (hit, excused) in enumerate(zip(ranked.hit[size], ranked.excused[size], strict=True)):
-                curve = Curve.of_hits(hit[~excused], count)
-                precision[size, level, class_id] = curve.average_precision(RECALL_POINTS)
+                curve = curve_of_hits(hit[~excused], count)
+                precision[size, level, class_id] = mean_precision_at(curve, _RECALLS)
                 if size == level == 0:
                     curves[class_id] = curve
 

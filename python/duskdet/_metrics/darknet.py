@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._metrics.boxes import Curve, Flags, Floats, Guesses, Integers, Truths, overlaps
+from duskdet._metrics.boxes import Curve, Flags, Floats, Guesses, Integers, Truths, curve_of_hits, overlaps
 
 # Bounds the IoU matrix of an image with thousands of boxes.
 _GUESSES_AT_ONCE = 512
@@ -25,7 +25,7 @@ class Ranking:
     """How many objects each class has."""
 
     def curves(self) -> list[Curve]:
-        return [Curve.of_hits(self.hit[self.class_id == k], count) for k, count in enumerate(self.truths)]
+        return [curve_of_hits(self.hit[self.class_id == k], count) for k, count in enumerate(self.truths)]
 
 
 def rank(truths: Sequence[Truths], guesses: Sequence[Guesses], classes: int, iou: float) -> Ranking:
