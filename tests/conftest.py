@@ -1,20 +1,17 @@
 """Fixtures that the whole suite uses."""
 
-import os
-from pathlib import Path
-
 import pytest
 
+from reference_cases import DATA
 from toy_model import write_model
 
 
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real models, images and recorded results, which is not part of the repository."""
-    folder = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
-    if not (folder / "reference").is_dir():
+    if not (DATA / "reference").is_dir():
         pytest.skip("no test data: set DUSKDET_TEST_DATA to the folder of reference models and images")
-    return folder
+    return DATA
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,7 +33,11 @@ def device(request):
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
-    """The files of a small detector, in a new working folder."""
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def toy(tmp_path, in_scratch_folder):
+    """The files of a small detector, in a new working folder."""
     return write_model(tmp_path)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import duskdet
 from duskdet._data.faults import Faults
 from duskdet._data.fit_cfg import find_cfg, template_names
 from duskdet._data.samples import read_samples
@@ -14,10 +15,7 @@ from duskdet._model import load_model
 from labelled_sets import command, shapes_cfg, write_list, write_shape_set
 from published_layouts import DOG, coco_source, fddb_source, voc_source, write, write_image, yolo_source
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def samples_of(folder, key, classes=2):
@@ -88,6 +86,33 @@ def test_templates_have_the_layers_of_the_published_networks(shared, name, publi
         ]
 
     assert body(ours) == body(theirs)
+
+
+def test_a_linked_folder_counts_and_a_loop_of_links_ends():
+    yolo_source()
+    Path("source/images/val").rename("elsewhere")
+    Path("source/images/val").symlink_to(Path("elsewhere").absolute())
+    Path("elsewhere/back").symlink_to(Path("source").absolute())
+    assert command("init", "yolo", "source", "out").status == 0
+    assert sorted(sample.image.stem for sample in samples_of("out", "valid")) == ["8", "9"]
+    assert len(samples_of("out", "train")) == 8
+
+
+def test_fddbs_images_may_be_linked():
+    fddb_source()
+    Path("source/originalPics").rename("elsewhere")
+    Path("source/originalPics").symlink_to(Path("elsewhere").absolute())
+    assert command("init", "fddb", "source", "out").status == 0
+    assert len(samples_of("out", "train", classes=1)) == 8
+
+
+def test_partial_overwrites_nothing_but_weights():
+    write("net.cfg", shapes_cfg())
+    write("obj.data", "classes=2\n")
+    duskdet.Trainer("net.cfg", device="cpu").save("net.weights")
+    assert "would be overwritten" in command("partial", "net.cfg", "net.weights", "obj.data", 2).err
+    assert Path("obj.data").read_text() == "classes=2\n"
+    assert [command("partial", "net.cfg", "net.weights", "net.conv.2", 2).status for _ in range(2)] == [0, 0]
 
 
 def test_a_cfg_of_ones_own_keeps_its_comments_and_gets_a_training_batch():

@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from duskdet._errors import DataError, FileError
-from duskdet._files import near_match, read_bytes
+from duskdet._files import near_match, read_bytes, walk
 from duskdet._text import LEGACY_ENCODING, read_lines
 from duskdet._warnings import warn
 
@@ -115,18 +116,9 @@ class PathResolver:
 
     @cached_property
     def _files_beneath(self) -> list[str]:
-        files: list[str] = []
-        visited = set()
-        for folder, subfolders, names in os.walk(self.holder.parent.absolute(), followlinks=True):
-            if (real := os.path.realpath(folder)) in visited:
-                subfolders.clear()
-                continue
-            visited.add(real)
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            files += (os.path.join(folder, name) for name in names)
-            if len(files) > _MOST_FILES_TO_SEARCH:
-                return []
-        return files
+        found = walk(self.holder.parent.absolute(), must_read=False)
+        files = [os.path.join(*place) for place in islice(found, _MOST_FILES_TO_SEARCH + 1)]
+        return files if len(files) <= _MOST_FILES_TO_SEARCH else []
 
 
 @dataclass(frozen=True)

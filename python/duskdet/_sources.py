@@ -14,7 +14,7 @@ import numpy as np
 
 from duskdet._errors import ArgumentError, DataError, Error, FileError
 from duskdet._filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
-from duskdet._files import as_path, existing_file
+from duskdet._files import as_path, existing_file, walk
 from duskdet._images import ImageLike, is_pil_image
 from duskdet._paths import read_image_list
 
@@ -127,21 +127,11 @@ def _matches(pattern: str) -> Iterator[Still | Video]:
 
 
 def _images_beneath(top: Path, excluding: Path | None) -> list[str]:
-    def refuse(error: OSError) -> None:
-        raise FileError(f"{error.filename} cannot be read: {error.strerror}.")
-
-    seen = {os.path.realpath(top), os.path.realpath(excluding or top)}
-    files: list[str] = []
-    for folder, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
-        # Hidden names include the `._photo.jpg` files that macOS leaves on other systems' disks.
-        files += (
-            os.path.join(folder, n) for n in sorted(names) if n[0] != "." and _suffix(n) in IMAGE_SUFFIXES
-        )
-        real = {
-            os.path.realpath(os.path.join(folder, name)): name for name in sorted(subfolders, reverse=True)
-        }
-        subfolders[:] = sorted(name for place, name in real.items() if name[0] != "." and place not in seen)
-        seen.update(real)
+    files = [
+        os.path.join(folder, name)
+        for folder, name in walk(top, excluding=excluding)
+        if _suffix(name) in IMAGE_SUFFIXES
+    ]
     if not files:
         raise FileError(
             f"{top} holds no images (names ending in .jpg, .png, .bmp, .tif, .webp and the like). "

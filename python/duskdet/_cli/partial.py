@@ -8,7 +8,7 @@ import argparse
 import os
 
 from duskdet import _core
-from duskdet._cli.parser import Parser, UsageError, integer_from
+from duskdet._cli.parser import Parser, UsageError, integer_from, kind_of_file
 from duskdet._cli.terminal import printable
 from duskdet._filekind import FileKind
 from duskdet._files import as_path, existing_file, replacing
@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{args.cfg} has {len(model.layers)} layers, so N cannot be {args.layers}.")
     if target.exists() and any(map(target.samefile, (source, as_path(args.cfg)))):
         raise UsageError(f"{target} is also an input, which would be lost. Give OUT another name.")
+    if (kind := kind_of_file(str(target))) and kind not in (FileKind.WEIGHTS, FileKind.EMPTY):
+        raise UsageError(f"{target} is {kind.value}, and would be overwritten. Give OUT another name.")
     with replacing(target) as draft:
         _core.write_partial_weights(model, os.fsencode(source), os.fsencode(draft), args.layers)
     print(printable(f"Saved layers 0 to {args.layers - 1} to {target}"))

@@ -1,6 +1,5 @@
 """What the reader of each layout returns, and the steps that the readers share."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ import numpy as np
 from duskdet._data.faults import Faults
 from duskdet._data.labels import NO_AREA, box_table
 from duskdet._errors import DataError
+from duskdet._files import walk
 from duskdet._metrics.boxes import Floats
 
 _HELD_OUT_SHARE = 0.2
@@ -40,12 +40,8 @@ class Collection:
 
 
 def files_beneath(folder: Path, suffixes: Iterable[str]) -> list[Path]:
-    """In a stable order, without hidden files and the copies that macOS adds to archives."""
-    wanted, found = tuple(suffixes), list[Path]()
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += (Path(parent, name) for name in names if name[0] != "." and name.lower().endswith(wanted))
-    return sorted(found)
+    wanted = tuple(suffixes)
+    return sorted(Path(parent, name) for parent, name in walk(folder) if name.lower().endswith(wanted))
 
 
 def split_named_in(text: object) -> str:

@@ -18,9 +18,12 @@ TRAINING_FOLDS, VALIDATION_FOLDS = range(1, 9), range(9, 11)
 def read(
     source: Path, faults: Faults, train: range = TRAINING_FOLDS, valid: range = VALIDATION_FOLDS
 ) -> Collection:
-    listings = {path.name: path for path in files_beneath(source, ["ellipselist.txt"])}
+    files = files_beneath(source, ["ellipselist.txt", ".jpg"])
+    listings = {path.name: path for path in files if path.suffix == ".txt"}
+    images = (path for path in files if path.suffix.lower() == ".jpg")
     # The archive of images unpacks either into originalPics/ or straight into the years' folders.
-    root = next((path.parent for path in sorted(source.glob("**/2002")) if path.is_dir()), None)
+    folders = (folder for image in images for folder in image.relative_to(source).parents)
+    root = next((source / folder.parent for folder in folders if folder.name == "2002"), None)
     folds = {fold: listings.get(f"FDDB-fold-{fold:02}-ellipseList.txt") for fold in (*train, *valid)}
     paths = {fold: path for fold, path in folds.items() if path}
     if root is None or len(paths) < len(folds):
