@@ -39,8 +39,8 @@ DUSKDET_PORTABLE float iou(const Box& a, const Box& b) {
   return intersection / (a.w * a.h + b.w * b.h - intersection);
 }
 
-// Whether two boxes of a class are duplicates. `aspect` is the length of a unit of x over that of a unit of
-// y.
+// Whether two boxes of a class are duplicates.
+// `aspect` is the length of a unit of x over that of a unit of y.
 DUSKDET_PORTABLE bool suppresses(const Box& a, const Box& b, NmsRule rule, float threshold, float aspect) {
   const float overlap = iou(a, b);
   if (!(overlap > threshold)) return false;

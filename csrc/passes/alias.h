@@ -20,8 +20,8 @@ struct Placement {
 //
 // Strides are multiples of `alignment` channels. So are offsets, except those of a Copy's input and output.
 // Any other kernel may overwrite the channels from the end of its output up to the next multiple. It may read
-// those of an input too, but they hold anything, NaN included. The input has a buffer of its own, at offset
-// 0.
+// those of an input too, but they hold anything, NaN included.
+// The input has a buffer of its own, at offset 0.
 std::vector<Placement> alias_channels(Schedule& schedule, int alignment);
 
 // The ops for which inference needs no kernel, once a graph has been folded, selected and aliased.

@@ -273,8 +273,8 @@ __global__ __launch_bounds__(32 *
 template <class T, class Field, int kBands>
 Launch launch(Arguments a, const Card& card) {
   constexpr int kWarpsPerMultiprocessor = 16, kTilesPerBlock = 2;
-  a.input_pitch =
-      a.record.expansion_items ? 2 * a.record.expansion_items + 1 : 0;  // Odd, so banks do not collide.
+  // Odd, so banks do not collide.
+  a.input_pitch = a.record.expansion_items ? 2 * a.record.expansion_items + 1 : 0;
   a.warp_runs = std::max(2 * Field::kPixels, 8 * kBands * 32);
   const int input_runs = a.input_pitch * Field::kPixels;
   const int tiles = a.input.shape.n * a.tiles.height.value() * a.tiles.width.value();

@@ -22,8 +22,8 @@ struct Arguments {
 
 template <int kPixelCount, int kFilterCount, int kBandCount>
 struct Tile {
-  static constexpr int kPixels = kPixelCount, kFilters = kFilterCount,
-                       kBands = kBandCount;  // Bands per warp.
+  static constexpr int kPixels = kPixelCount, kFilters = kFilterCount;
+  static constexpr int kBands = kBandCount;  // Per warp.
   static constexpr int kWarpsDown = kPixels / 32;
   static constexpr int kThreads = 32 * kWarpsDown * kFilters / (kBands * kFilterBand);
   static constexpr int kRowsPerPass = kThreads / kSlabRuns;

@@ -43,8 +43,7 @@ struct WarpgroupPlan {
   int loads;  // Slots of patches per tile.
   int patch_slot_bytes, patch_slots;
   int steps_per_slot, filter_slot_bytes, filter_slots;  // A step is one tap of one channel block.
-  bool filters_stay;  // The ring holds all of the block's filters, so they are fetched for its first tile
-                      // only.
+  bool filters_stay;  // The ring holds all of the block's filters, so only its first tile fetches them.
   int ring_bytes;
 
   DUSKDET_PORTABLE int steps_per_load() const { return y.taps * x.taps * stack; }

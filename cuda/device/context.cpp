@@ -16,8 +16,7 @@ constexpr int kLeastCapability = 75;
 constexpr int kLeastDriver = std::max(12030, CUDART_VERSION / 1000 * 1000);
 constexpr const char* kForkProblem =
     "CUDA was in use before this process was forked, and does not survive a fork. Start worker processes "
-    "with "
-    "the `spawn` method";
+    "with the `spawn` method";
 
 // The fork generation in which the driver was started, or -1.
 std::atomic<int> started_generation = -1;

@@ -99,8 +99,8 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
     constexpr int kRow = stage_row_values(kFilters, kColumns), kStage = kStepPixels * kRow;
     constexpr int kWarpFilters = kFilters < 64 ? kFilters : 64, kWarpsDown = kFilters / kWarpFilters;
     constexpr int kWarpColumns = kColumns / (kTensorThreads / 32 / kWarpsDown);
-    constexpr int kSpan =
-        kTensorThreads / kStepPixels * kChannelRun;  // Values that a pixel's threads copy at once.
+    // Values that a pixel's threads copy at once.
+    constexpr int kSpan = kTensorThreads / kStepPixels * kChannelRun;
     constexpr int kDeltaCopies = kFilters / kSpan, kPatchCopies = kColumns / kSpan;
     extern __shared__ uint4 shared[];
     T* const stages = reinterpret_cast<T*>(shared);

@@ -175,8 +175,8 @@ class Launcher : public Recorder {
   template <int kSums, bool kIsLight = false, class Term, class Finish>
   void sum(Shape shape, training::SumOver over, Term term, Finish finish) {
     constexpr int kPixels = kIsLight ? kLightPixels : 1;
-    constexpr unsigned kBlocksPerMultiprocessor =
-        6;  // Whole waves, whether one, two, three or six fit at once.
+    // Whole waves, whether one, two, three or six fit at once.
+    constexpr unsigned kBlocksPerMultiprocessor = 6;
     const unsigned segments = over == training::SumOver::kImage ? shape.n : 1;
     const auto pixels = static_cast<unsigned>(shape.pixels() / segments);
     Grid grid = over_packs(shape.c);

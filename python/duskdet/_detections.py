@@ -165,5 +165,5 @@ class Detections:
 
         order = "rgb" if is_pil_image(image) else channel_order or self._channel_order
         canvas = load_image(image, channel_order=order, exif=self._exif).copy()
-        draw_detections(canvas, self, order)
+        draw_detections(canvas, self, self.image_size, order)
         return Image.fromarray(canvas) if is_pil_image(image) else Picture.of(canvas, order)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import colorsys
 import io
+from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import simplejpeg
@@ -14,9 +15,6 @@ from PIL import Image
 
 from duskdet._fonts import text_mask
 from duskdet._images import ChannelOrder, Pixels
-
-if TYPE_CHECKING:
-    from duskdet._detections import Detections
 
 Colour: TypeAlias = tuple[int, int, int]
 Edges: TypeAlias = tuple[int, int, int, int]
@@ -64,19 +62,29 @@ def class_colour(class_id: int) -> Colour:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def draw_detections(canvas: Pixels, found: Detections, channel_order: ChannelOrder) -> None:
-    """Draw on an H×W×3 array in place. Lines and text grow with the image, and shrink in a crowd."""
+def draw_detections(
+    canvas: Pixels,
+    found: Iterable[tuple[int, str, float, tuple[float, ...]]],
+    image_size: tuple[int, int],
+    channel_order: ChannelOrder,
+) -> None:
+    """Draw on an H×W×3 array in place. Lines and text grow with the image, and shrink in a crowd.
+
+    `found` has each box's class number, name, score and edges in an image of `image_size`, best first.
+    """
     height, width = canvas.shape[:2]
-    stretch = np.array([width, height] * 2) / np.array(found.image_size * 2)
-    boxes = np.rint(np.nan_to_num(found.xyxy * stretch)).astype(int).tolist()
+    stretch = np.array([width, height] * 2) / np.array(image_size * 2)
+    rows = list(found)
+    corners = np.reshape([xyxy for *_, xyxy in rows], (-1, 4))
+    boxes = np.rint(np.nan_to_num(corners * stretch)).astype(int).tolist()
 
     # The classes of one box share its label, in the colour of the best.
     labels: dict[Edges, tuple[Colour, list[str]]] = {}
-    for one, (left, top, right, bottom) in zip(found, boxes, strict=True):
-        red, green, blue = class_colour(one.class_id)
+    for (class_id, name, confidence, _), (left, top, right, bottom) in zip(rows, boxes, strict=True):
+        red, green, blue = class_colour(class_id)
         colour = (blue, green, red) if channel_order == "bgr" else (red, green, blue)
         _, words = labels.setdefault((left, top, right, bottom), (colour, []))
-        words += [one.class_name, f"{one.confidence:.0%}"]
+        words += [name, f"{confidence:.0%}"]
 
     crowding = max(1, len(labels) / _LABELS_AT_FULL_SIZE)
     size = max(_SMALLEST_TEXT, round((width * height / crowding) ** 0.5 / _TEXT_LINES_PER_SIDE))

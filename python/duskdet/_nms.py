@@ -22,3 +22,9 @@ def survivors(edges: NDArray[Any], scores: NDArray[Any], threshold: float) -> li
         common = sides.clip(0).prod(axis=1)
         remaining = remaining[common <= threshold * (areas[best] + areas[remaining] - common)]
     return kept
+
+
+def losers(edges: NDArray[Any], scores: NDArray[Any], threshold: float) -> NDArray[np.intp]:
+    """The numbers of the boxes that have a score other than 0, and do not survive."""
+    present = np.flatnonzero(scores)
+    return np.delete(present, survivors(edges[present], scores[present], threshold))

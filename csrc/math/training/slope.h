@@ -29,8 +29,8 @@ struct Swish {
   }
 };
 
-// With n = e^x (e^x + 2), the gate tanh(ln(1 + e^x)) is n / (n + 2). Its slope is 4 e^x (e^x + 1) / (n +
-// 2)^2.
+// With n = e^x (e^x + 2), the gate tanh(ln(1 + e^x)) is n / (n + 2).
+// Its slope is 4 e^x (e^x + 1) / (n + 2)^2.
 struct Mish {
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
     const Pack held = at_most(x, 20), e = quick_exp(held);

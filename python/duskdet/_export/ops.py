@@ -94,11 +94,7 @@ def _pool(op: Operands) -> Value:
     window = {"kernel_shape": op["size"], "strides": op["stride"]}
     if op["kind"] == "mean":
         return op.x.apply("AveragePool", pads=op["pads"], count_include_pad=0, **window)
-    if max(op["pads"]) < min(op["size"]):
-        return op.x.apply("MaxPool", pads=op["pads"], **window)
-    # Runtimes refuse padding as wide as the window.
-    lowest = float(np.finfo(np.float32).min)
-    return op.x.padded([0, 0, *op["pads"][:2]], [0, 0, *op["pads"][2:]], lowest).apply("MaxPool", **window)
+    return op.x.apply("MaxPool", pads=op["pads"], **window)
 
 
 def _channel_max(op: Operands) -> Value:

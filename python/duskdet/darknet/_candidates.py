@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core, _heads
-from duskdet._nms import survivors
+from duskdet._metrics.boxes import corners
+from duskdet._nms import losers, survivors
 
 
 @dataclass
@@ -87,9 +88,7 @@ def without_letterbox(
 
 def _edges(dets: list[DETECTION]) -> NDArray[np.float64]:
     boxes = (one.bbox for one in dets)
-    return np.array([(b.x - b.w / 2, b.y - b.h / 2, b.x + b.w / 2, b.y + b.h / 2) for b in boxes]).reshape(
-        -1, 4
-    )
+    return corners(np.array([(box.x, box.y, box.w, box.h) for box in boxes], np.float64).reshape(-1, 4))
 
 
 def do_nms_sort(dets: list[DETECTION], num: int, classes: int, thresh: float) -> None:
@@ -98,8 +97,7 @@ def do_nms_sort(dets: list[DETECTION], num: int, classes: int, thresh: float) ->
     edges = _edges(dets)
     for index in range(classes):
         scores = np.array([one.prob[index] if index < one.classes else 0 for one in dets])
-        present = np.flatnonzero(scores)
-        for loser in np.delete(present, survivors(edges[present], scores[present], thresh)):
+        for loser in losers(edges, scores, thresh):
             dets[loser].prob[index] = 0.0
 
 

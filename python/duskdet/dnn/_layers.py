@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core, _heads
-from duskdet._nms import survivors
+from duskdet._metrics.boxes import corners
+from duskdet._nms import losers
 
 # OpenCV's prefix for a layer's name, and its type.
 _SECTIONS = {
@@ -68,7 +69,7 @@ def _route_parts(number: int, sources: int, sliced: bool) -> list[tuple[str, str
 
 def _number(keys: dict[str, tuple[str, int]], key: str, default: float) -> float:
     try:
-        return float(keys[key][0].partition("#")[0])
+        return float(keys[key][0].partition("#")[0].partition(";")[0])
     except (KeyError, ValueError):
         return default
 
@@ -98,7 +99,6 @@ def head_rows(
 
 
 def _suppress(rows: NDArray[np.float32], threshold: float) -> None:
-    edges = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
+    edges = corners(rows[:, :4].astype(np.float64))
     for scores in rows[:, 5:].T:
-        present = np.flatnonzero(scores)
-        scores[np.delete(present, survivors(edges[present], scores[present], threshold))] = 0
+        scores[losers(edges, scores, threshold)] = 0

@@ -1,8 +1,10 @@
 // The kernels in this folder are written once, for CPUs and GPUs alike. Each is a lambda that says what one
 // place of a result is. It is handed to a device's launcher, which owns the loops:
 //
-//   launcher.fill_packs(view, accumulate, (Place) -> Pack)     Sets or adds to each pack of an aligned
-//   tensor. launcher.fill_values(view, accumulate, (Place) -> float)   The same for each value of any tensor.
+//   launcher.fill_packs(view, accumulate, (Place) -> Pack)
+//     Sets or adds to each pack of an aligned tensor.
+//   launcher.fill_values(view, accumulate, (Place) -> float)
+//     The same for each value of any tensor.
 //   launcher.for_each(count, (std::int64_t index))
 //   launcher.sum<kSums>(shape, over, (Place, Pack* sums), (int image, int channel, const double* sums))
 //     The first lambda adds one pack's terms to the sums. The second is given each channel's totals. The
