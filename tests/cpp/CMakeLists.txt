@@ -17,17 +17,21 @@ target_compile_options(duskdet_settings INTERFACE -Wall -Wextra -Wno-missing-fie
 target_link_libraries(duskdet_settings INTERFACE Threads::Threads)
 add_subdirectory(${root}/csrc csrc EXCLUDE_FROM_ALL)
 
-# Nothing here trains, and an instrumented trainer takes long to compile.
-foreach(library duskdet_core duskdet_cpu)
-  get_target_property(sources ${library} SOURCES)
-  list(FILTER sources EXCLUDE REGEX "/(training/[^/]*|trainer|sampler|timetable|recipe|differentiate)\\.cpp$")
-  set_target_properties(${library} PROPERTIES SOURCES "${sources}")
-endforeach()
+# The trainer takes long to compile, so the fuzzer and the emulator do without it.
+option(TRAINER "Build and test the trainer too" ON)
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
+if(NOT TRAINER)
+  list(FILTER test_sources EXCLUDE REGEX "/test_training\\.cpp$")
+  foreach(library duskdet_core duskdet_cpu)
+    get_target_property(sources ${library} SOURCES)
+    list(FILTER sources EXCLUDE REGEX "/(training/[^/]*|trainer|sampler|timetable|recipe|differentiate)\\.cpp$")
+    set_target_properties(${library} PROPERTIES SOURCES "${sources}")
+  endforeach()
+endif()
 
 add_library(support OBJECT random_model.cpp exercise.cpp ${root}/cuda/absent.cpp)
 target_link_libraries(support PUBLIC "$<LINK_GROUP:RESCAN,duskdet_core,duskdet_cpu>" duskdet_settings)
 
-file(GLOB test_sources CONFIGURE_DEPENDS test_*.cpp)
 add_executable(core_tests main.cpp ${test_sources})
 target_link_libraries(core_tests PRIVATE support)
 target_compile_options(core_tests PRIVATE -O0)  # They compile faster so, and only wait for the kernels.
