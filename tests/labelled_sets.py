@@ -37,7 +37,8 @@ def command(*words):
 
 def child_environment():
     """Lets a child process import the same package from any folder."""
-    return {**os.environ, "PYTHONPATH": str(Path(duskdet.__file__).resolve().parents[1])}
+    folders = [str(Path(duskdet.__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
 
 def start(words, folder, **options):

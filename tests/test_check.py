@@ -8,10 +8,7 @@ import pytest
 import duskdet
 from labelled_sets import command, shapes_cfg, write_shape_set
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def test_a_sound_set_up_gets_its_figures_and_nothing_is_written(tmp_path):

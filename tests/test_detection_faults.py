@@ -153,6 +153,8 @@ def test_a_fork_on_a_gpu_advises_spawn(toy):
         pytest.skip(f"no GPU: {problem}")
     script = (
         "import os, duskdet, numpy; image = numpy.zeros((64, 64, 3), 'u1')\n"
+        # Python warns of the fork, and its line could land after the child's error.
+        "import warnings; warnings.simplefilter('ignore', DeprecationWarning)\n"
         "detector = duskdet.Detector('toy.cfg', 'toy.weights', device='cuda'); detector.detect(image)\n"
         "if os.fork(): os.wait()\n"
         "print(detector.detect(image))"

@@ -1,6 +1,8 @@
 """The built-in face model, its sample photograph, and the altered copies of its recipe."""
 
 import json
+import re
+import sys
 from pathlib import Path
 
 import cv2
@@ -11,8 +13,10 @@ import duskdet
 from duskdet._data.fit_cfg import find_cfg
 from duskdet._detector import BUILT_IN_MODEL
 from duskdet._model import load_model
-from labelled_sets import command
+from labelled_sets import command, start
+from published_layouts import fddb_source
 
+ROOT = Path(__file__).resolve().parents[1]
 CFG, WEIGHTS = (BUILT_IN_MODEL.with_suffix(suffix) for suffix in (".cfg", ".weights"))
 SAMPLE = BUILT_IN_MODEL.with_name("sample.jpg")
 EYES_AND_MOUTH = np.array([[203, 101], [247, 104], [223, 146]])
@@ -58,8 +62,22 @@ def test_the_model_meets_its_stated_rates_on_fddb(shared, tmp_path):
     assert roc.rate_at(20) >= 0.88 and roc.rate_at(200) >= 0.935
 
 
+def test_the_recipe_of_the_manual_runs_and_ends_in_a_model(tmp_path, monkeypatch):
+    """On ten small pictures, for two iterations."""
+    monkeypatch.chdir(tmp_path)
+    fddb_source()
+    Path("source").rename("FDDB")
+    page = (ROOT / "docs/face-model.md").read_text("utf-8")
+    for script, *words in (line.split() for line in re.findall(r"^python ([^#\n]*)", page, re.M)):
+        shortened = [*words, "--set", "max_batches=2", "batch=2", "width=64", "height=64", "--device", "cpu"]
+        with start([sys.executable, ROOT / script, *shortened], tmp_path) as job:
+            out, err = job.communicate(timeout=120)
+        assert job.returncode == 0 and "mAP@0.5" in out, err
+    assert duskdet.Detector("out/face.cfg", "out/face.weights", "out/face.names").names == ["face"]
+
+
 def test_the_boxes_of_altered_copies_follow_their_ellipses(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "tools")
+    monkeypatch.syspath_prepend(ROOT / "tools")
     variants = pytest.importorskip("face_variants")
     image, ellipse = np.zeros((300, 400, 3), np.uint8), np.array([[70, 35, 1.2, 180, 140]])
     cv2.ellipse(image, ((180, 140), (140, 70), np.degrees(1.2)), (0, 0, 255), -1)

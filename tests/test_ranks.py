@@ -14,6 +14,7 @@ import pytest
 
 import duskdet
 from duskdet._cli.launch import find_launcher
+from duskdet._devices import usable_gpus
 from duskdet._training.resume_file import ResumeFile
 from labelled_sets import (
     COMMAND,
@@ -26,6 +27,7 @@ from labelled_sets import (
     write_shape_set,
 )
 from toy_model import board, write_model
+from training_tools import stored_floats
 
 CPU = ("--device", "cpu")
 # The ranks talk through shared memory and the loopback interface, with Open MPI and with MPICH.
@@ -51,9 +53,7 @@ def launcher():
     return path
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def environment():
@@ -76,10 +76,6 @@ def on_two(launcher, *words):
     return job.returncode, out, err
 
 
-def floats(path):
-    return np.fromfile(path, "<f4", offset=20)
-
-
 def test_two_ranks_train_as_one_process_with_two_subdivisions(launcher, tmp_path):
     # A smooth activation, so that rounding cannot tip a kink.
     net = {"max_batches": 6, "burn_in": 0, "learning_rate": 0.001, "mosaic": 1}
@@ -87,16 +83,31 @@ def test_two_ranks_train_as_one_process_with_two_subdivisions(launcher, tmp_path
     shapes.cfg.write_text(shapes_cfg(subdivisions=2, **net).replace("leaky", "swish"))
     duskdet.Trainer(shapes.cfg, device="cpu").save("initial.weights")
     alone = command("detector", "train", *shapes.files, "-map", *CPU)
-    expected = floats(shapes.saved("final"))
+    expected = stored_floats(shapes.saved("final"))
 
     shapes.cfg.write_text(shapes_cfg(**net).replace("leaky", "swish"))
     status, out, err = on_two(launcher, "detector", "train", *shapes.files, "-map")
     assert status == 0 and err.count("on each of 2 ranks") == 1, err
-    change = np.abs(expected - floats("initial.weights")).max()
-    assert np.abs(floats(shapes.saved("final")) - expected).max() < 1e-5 * change
+    change = np.abs(expected - stored_floats("initial.weights")).max()
+    assert np.abs(stored_floats(shapes.saved("final")) - expected).max() < 1e-5 * change
     ours, theirs = (np.array(re.findall(r"^ \d+: ([\d.]+),", text, re.M), float) for text in (out, alone.out))
     assert len(ours) == 6 and ours == pytest.approx(theirs, rel=1e-5)
     assert out.splitlines()[-2] == alone.out.splitlines()[-2] and "mean average" in out.splitlines()[-2]
+
+
+def test_the_examples_of_the_manual_run(launcher, tmp_path):
+    """Two ranks on this CPU stand in for each launcher and its GPUs."""
+    shapes = write_shape_set(tmp_path, max_batches=2)
+    shapes.data.rename("obj.data"), shapes.cfg.rename("yolov4.cfg")
+    page = (Path(__file__).parents[1] / "docs/scaling.md").read_text("utf-8")
+    examples = re.findall(r"^[\w =-]*\bduskdet (detector [^#\n]*)", page, re.M)
+    assert len(examples) == 3
+    for example in set(map(str.strip, examples)):
+        if "-gpus" not in example:
+            status, _, err = on_two(launcher, *example.split())
+            assert status == 0 and Path("backup/yolov4_final.weights").is_file(), err
+        elif len(usable_gpus()) < 4:
+            assert "cuda:3" in command(*example.split()).err
 
 
 @pytest.fixture

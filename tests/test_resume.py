@@ -15,12 +15,10 @@ import duskdet
 from duskdet._training.resume_file import ResumeFile
 from labelled_sets import COMMAND, LONG_RUN, command, shapes_cfg, start, write_shape_set
 
-pytestmark = pytest.mark.filterwarnings("error::duskdet.DuskdetWarning")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = [
+    pytest.mark.filterwarnings("error::duskdet.DuskdetWarning"),
+    pytest.mark.usefixtures("in_scratch_folder"),
+]
 
 
 @pytest.fixture(autouse=True)

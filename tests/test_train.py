@@ -11,15 +11,17 @@ import numpy as np
 import pytest
 
 import duskdet
+from duskdet._data.faults import Faults
+from duskdet._data.samples import read_samples
+from duskdet._training.run import _label_table
 from labelled_sets import COMMAND, SHAPE_NAMES, SIDE, command, draw_shapes, shapes_cfg, start, write_shape_set
+from training_tools import stored_floats
 
 CPU = ("--device", "cpu", "--threads", 1)
-pytestmark = pytest.mark.filterwarnings("error::duskdet.DuskdetWarning")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = [
+    pytest.mark.filterwarnings("error::duskdet.DuskdetWarning"),
+    pytest.mark.usefixtures("in_scratch_folder"),
+]
 
 
 def train(shapes, weights=None, **options):
@@ -166,7 +168,7 @@ def test_divergence_stops_the_run_and_spares_the_checkpoints(tmp_path, device):
     with pytest.raises(duskdet.Error, match=r"iteration [789]\b.*learning_rate"):
         train(shapes, device=device)
     assert np.fromfile(shapes.saved("last"), "<i4", 4)[3] == 5 * 8
-    assert np.isfinite(np.fromfile(shapes.saved("last"), "<f4", offset=20)).all()
+    assert np.isfinite(stored_floats(shapes.saved("last"))).all()
     assert not shapes.saved("final").exists()
 
 
@@ -184,7 +186,7 @@ def test_every_one_of_thousands_of_boxes_reaches_the_trainer(tmp_path):
         "".join(f"{k % 2} {x} {y} 0.3 0.3\n" for k, (x, y) in enumerate(centres))
     )
     trainer = duskdet._core.Trainer(duskdet._model.load_model(shapes.cfg), None)
-    trainer.set_labels(1, np.column_stack([np.zeros((3000, 2)), centres, np.full((3000, 2), 0.3)]))
+    trainer.set_labels(1, _label_table(read_samples(tmp_path / "train.txt", 2, Faults())))
     assert len(trainer.samples(0, {0: cv2.imread("train/0.png")})[1]) == 2 * 3000
     assert np.isfinite(train(shapes)[1][0].loss)
 

@@ -392,6 +392,13 @@ def test_a_cfg_that_cannot_be_trained_is_refused_with_its_line(text, message):
         make_trainer(BEST_CPU, text)
 
 
+@on_each_device
+def test_a_stride_whose_backward_pass_is_beyond_the_limits_is_refused(backend):
+    trainer = make_trainer(backend, small_cfg(between=["conv filters=4 size=1 stride=1024"]))
+    with pytest.raises(LimitError, match="backward pass is too large"):
+        trainer.step_on(X, BOXES)
+
+
 def test_an_ignored_key_is_named():
     (warning,) = make_trainer(BEST_CPU, small_cfg("adversarial_lr=1")).warnings
     assert warning.startswith("test.cfg:2: duskdet does not support `adversarial_lr`")
