@@ -13,8 +13,8 @@ import duskdet
 from duskdet._data.faults import Faults
 from duskdet._data.formats import fddb
 from duskdet._drawing import encode_image
+from duskdet._geometry import Floats, corners, overlaps
 from duskdet._images import Pixels, load_image
-from duskdet._metrics.boxes import Floats, corners, overlaps
 
 CELL = 450
 """The longest side of FDDB's images."""

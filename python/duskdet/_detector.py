@@ -198,13 +198,13 @@ class Detector:
                 "detect_batch takes a list of images or an N×H×W×C array. "
                 "For one image use detect, and for a folder or a video use stream."
             )
-        pipeline = self._pipeline(search, pictures=False, nvjpeg=nvjpeg)
+        self._check_nvjpeg(nvjpeg, search)
         is_few = isinstance(images, list | tuple | np.ndarray) and len(images) <= self._batch_size
         if is_few and all(map(self._is_ready, images)):
             return self._find(list(images), search)
         found = []
         stills = (Still("", image) for image in lasting(images))
-        with contextlib.closing(pipeline.run(stills)) as results:
+        with contextlib.closing(self._pipeline(search, pictures=False, nvjpeg=nvjpeg).run(stills)) as results:
             for result in results:
                 if isinstance(result, Failure):
                     raise result.error
@@ -326,6 +326,13 @@ class Detector:
         )
         return merge_views(views, found, search.nms)
 
+    def _check_nvjpeg(self, nvjpeg: bool, search: Search) -> None:
+        if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or search.tile):
+            raise ArgumentError(
+                "nvjpeg needs a detector on a GPU and a network of three channels, "
+                "and cannot search tiles. Leave it out."
+            )
+
     def _pipeline(
         self, search: Search, *, pictures: bool = True, nvjpeg: bool = False, frame_step: int = 1
     ) -> Pipeline:
@@ -333,11 +340,7 @@ class Detector:
 
         With `nvjpeg`, a frame's image may be a `GpuJpeg`.
         """
-        if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or search.tile):
-            raise ArgumentError(
-                "nvjpeg needs a detector on a GPU and a network of three channels, "
-                "and cannot search tiles. Leave it out."
-            )
+        self._check_nvjpeg(nvjpeg, search)
 
         def load(image: Any) -> tuple[Any, Any]:
             if isinstance(image, GpuJpeg):

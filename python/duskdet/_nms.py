@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from duskdet._geometry import areas
+
 
 def survivors(edges: NDArray[Any], scores: NDArray[Any], threshold: float) -> list[int]:
     """The numbers of the boxes that no better survivor overlaps by an IoU above `threshold`, best first.
@@ -12,7 +14,7 @@ def survivors(edges: NDArray[Any], scores: NDArray[Any], threshold: float) -> li
     `edges` is N×4: left, top, right and bottom.
     """
     edges = np.asarray(edges, np.float64)
-    areas = (edges[:, 2:] - edges[:, :2]).prod(axis=1)
+    sizes = areas(edges)
     remaining, kept = np.argsort(-scores, kind="stable"), []
     while remaining.size:
         best, remaining = int(remaining[0]), remaining[1:]
@@ -20,7 +22,7 @@ def survivors(edges: NDArray[Any], scores: NDArray[Any], threshold: float) -> li
         others = edges[remaining]
         sides = np.minimum(others[:, 2:], edges[best, 2:]) - np.maximum(others[:, :2], edges[best, :2])
         common = sides.clip(0).prod(axis=1)
-        remaining = remaining[common <= threshold * (areas[best] + areas[remaining] - common)]
+        remaining = remaining[common <= threshold * (sizes[best] + sizes[remaining] - common)]
     return kept
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from duskdet import _core
 from duskdet._errors import DataError
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 
 _STARTS = 8
 _ROUNDS = 1000

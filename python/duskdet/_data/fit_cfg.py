@@ -9,7 +9,7 @@ from duskdet import _core
 from duskdet._data.anchors import anchor_unit, fit_anchors, format_anchors
 from duskdet._errors import CfgError, DataError, FileError
 from duskdet._files import as_path, existing_file
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 from duskdet._model import load_model, parse_model
 from duskdet._text import read_text
 from duskdet._warnings import warn

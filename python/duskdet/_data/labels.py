@@ -7,7 +7,7 @@ import numpy as np
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._errors import Error
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 from duskdet._paths import find_label_file, label_candidates
 from duskdet._text import read_lines
 

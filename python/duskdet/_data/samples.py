@@ -7,7 +7,7 @@ from pathlib import Path
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.labels import LabelReader, box_table
 from duskdet._errors import DataError
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 from duskdet._paths import PathResolver, label_candidates, read_image_list
 from duskdet._text import read_lines
 

@@ -11,7 +11,7 @@ from duskdet._data.anchors import anchors_in_use, fit_anchors, shape_overlaps, s
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.samples import Sample
 from duskdet._errors import DataError
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 
 _POOR_FIT = 0.25
 _SHARE_THAT_MAY_FIT_POORLY = 0.1

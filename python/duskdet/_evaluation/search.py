@@ -13,8 +13,9 @@ from duskdet._data.image_store import ImageStore
 from duskdet._data.samples import UNREADABLE_IMAGE
 from duskdet._engine import LoadedModel
 from duskdet._errors import CfgError, DataError, Error
+from duskdet._geometry import corners
 from duskdet._images import Pixels
-from duskdet._metrics.boxes import Guesses, corners
+from duskdet._metrics.boxes import Guesses
 from duskdet._ranks import Ranks
 
 _CPU_BATCH, GPU_BATCH = 1, 16

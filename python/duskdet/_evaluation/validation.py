@@ -19,8 +19,9 @@ from duskdet._errors import DataError
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.scoring import Method, score_coco, score_darknet, with_roc
 from duskdet._evaluation.search import MAP_SEARCH, VALID_SEARCH, OnProgress, Searched, search_images
+from duskdet._geometry import areas, corners
 from duskdet._metrics import coco
-from duskdet._metrics.boxes import Truths, areas, corners
+from duskdet._metrics.boxes import Truths
 from duskdet._ranks import Ranks
 
 Entry = TypeVar("Entry")

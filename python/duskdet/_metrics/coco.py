@@ -5,18 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._metrics.boxes import (
-    Curve,
-    Flags,
-    Floats,
-    Guesses,
-    Integers,
-    Truths,
-    areas,
-    curve_of_hits,
-    mean_precision_at,
-    overlaps,
-)
+from duskdet._geometry import Flags, Floats, Integers, areas, overlaps
+from duskdet._metrics.boxes import Curve, Guesses, Truths, curve_of_hits, mean_precision_at
 
 RECALL_POINTS = 101
 _RECALLS = np.linspace(0, 1, RECALL_POINTS)  # Rounded as in pycocotools.

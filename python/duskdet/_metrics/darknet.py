@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._metrics.boxes import Curve, Flags, Floats, Guesses, Integers, Truths, curve_of_hits, overlaps
+from duskdet._geometry import Flags, Floats, Integers, overlaps
+from duskdet._metrics.boxes import Curve, Guesses, Truths, curve_of_hits
 
 # Bounds the IoU matrix of an image with thousands of boxes.
 _GUESSES_AT_ONCE = 512

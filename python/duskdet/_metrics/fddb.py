@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from duskdet._metrics.boxes import Floats, Guesses, Integers, Roc
+from duskdet._geometry import Floats, Integers
+from duskdet._metrics.boxes import Guesses, Roc
 from duskdet._opencv import opencv
 
 MATCH_OVERLAP = 0.5

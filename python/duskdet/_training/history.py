@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 
 COLUMNS = ("iteration", "loss", "average_loss", "rate", "map50", "seconds")
 """`map50` is NaN where it was not measured. `seconds` counts over all parts of a resumed run."""

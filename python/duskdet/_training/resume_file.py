@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from duskdet._errors import WeightsError
 from duskdet._files import unreadable
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 from duskdet._training.history import COLUMNS
 
 SUFFIX = ".resume"

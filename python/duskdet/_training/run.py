@@ -14,7 +14,7 @@ from duskdet._data.samples import Sample
 from duskdet._devices import choose_gpu
 from duskdet._errors import DataError
 from duskdet._evaluation.result import Evaluation
-from duskdet._metrics.boxes import Floats
+from duskdet._geometry import Floats
 from duskdet._ranks import Ranks
 from duskdet._training.feed import Feed
 from duskdet._training.history import History

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core, _heads
-from duskdet._metrics.boxes import corners
+from duskdet._geometry import corners
 from duskdet._nms import losers
 
 # OpenCV's prefix for a layer's name, and its type.

@@ -1,0 +1,30 @@
+"""The geometry of boxes that are rows of an array."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+def corners(centred: Floats) -> Floats:
+    """Rows of cx, cy, w, h as rows of left, top, right, bottom."""
+    return np.hstack([centred[:, :2] - centred[:, 2:] / 2, centred[:, :2] + centred[:, 2:] / 2])
+
+
+def areas(xyxy: Floats) -> Floats:
+    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+
+
+def overlaps(guesses: Floats, truths: Floats, crowd: Flags | None = None) -> Floats:
+    """The guesses × truths matrix of IoU. Against a crowd it is the share of the guess that lies inside."""
+    near = np.maximum(guesses[:, None, :2], truths[None, :, :2])
+    far = np.minimum(guesses[:, None, 2:], truths[None, :, 2:])
+    common = np.maximum(far - near, 0).prod(axis=2)
+    own = areas(guesses)[:, None]
+    union = own + areas(truths) - common
+    if crowd is not None:
+        union = np.where(crowd, own, union)
+    shares: Floats = np.divide(common, union, out=np.zeros_like(common), where=union > 0)
+    return shares
