@@ -4,16 +4,15 @@
 // window's first, so a band of that row is rounded once and multiplied where it lies. The windows that start
 // in the padding are computed too, and thrown away.
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "cpu/convolution.h"
+#include "cpu/shared_blocks.h"
 
 namespace duskdet::cpu {
 namespace {
 
 constexpr int kMostWindows = 256;  // In a block. Their sums for one panel stay in L1.
-constexpr int kLeastBlocksPerThread = 4;
 
 // One row's padding after it is the next row's before it.
 int pitch_of(const Axis& axis, int input, int output) {
@@ -37,8 +36,7 @@ class BandConvolution {
             round_up(static_cast<int>(ceil_div(windows_, ceil_div<std::int64_t>(windows_, kMostWindows))),
                      workspace.kernels().bf16.tile_rows)),
         depth_(layout_.depth_of(layout_.channels)),
-        stride_(spread(depth_)),
-        slots_(workspace.threads()) {
+        stride_(spread(depth_)) {
     const auto [y, x] = op.window;
     for (int u = 0; u < y.size; ++u) {
       for (int v = 0; v < x.size; ++v)
@@ -46,29 +44,21 @@ class BandConvolution {
     }
   }
 
-  void run() {
-    const std::int64_t blocks = ceil_div<std::int64_t>(windows_, block_windows_);
-    const int panels = layout_.bundle_panels();
-    // Threads that share a block must each round its band, so they do that only if blocks are few.
-    const int parts = blocks < kLeastBlocksPerThread * workspace_.threads() ? panels : 1;
+  void run() const {
     const std::ptrdiff_t band_floats = block_windows_ * stride_ + taps_.back();
-    workspace_.for_each(blocks * parts, band_floats + block_windows_ * layout_.panel,
-                        [&](std::int64_t task, int thread, float* band) {
-                          const std::int64_t first = task / parts * block_windows_;
-                          if (std::exchange(slots_[thread].first, first) != first)
-                            fill_band(first, band_floats / stride_, band);
-                          for (int panel = static_cast<int>(task % parts); panel < panels; panel += parts)
-                            compute_panel(first, panel, band, band + band_floats,
-                                          workspace_.prefetch_list(thread));
-                        });
+    share_blocks(
+        workspace_, ceil_div<std::int64_t>(windows_, block_windows_), layout_.bundle_panels(),
+        band_floats + block_windows_ * layout_.panel,
+        [&](std::int64_t block, int, float* band) {
+          fill_band(block * block_windows_, band_floats / stride_, band);
+        },
+        [&](std::int64_t block, int panel, int thread, float* band) {
+          compute_panel(block * block_windows_, panel, band, band + band_floats,
+                        workspace_.prefetch_list(thread));
+        });
   }
 
  private:
-  // The band that a thread has in its scratch.
-  struct alignas(128) Slot {
-    std::int64_t first = -1;
-  };
-
   // Of the places [first, first + count) of the long row, calls body(index among them, pixel, pixels) for
   // each run that lies in a map whose corner is at `corner`.
   template <class Body>
@@ -136,7 +126,6 @@ class BandConvolution {
   const int block_windows_, depth_;
   const std::ptrdiff_t stride_;  // Floats from one place of a band to the next.
   std::vector<std::ptrdiff_t> taps_;
-  std::vector<Slot> slots_;
 };
 
 }  // namespace

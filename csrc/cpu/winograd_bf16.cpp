@@ -1,9 +1,9 @@
 // Winograd's products in bf16. Only F(2x2, 3x3) keeps its rounding error near a direct convolution's. Its
 // transformed weights are smaller in bf16 than plain ones in fp32, so they are stored.
 #include <algorithm>
-#include <utility>
 #include <vector>
 
+#include "cpu/shared_blocks.h"
 #include "cpu/winograd_layer.h"
 
 namespace duskdet::cpu {
@@ -11,7 +11,6 @@ namespace {
 
 constexpr int kMostTiles = 72;  // In a block. Each weight that comes from memory serves so many.
 constexpr int kGroupFilters = kMostWinogradChannels;  // That are transformed back together.
-constexpr int kLeastBlocksPerThread = 4;
 
 class Bf16Products {
  public:
@@ -28,32 +27,28 @@ class Bf16Products {
         slots_(workspace.threads()) {}
 
   void run() {
-    const std::int64_t blocks = ceil_div<std::int64_t>(grid_.size(), block_tiles_);
-    const int groups = ceil_div(layout_.filters, kGroupFilters);
-    // Threads that share a block must each transform its input, so they do that only if blocks are few.
-    const int parts = blocks < kLeastBlocksPerThread * workspace_.threads() ? groups : 1;
-    const std::size_t scratch_floats = layout_.taps * (input_point_ + product_point_);
-    workspace_.for_each(blocks * parts, scratch_floats, [&](std::int64_t task, int thread, float* scratch) {
-      Slot& slot = slots_[thread];
-      float *const inputs = scratch, *const products = scratch + layout_.taps * input_point_;
-      if (std::exchange(slot.index, task / parts) != task / parts) transform_inputs(slot, inputs);
-      for (int group = static_cast<int>(task % parts); group < groups; group += parts)
-        compute_group(slot.block, group * kGroupFilters, inputs, products);
-    });
+    share_blocks(
+        workspace_, ceil_div<std::int64_t>(grid_.size(), block_tiles_),
+        ceil_div(layout_.filters, kGroupFilters), layout_.taps * (input_point_ + product_point_),
+        [&](std::int64_t index, int thread, float* inputs) {
+          transform_inputs(index, slots_[thread].block, inputs);
+        },
+        [&](std::int64_t, int group, int thread, float* inputs) {
+          compute_group(slots_[thread].block, group * kGroupFilters, inputs,
+                        inputs + layout_.taps * input_point_);
+        });
   }
 
  private:
   // The block whose input a thread has in its scratch.
   struct alignas(128) Slot {
-    std::int64_t index = -1;
     TileGrid::Block block;
   };
 
   // `inputs` is [point][tile][pair].
-  void transform_inputs(Slot& slot, float* inputs) const {
-    grid_.list(slot.index * block_tiles_, std::min((slot.index + 1) * block_tiles_, grid_.size()),
-               slot.block);
-    for (const Tile& tile : slot.block.tiles) {
+  void transform_inputs(std::int64_t index, TileGrid::Block& block, float* inputs) const {
+    grid_.list(index * block_tiles_, std::min((index + 1) * block_tiles_, grid_.size()), block);
+    for (const Tile& tile : block.tiles) {
       layer_.transform_input(tile, 0, layout_.channels, {inputs, input_point_});
       inputs += depth_;
     }
