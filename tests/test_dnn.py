@@ -89,6 +89,13 @@ def test_rows_hold_box_objectness_and_scores(toy):
     assert net.getPerfProfile()[0] > 0
 
 
+@pytest.mark.parametrize("written", [".999", "+0.999", "0.999 # strict", "0.999 // strict", "0.999f"])
+def test_a_heads_thresh_is_read_like_any_other_number(written, toy):
+    toy.cfg.write_text(f"{toy.cfg.read_text()}\nthresh={written}\n")
+    rows = rows_for(dnn.readNetFromDarknet(toy.cfg, toy.weights), board(("green", 2, 5)))
+    assert rows[:, 4].max() > 0.99 and not rows[:, 5:].any()
+
+
 def test_every_way_of_loading(toy):
     cfg, weights, image = toy.cfg.read_bytes(), np.fromfile(toy.weights, np.uint8), board(("red", 1, 1))
     nets = [

@@ -125,12 +125,12 @@ KINKED = {"batch-norm-leaky", "antialiased", "normalize-channels"} | {
 def random_parameters(model, random):
     """Weights that keep the tensors near 1, as do the scales of a batch norm and a shortcut's weights."""
     arrays, outputs = [], model.layer_shapes(model.width, model.height)
-    for count, (channels, _, _), (*_, keys) in zip(
+    for count, (channels, _, _), section in zip(
         model.layer_parameters(), outputs, model.sections[1:], strict=True
     ):
         values = random.uniform(0.5, 1.5, count)
         if count > 4 * channels:
-            start = 4 * channels if "batch_normalize" in keys else 0
+            start = 4 * channels if "batch_normalize" in section else 0
             values[start:] = random.normal(0, np.sqrt(channels / count), count - start)
             values[:channels] = random.normal(0, 0.3, channels)
         arrays.append(values)

@@ -52,7 +52,7 @@ def test_each_template_is_fitted_to_the_data(name):
     flags = ("--model", name, "--iterations", 500, "--batch", 16, "--size", "320x256")
     assert command("init", "voc", "source", "out", *flags).err == ""
     model = load_model(f"out/{name}.cfg")
-    net = {key: value for key, (value, _) in model.sections[0][2].items()}
+    net = model.net.written
     assert (model.classes, model.width, model.height, model.warnings) == (2, 320, 256, [])
     assert (net["max_batches"], net["burn_in"], net["batch"]) == ("500", "50", "16")
     assert net["policy"] == "sgdr" or net["steps"] == "400,450"
@@ -113,6 +113,14 @@ def test_partial_overwrites_nothing_but_weights():
     assert "would be overwritten" in command("partial", "net.cfg", "net.weights", "obj.data", 2).err
     assert Path("obj.data").read_text() == "classes=2\n"
     assert [command("partial", "net.cfg", "net.weights", "net.conv.2", 2).status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("written", ["16", "+16", "16 # small card", "16 // small card"])
+def test_a_training_batch_is_kept_however_it_is_written(written):
+    voc_source()
+    write("mine.cfg", shapes_cfg(batch=written))
+    assert command("init", "voc", "source", "out", "--model", "mine.cfg").status == 0
+    assert f"\nbatch={written}\n" in Path("out/mine.cfg").read_text()
 
 
 def test_a_cfg_of_ones_own_keeps_its_comments_and_gets_a_training_batch():

@@ -71,9 +71,9 @@ def autograd(model, stored, x, delta, dtype):
     parameters, x = (torch.tensor(array, dtype=dtype, requires_grad=True) for array in (stored, x))
     values = {-1: x}
     parts = zip(model.layers, model.sections[1:], parameters.split(model.layer_parameters()), strict=True)
-    for number, (layer, (kind, _, entries), own) in enumerate(parts):
-        keys = {key: value for key, (value, _) in entries.items()}
-        result = run_layer(kind, keys, [values[source] for source in layer.sources], own)
+    for number, (layer, section, own) in enumerate(parts):
+        keys = section.written
+        result = run_layer(section.name, keys, [values[source] for source in layer.sources], own)
         values[number] = ACTIVATIONS[keys.get("activation", "linear")](result)
     values[number].backward(torch.tensor(delta, dtype=dtype))
     return values[number].detach().numpy(), x.grad.numpy(), parameters.grad.numpy()

@@ -108,9 +108,9 @@ def _write_seeded_weights(model: _core.Model, target: Path) -> None:
         for index, count in enumerate(model.layer_parameters()):
             runs = [(count, 0.5, 1.0)]
             if model.layers[index].kind == "convolutional" and count:
-                filters, keys = shapes[index][0], model.sections[index + 1][2]
+                filters = shapes[index][0]
                 runs = [(filters, -0.1, 0.1)]
-                if keys.get("batch_normalize", ("0", 0))[0] != "0":
+                if model.sections[index + 1].flag("batch_normalize"):
                     runs += [(filters, 0.8, 1.2), (filters, -0.1, 0.1), (filters, 0.8, 1.2)]
                 weights = count - filters * len(runs)
                 bound = math.sqrt(3 * filters / weights)

@@ -48,7 +48,7 @@ class TorchNetwork(nn.Module):
     def __init__(self, model: _core.Model) -> None:
         super().__init__()
         self.kinds, self.sources = [one.kind for one in model.layers], [one.sources for one in model.layers]
-        self.keys = [{key: value for key, (value, _) in keys.items()} for *_, keys in model.sections[1:]]
+        self.keys = [section.written for section in model.sections[1:]]
         self.outputs = model.default_outputs
         channels = [model.channels] + [shape[0] for shape in model.layer_shapes(model.width, model.height)]
         self.layers = nn.ModuleList(map(self.build, self.kinds, self.keys, channels))

@@ -66,7 +66,7 @@ def configured(settings: Sequence[str]) -> CfgEditor:
     """cfg/face.cfg with each KEY=VALUE, which goes into the heads if they have that key, else into [net]."""
     cfg = CfgEditor(find_cfg("face"))
     for key, _, value in (setting.partition("=") for setting in settings):
-        heads = [head.layer for head in cfg.model.heads if key in cfg.model.sections[head.layer + 1][2]]
+        heads = [head.layer for head in cfg.model.heads if key in cfg.model.sections[head.layer + 1]]
         cfg.set_keys({layer: {key: value} for layer in heads or [NET]})
     return cfg
 

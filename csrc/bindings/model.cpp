@@ -11,6 +11,7 @@ namespace {
 
 using namespace py::literals;
 using darknet::Model;
+using darknet::Section;
 
 struct LayerSummary {
   std::string kind;
@@ -34,17 +35,6 @@ std::vector<LayerSummary> summarise_layers(const Model& model) {
         {model.section(i).name, model.section(i).line, model.layers[i].sources, model.layers[i].detail});
   }
   return layers;
-}
-
-py::list list_sections(const Model& model) {
-  py::list sections;
-  for (const darknet::Section& section : model.sections) {
-    py::dict entries;
-    for (const auto& [key, entry] : section.entries)
-      entries[py::str(key)] = py::make_tuple(entry.value, entry.line);
-    sections.append(py::make_tuple(section.name, section.line, entries));
-  }
-  return sections;
 }
 
 std::vector<std::tuple<int, int, int>> layer_shapes(const Model& model, int width, int height) {
@@ -76,6 +66,26 @@ void write_partial_weights(const Model& model, const std::string& source, const 
   weights.layers = layers;
   weights.seen = 0;
   darknet::write_weights(model, weights, target);
+}
+
+void bind_section(py::module_& module) {
+  py::class_<Section>(module, "Section")
+      .def_readonly("name", &Section::name)
+      .def_readonly("line", &Section::line)
+      .def_property_readonly("written",
+                             [](const Section& section) {
+                               py::dict written;
+                               for (const auto& [key, entry] : section.entries)
+                                 written[py::str(key)] = entry.value;
+                               return written;
+                             })
+      .def("__contains__", &Section::has, "key"_a)
+      .def("line_of", &Section::line_of, "key"_a)
+      .def("flag", &Section::flag, "key"_a, "fallback"_a = false)
+      .def("integer", py::overload_cast<std::string_view, int>(&Section::integer, py::const_), "key"_a,
+           "fallback"_a)
+      .def("real", &Section::real, "key"_a, "fallback"_a)
+      .def("word", &Section::word, "key"_a, "fallback"_a);
 }
 
 void bind_head(py::module_& module) {
@@ -111,6 +121,7 @@ void bind_head(py::module_& module) {
 }  // namespace
 
 void bind_model(py::module_& module) {
+  bind_section(module);
   bind_head(module);
   py::class_<LayerSummary>(module, "Layer")
       .def_readonly("kind", &LayerSummary::kind)
@@ -147,7 +158,8 @@ void bind_model(py::module_& module) {
       .def_property_readonly("layers", summarise_layers)
       .def_readonly("heads", &Model::heads)
       .def_property_readonly("default_outputs", &Model::default_outputs)
-      .def_property_readonly("sections", list_sections)
+      .def_readonly("sections", &Model::sections)
+      .def_property_readonly("net", &Model::net)
       .def("layer_shapes", layer_shapes, "width"_a, "height"_a)
       .def("layer_flops", layer_flops, "width"_a, "height"_a)
       .def("layer_parameters", [](const Model& model) {

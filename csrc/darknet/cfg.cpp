@@ -162,10 +162,12 @@ std::string Section::word(std::string_view key, std::string_view fallback) const
   return entry == entries.end() ? std::string(fallback) : entry->second.value;
 }
 
-std::string Section::where(std::string_view key) const {
+int Section::line_of(std::string_view key) const {
   const auto entry = entries.find(key);
-  return text(file, ":", entry == entries.end() ? line : entry->second.line, ": ");
+  return entry == entries.end() ? line : entry->second.line;
 }
+
+std::string Section::where(std::string_view key) const { return text(file, ":", line_of(key), ": "); }
 
 void Section::fail(std::string_view key, const std::string& problem) const {
   throw CfgError(where(key) + problem);

@@ -38,8 +38,8 @@ struct Section {
                      std::size_t fallback) const;
   std::string word(std::string_view key, std::string_view fallback) const;
 
-  // "file:line: " for the key, or for the section if it lacks the key.
-  std::string where(std::string_view key = {}) const;
+  int line_of(std::string_view key) const;             // The section's own, if it lacks the key.
+  std::string where(std::string_view key = {}) const;  // "file:line: "
   [[noreturn]] void fail(std::string_view key, const std::string& problem) const;
 };
 

@@ -30,6 +30,21 @@ class GpuSurvey:
 
 def survey_gpus() -> GpuSurvey: ...
 
+class Section:
+    """Numbers are read as Darknet reads them. One that it would misread raises `CfgError`."""
+
+    name: str
+    line: int
+    written: dict[str, str]
+    """Each key's value, with any comment that follows it and without blanks."""
+    def __contains__(self, key: str) -> bool: ...
+    def line_of(self, key: str) -> int:
+        """The section's own line, if it lacks the key."""
+    def flag(self, key: str, fallback: bool = False) -> bool: ...
+    def integer(self, key: str, fallback: int) -> int: ...
+    def real(self, key: str, fallback: float) -> float: ...
+    def word(self, key: str, fallback: str) -> str: ...
+
 class Layer:
     kind: str
     """The section's full name, without brackets."""
@@ -73,8 +88,9 @@ class Model:
     heads: list[Head]
     default_outputs: list[int]
     """The layer that feeds each head, else the last layer."""
-    sections: list[tuple[str, int, dict[str, tuple[str, int]]]]
-    """The cfg as written: name, line and {key: (value, line)}, `[net]` first."""
+    sections: list[Section]
+    """`[net]`, and then one for each layer."""
+    net: Section
     def layer_shapes(self, width: int, height: int) -> list[tuple[int, int, int]]:
         """(channels, height, width) of each layer. Raises `CfgError` if the layers do not join."""
     def layer_flops(self, width: int, height: int) -> list[int]: ...

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from duskdet import _core
 from duskdet._data.anchors import anchor_unit, fit_anchors, format_anchors
 from duskdet._errors import CfgError, DataError, FileError
 from duskdet._files import as_path, existing_file
@@ -47,7 +46,9 @@ class CfgEditor:
 
     def set_batch(self, batch: int | None) -> None:
         """With None, only a cfg that was left at the testing value changes."""
-        old_batch, old_subdivisions = self._net_integer("batch"), self._net_integer("subdivisions")
+        old_batch, old_subdivisions = (
+            max(self.model.net.integer(key, 1), 1) for key in ("batch", "subdivisions")
+        )
         if batch is not None:
             at_once = max(old_batch // old_subdivisions, _USUAL_BATCH // _USUAL_SUBDIVISIONS)
             parts = next(n for n in range(1, batch + 1) if batch % n == 0 and batch // n <= at_once)
@@ -58,11 +59,10 @@ class CfgEditor:
     def set_schedule(self, iterations: int) -> None:
         """Warm up for a tenth of the run, at most 1,000 iterations, and let the rate fall by its end."""
         settings: dict[str, object] = {"max_batches": iterations, "burn_in": min(1000, iterations // 10)}
-        net = self.model.sections[0][2]
-        if net.get("policy", ("", 0))[0] not in ("sgdr", "poly"):
+        if self.model.net.word("policy", "") not in ("sgdr", "poly"):
             steps = f"{iterations * 8 // 10},{iterations * 9 // 10}"
             settings |= {"policy": "steps", "steps": steps, "scales": "0.1,0.1"}
-        elif "sgdr_cycle" in net:
+        elif "sgdr_cycle" in self.model.net:
             settings["sgdr_cycle"] = iterations
         self.set_keys({NET: settings})
 
@@ -76,7 +76,7 @@ class CfgEditor:
                 )
             edits[head.input_layer] = {"filters": head.slots * (_ENTRIES_PER_BOX[head.kind] + classes)}
             edits[head.layer] = {"classes": classes}
-            if "counters_per_class" in self.model.sections[head.layer + 1][2]:
+            if "counters_per_class" in self.model.sections[head.layer + 1]:
                 edits[head.layer]["counters_per_class"] = ",".join(map(str, boxes_per_class))
         self.set_keys(edits if classes != self.model.classes else {})
 
@@ -96,25 +96,15 @@ class CfgEditor:
             edits[head.layer] = {"anchors": format_anchors(pixels / anchor_unit(self.model, head), decimals)}
         self.set_keys(edits)
 
-    def _net_integer(self, key: str) -> int:
-        return net_integer(self.model, key, 1)
-
     def set_keys(self, edits: dict[int, dict[str, object]]) -> None:
         """Set keys, given by layer number."""
         lines, sections = self.text.split("\n"), self.model.sections
         for layer, settings in edits.items():
-            _, header, present = sections[layer + 1]
+            section = sections[layer + 1]
             for key, value in settings.items():
-                if key in present:
-                    lines[present[key][1] - 1] = f"{key}={value}"
+                if key in section:
+                    lines[section.line_of(key) - 1] = f"{key}={value}"
                 else:
-                    lines[header - 1] += f"\n{key}={value}"
+                    lines[section.line - 1] += f"\n{key}={value}"
         self.text = "\n".join(lines)
         self.model = parse_model(self.text, self.path)
-
-
-def net_integer(model: _core.Model, key: str, default: int) -> int:
-    """A key of `[net]`, read as Darknet reads it: up to the first character that is no digit."""
-    written = model.sections[0][2].get(key, ("", 0))[0]
-    digits = written[: len(written) - len(written.lstrip("0123456789"))]
-    return int(digits) if digits and int(digits) else default

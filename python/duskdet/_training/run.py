@@ -202,7 +202,5 @@ def _label_table(samples: Sequence[Sample]) -> Floats:
 
 def _cfg_digest(model: _core.Model) -> str:
     """Comments and layout do not count."""
-    settings = [
-        (name, sorted((key, pair[0]) for key, pair in keys.items())) for name, _, keys in model.sections
-    ]
+    settings = [(section.name, sorted(section.written.items())) for section in model.sections]
     return hashlib.sha256(ascii(settings).encode()).hexdigest()

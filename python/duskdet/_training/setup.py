@@ -91,8 +91,7 @@ def _read_recipe(model: _core.Model, cfg: Path) -> _core.Recipe:
         warn(message)
 
     def where(key: str) -> str:
-        _, header, keys = model.sections[0]
-        return f"{cfg}:{keys[key][1] if key in keys else header}"
+        return f"{cfg}:{model.net.line_of(key)}"
 
     if recipe.max_batches == 0:
         raise CfgError(

@@ -41,18 +41,18 @@ def opencv_layers(model: _core.Model) -> list[Layer]:
     """In OpenCV's order, in which batch norm and the activation are layers of their own."""
     heads = {head.layer for head in model.heads}
     layers = []
-    for number, (layer, (_, _, keys)) in enumerate(zip(model.layers, model.sections[1:], strict=True)):
+    for number, (layer, section) in enumerate(zip(model.layers, model.sections[1:], strict=True)):
         if number in heads:
             name = "detection_out" if layer.kind == "region" else f"yolo_{number}"
             parts = [(f"permute_{number}", "Permute"), (name, "Region")]
         elif layer.kind == "route":
-            parts = _route_parts(number, len(layer.sources), _number(keys, "groups", 1) > 1)
+            parts = _route_parts(number, len(layer.sources), section.integer("groups", 1) > 1)
         else:
             prefix, kind = _SECTIONS.get(layer.kind, (layer.kind, layer.kind))
             parts = [(f"{prefix}_{number}", kind)]
-            if _number(keys, "batch_normalize", 0):
+            if section.flag("batch_normalize"):
                 parts.append((f"bn_{number}", "BatchNorm"))
-            if (activation := keys.get("activation", ("linear", 0))[0]) != "linear":
+            if (activation := section.word("activation", "linear")) != "linear":
                 parts.append(
                     (f"{activation}_{number + 1}", _ACTIVATION_TYPES.get(activation, activation.title()))
                 )
@@ -67,13 +67,6 @@ def _route_parts(number: int, sources: int, sliced: bool) -> list[tuple[str, str
     return [*slices, (f"concat_{number}", "Concat")]
 
 
-def _number(keys: dict[str, tuple[str, int]], key: str, default: float) -> float:
-    try:
-        return float(keys[key][0].partition("#")[0].partition(";")[0])
-    except (KeyError, ValueError):
-        return default
-
-
 def head_rows(
     model: _core.Model, head: _core.Head, x: NDArray[np.float32], size: tuple[int, int], *, own_nms: bool
 ) -> NDArray[np.float32]:
@@ -81,9 +74,9 @@ def head_rows(
 
     With `own_nms` the head suppresses overlapping boxes where OpenCV's does.
     """
-    keys, is_region = model.sections[head.layer + 1][2], head.kind == "region"
-    floor = _number(keys, "thresh", _REGION_FLOOR if is_region else _YOLO_FLOOR)
-    nms = _REGION_NMS if is_region else _number(keys, "nms_threshold", 0)
+    section, is_region = model.sections[head.layer + 1], head.kind == "region"
+    floor = section.real("thresh", _REGION_FLOOR if is_region else _YOLO_FLOOR)
+    nms = _REGION_NMS if is_region else section.real("nms_threshold", 0)
     slots = _heads.decode(head, x, x.shape[1:], size)
     rows = np.zeros((*slots.boxes.shape[:2], 5 + head.classes), np.float32)
     rows[:, :, :4], rows[:, :, 4:5] = slots.boxes, slots.objectness
