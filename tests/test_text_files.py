@@ -152,7 +152,10 @@ def test_relative_paths_are_tried_from_three_folders_in_order(toy):
     places = [save_board(place) for place in ("a.png", "set/lists/a.png", "set/a.png")]
     listing = Path("set/lists/list.txt")
     listing.write_text("a.png\n")
-    for place in places:
+    with pytest.warns(duskdet.DuskdetWarning, match="from the working folder.*also set/lists/a.png"):
+        assert read_image_list(listing)[0].path.samefile(places[0])
+    places[0].unlink()
+    for place in places[1:]:
         assert read_image_list(listing)[0].path.samefile(place)
         place.unlink()
     with pytest.raises(DataError) as error:

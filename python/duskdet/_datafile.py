@@ -71,9 +71,12 @@ class DataFile:
         return self._resolver.require(*self._entries[key])
 
     def output_folder(self, key: str, default: str) -> Path:
-        """The folder that `key` names: one that exists in the usual places, else from the working folder."""
+        """The folder that `key` names: one that exists in the usual places, else one in the first of them."""
         written = self.text(key, default)
-        return self._resolver.find_as_written(written, os.path.isdir) or as_path(written.replace("\\", "/"))
+        first_choice = self._resolver.home / as_path(written.replace("\\", "/"))
+        if self._resolver.is_marked:
+            return first_choice
+        return self._resolver.find_as_written(written, os.path.isdir) or first_choice
 
     def names_file(self) -> Path:
         return self.file("labels" if "labels" in self and "names" not in self else "names")

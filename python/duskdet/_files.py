@@ -147,6 +147,17 @@ def write_file(path: Path, content: str | bytes) -> None:
         draft.write_bytes(content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    """A hard link takes no space, and survives a move of either folder as a copy would."""
+    try:
+        os.link(source.resolve(), target)
+    except OSError:
+        import shutil
+
+        with replacing(target) as draft:
+            shutil.copyfile(source, draft)
+
+
 def prepare_folder(folder: Path) -> Path:
     """Create `folder` if need be, and make sure now, before any long job, that it can be written to."""
     import tempfile

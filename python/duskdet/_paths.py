@@ -19,6 +19,9 @@ from duskdet._files import near_match, read_bytes, walk
 from duskdet._text import LEGACY_ENCODING, read_lines
 from duskdet._warnings import warn
 
+FOLDER_MARK = ".duskdet-folder"
+"""The paths in the files beside this one start from there, whatever the working folder holds."""
+
 # A list kept in the home folder must not start a search of the whole disk.
 _MOST_FILES_TO_SEARCH = 3_000_000
 _COCO_IMAGE_FOLDER = re.compile(r"(^|/)images/(train|val)201[47]/")
@@ -51,15 +54,19 @@ class PathResolver:
 
     A path is tried from the working folder, the holder's folder and its parent. Failing that, it is taken to
     come from another machine, and matched by its longest tail among the files beneath the holder's folder.
+    Beside a `FOLDER_MARK`, the first two places are swapped.
     """
 
     def __init__(self, holder: Path) -> None:
         self.holder = holder
-        folders = [Path(), holder.parent, holder.absolute().parent.resolve().parent]
+        self.is_marked = os.path.isfile(holder.parent / FOLDER_MARK)
+        self.home, second = (holder.parent, Path()) if self.is_marked else (Path(), holder.parent)
+        folders = [self.home, second, holder.absolute().parent.resolve().parent]
         distinct = {folder.resolve(): folder for folder in reversed(folders)}.values()
         self._bases = [str(folder) for folder in dict.fromkeys(folders) if folder in distinct]
         self._tail_indexes: dict[int, dict[tuple[str, ...], list[str]]] = {}
         self._warned_of_stale_paths = False
+        self._watches_for_rivals = not self.is_marked and second.resolve() != self.home.resolve()
 
     def find(self, written: str, line: int) -> Path | None:
         """The file that `written`, on line `line` of the holder, stands for."""
@@ -81,8 +88,20 @@ class PathResolver:
         for spelling in _spellings(written):
             for base in self._bases:
                 if exists(place := os.path.join(base, spelling)):
+                    if self._watches_for_rivals and base == self._bases[0]:
+                        self._warn_of_rival(spelling, exists)
                     return Path(place)
         return None
+
+    def _warn_of_rival(self, spelling: str, exists: Callable[[str], bool]) -> None:
+        """The working folder may belong to another project, whose files have the same usual names."""
+        rival = os.path.join(self.holder.parent, spelling)
+        if exists(rival) and not os.path.samefile(rival, spelling):
+            self._watches_for_rivals = False
+            warn(
+                f"{self.holder}: {spelling} is taken from the working folder, as in Darknet, although there "
+                f"is also {rival}. If you mean that one, run from {self.holder.parent}."
+            )
 
     def require(self, written: str, line: int) -> Path:
         """As `find`, but a file that is not found is an error that lists the places tried."""

@@ -1,7 +1,5 @@
 """Writes a training folder. Every path in it is relative, so it can be moved."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,8 +11,9 @@ from duskdet._data.fit_cfg import CfgEditor
 from duskdet._data.formats.collection import Collection, Picture
 from duskdet._data.labels import format_labels
 from duskdet._errors import DataError, FileError
-from duskdet._files import write_file
+from duskdet._files import link_or_copy, write_file
 from duskdet._images import image_size
+from duskdet._paths import FOLDER_MARK
 
 # Darknet's rule of thumb for the length of a run.
 _LEAST_ITERATIONS, _ITERATIONS_PER_CLASS = 6000, 2000
@@ -48,10 +47,11 @@ def fit_to_collection(cfg: CfgEditor, collection: Collection, iterations: int | 
 def write_folder(collection: Collection, cfg: CfgEditor, folder: Path) -> TrainingFolder:
     require_vacant(folder)
     (folder / "backup").mkdir(parents=True)
+    write_file(folder / FOLDER_MARK, "version=1\n")
     for picture in (*collection.train, *collection.valid):
         target = folder / "images" / picture.name
         write_file(target.with_suffix(".txt"), format_labels(picture.boxes))
-        _link_or_copy(picture.source, target)
+        link_or_copy(picture.source, target)
 
     files = {
         "names": ("obj.names", _lines(collection.names)),
@@ -83,11 +83,3 @@ def _write_difficult(picture: Picture, folder: Path) -> str:
     entry = PurePosixPath("difficult", picture.name).with_suffix(".txt")
     write_file(folder / entry, format_labels(picture.difficult))
     return str(entry)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    """A hard link takes no space, and survives a move of either folder as a copy would."""
-    try:
-        os.link(source.resolve(), target)
-    except OSError:
-        shutil.copyfile(source, target)
