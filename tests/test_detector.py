@@ -364,3 +364,8 @@ def test_supervisions_trackers_follow_our_boxes(tmp_path):
     ]
     assert sorted(ids[2]) == sorted(ids[4]) == sorted({*ids[2]} - {-1})
     assert len(ids[4]) == 2
+
+
+def test_a_detector_says_why_it_cannot_be_pickled(toy):
+    with pytest.raises(duskdet.Error, match=r"cannot be pickled.*load it there"):
+        pickle.dumps(toy.load())

@@ -2,12 +2,14 @@
 
 import json
 import re
+from unittest import mock
 
 import cv2
 import numpy as np
 import pytest
 
 import duskdet
+from duskdet import _core
 from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._evaluation import search
@@ -62,6 +64,14 @@ def test_the_report_has_darknets_lines(toy):
         " mean average precision (mAP@0.50) = 0.555556, or 55.56 % ",
         "",
     ]
+
+
+def test_the_thread_count_reaches_the_engine(toy):
+    with mock.patch.object(_core, "Engine", wraps=_core.Engine) as engine:
+        evaluate(toy, threads=3)
+        for name in ("map", "valid"):
+            assert command("detector", name, *toy.darknet_arguments, *CPU, "--threads", 3).status == 0
+    assert [call.kwargs["threads"] for call in engine.call_args_list] == [3] * 3
 
 
 def test_darknets_flags_change_the_method(toy):

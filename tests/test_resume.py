@@ -99,6 +99,35 @@ def test_a_signal_saves_and_prints_the_command_that_goes_on(tmp_path, number):
     assert "resuming exactly" in resumed.err and "the cfg has changed" in resumed.err
 
 
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("shapes_*.*")}
+
+
+@pytest.mark.parametrize("origin", [None, "best", "last"])
+def test_a_new_run_sets_an_earlier_one_aside(tmp_path, origin):
+    shapes, backup = write_shape_set(tmp_path, data="saveweights=6"), tmp_path / "backup"
+    train(shapes, evaluate=True)
+    first = files_in(backup)
+    flags = [shapes.saved(origin), "-clear"] if origin else []
+    err = command("detector", "train", *shapes.files, *flags, "-map", "--seed", 1, "-nogpu").err
+    assert f"an earlier run are now in {backup / 'shapes_earlier_1'}." in err
+    second = files_in(backup)
+    assert len(first) == 7 and all(second[name] != first[name] for name in first)
+    train(shapes)
+    assert [files_in(backup / f"shapes_earlier_{number}") for number in (1, 2)] == [first, second]
+    assert not shapes.saved("best").exists()
+
+
+def test_a_run_that_was_set_aside_resumes_with_its_best_weights(tmp_path):
+    shapes, shelf = write_shape_set(tmp_path, max_batches=110, batch=2), tmp_path / "backup/shapes_earlier_1"
+    interrupted(shapes, 101, evaluate=True)
+    best = shapes.saved("best").read_bytes()
+    interrupted(shapes, 2, seed=1)
+    steps = []
+    run = train(shapes, shelf / "shapes_last.weights", on_step=steps.append)
+    assert steps[0].iteration > 101 and run.best_weights.read_bytes() == best
+
+
 def test_bare_weights_say_what_is_lost(tmp_path):
     shapes, steps = write_shape_set(tmp_path), []
     bare = shutil.copy(interrupted(shapes, 5), "bare.weights")

@@ -4,7 +4,7 @@ import numbers
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from duskdet import _core
 from duskdet._devices import engine_arguments
@@ -39,12 +39,19 @@ class LoadedModel:
         self._weights = weights_file(weights)
         self._stamp = file_stamp(self._weights)
         self.gpu = self._arguments["gpu"]
+        self.threads = threads or _core.default_threads()
         try:
             self.engine = self._load(self._weights)
         except NumericError as overflow:
             if not self._may_widen:
                 raise
             self._widen(overflow)
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(
+            "a loaded model cannot be pickled or copied. Threads can share it. For another process, pass "
+            "the paths of its files, and load it there."
+        )
 
     @property
     def device(self) -> str:

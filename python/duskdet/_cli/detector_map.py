@@ -52,7 +52,7 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         check_figure_path(as_path(args.plot))
     data, loaded = (
         DataFile(args.data),
-        LoadedModel(args.cfg, args.weights, args.device, args.precision, ranks.threads),
+        LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
     with image_counter(ranks) as count:
         evaluation = score_model(data, loaded, method, args.letterbox, args.exif, ranks, count)

@@ -65,7 +65,6 @@ def configure(parser: Parser) -> None:
         action="store_true",
         help="require a run that repeats bit for bit, as all do at present",
     )
-    add("--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)")
     add(
         "--cache-gb", type=float, metavar="GB", help="the most decoded images to keep in memory, and on a GPU"
     )
@@ -129,8 +128,10 @@ def _introduce(setup: Setup, training: Run, ranks: Ranks) -> None:
     shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
     report("note", f"{setup.survey.summary()}.")
     report("note", f"training on {training.trainer.description}{shared}; {setup.start}")
-    if (last := setup.checkpoints.path("last")).exists() and not setup.start.resume:
-        report("note", f"this run will replace {last}. To resume that one instead, give it after the cfg.")
+    if shelf := training.earlier_run:
+        last = shelf / setup.checkpoints.path("last").name
+        hint = f" To resume that run instead, give {last} after the cfg." if last.exists() else ""
+        report("note", f"the checkpoints of an earlier run are now in {shelf}.{hint}")
 
 
 def _resuming_command(args: argparse.Namespace, last: Path) -> str:

@@ -45,7 +45,7 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     form = data.text("eval", "voc")
     if form not in ("coco", "voc"):
         raise DataError(f"{data.where('eval')}: eval={form} is not supported. Write eval=coco or eval=voc.")
-    loaded = LoadedModel(args.cfg, args.weights, args.device, args.precision, ranks.threads)
+    loaded = LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads)
     require_heads(loaded)
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)
@@ -56,7 +56,7 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     )
     folder = prepare_folder(data.output_folder("results", "results"))
 
-    store = ImageStore(model.channels, args.exif, ranks.threads)
+    store = ImageStore(model.channels, args.exif, loaded.threads)
     letterbox = model.letterbox if args.letterbox is None else args.letterbox
     with image_counter(ranks) as count:
         results = search_images(loaded, images, store, VALID_SEARCH, letterbox, ranks, count)

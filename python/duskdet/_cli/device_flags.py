@@ -6,7 +6,7 @@ from duskdet._cli.parser import Parser, integer_from
 
 
 def add_device_flags(parser: Parser) -> None:
-    """Adds `args.device` and `args.precision`, in the form that the Python API takes."""
+    """Adds `args.device`, `args.precision` and `args.threads`, in the form that the Python API takes."""
     group = parser.add_argument_group("device")
     group.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
     group.add_argument(
@@ -30,6 +30,9 @@ def add_device_flags(parser: Parser) -> None:
         default="auto",
         choices=["auto", "fp32", "fp16", "bf16"],
         help="auto (default) is fp32 on a CPU and 16-bit on a GPU",
+    )
+    group.add_argument(
+        "--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)"
     )
 
 

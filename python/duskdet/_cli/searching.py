@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from duskdet._cli import FAILURE, darknet_formats, outputs
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.outputs import Result, Write
-from duskdet._cli.parser import Parser, fraction, integer_from, width_by_height
+from duskdet._cli.parser import Parser, fraction, width_by_height
 from duskdet._cli.terminal import report
 from duskdet._datafile import DataFile, Names
 from duskdet._detector import Detector
@@ -61,7 +61,6 @@ def add_search_flags(parser: Parser) -> None:
         help="also search tiles of this size, for small objects",
     )
     add("--no-exif", dest="exif", action="store_false", help="ignore the EXIF orientation of files")
-    add("--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)")
     add("--tune", action="store_true", help="time the candidate kernels and keep the winners")
     add("-ext_output", action="store_true", help="print each box's position and size")
     add("-dont_show", action="store_true", help="open no window")

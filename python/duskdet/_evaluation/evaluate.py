@@ -24,6 +24,7 @@ def evaluate(
     exif: bool = True,
     device: str = "auto",
     precision: str = "auto",
+    threads: int | None = None,
 ) -> Evaluation:
     """Score a model on the `valid` list of a .data file, as `detector map` does.
 
@@ -34,7 +35,12 @@ def evaluate(
     """
     method = Method(metric, iou, points)
     return score_model(
-        DataFile(data), LoadedModel(cfg, weights, device, precision), method, letterbox, exif, Ranks()
+        DataFile(data),
+        LoadedModel(cfg, weights, device, precision, threads),
+        method,
+        letterbox,
+        exif,
+        Ranks(),
     )
 
 
@@ -53,5 +59,5 @@ def score_model(
     validation = faults.settled(faults.attempt(ValidationSet, data, names, method, faults))
     letterbox = model.letterbox if letterbox is None else bool(letterbox)
     return validation.score(
-        loaded, ImageStore(model.channels, exif, ranks.threads), letterbox, ranks, on_progress
+        loaded, ImageStore(model.channels, exif, loaded.threads), letterbox, ranks, on_progress
     )

@@ -1,6 +1,7 @@
 """The backup folder: Darknet's names and periods for the weights, and the resume file."""
 
 import contextlib
+import itertools
 import os
 import re
 import time
@@ -9,9 +10,10 @@ from pathlib import Path
 from duskdet import _core
 from duskdet._datafile import DataFile
 from duskdet._errors import DataError, FileError
-from duskdet._files import prepare_folder
+from duskdet._files import link_or_copy, prepare_folder
 from duskdet._training.history import History
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity, file_digest
+from duskdet._training.start import Start
 
 _USUAL_LAST_PERIOD = 100
 # On a fast GPU, saving every hundred iterations would take a fifth of the time.
@@ -42,6 +44,47 @@ class Checkpoints:
         for path in self.folder.iterdir():
             if draft.fullmatch(path.name):
                 path.unlink(missing_ok=True)
+
+    def make_way(self, start: Start) -> Path | None:
+        """Move what another run left under our names into a new subfolder, which is returned."""
+        origin, last = start.weights, self.path("last")
+        if origin and start.resume and last.exists() and origin.samefile(last):
+            return None
+        try:
+            shelf = self._shelve(start)
+            if origin and start.resume:
+                # The run's best mAP is resumed with it, so the weights that reached it come along.
+                best = origin.with_name(origin.name.removesuffix("last.weights") + "best.weights")
+                if best.is_file() and not self.path("best").exists():
+                    link_or_copy(best, self.path("best"))
+        except OSError as error:
+            raise FileError(
+                f"the files of an earlier run in {self.folder} cannot be set aside: "
+                f"{error.strerror or error}. Move them, or set `backup` to another folder."
+            ) from None
+        return shelf
+
+    def _shelve(self, start: Start) -> Path | None:
+        ours = re.compile(
+            rf"{re.escape(self.base)}_(?:([0-9]+)|last|best|ema|final|history)\.(weights|resume|csv)"
+        )
+        at_risk = [
+            path
+            for path in self.folder.iterdir()
+            if (match := ours.fullmatch(path.name)) and (not match[1] or int(match[1]) > start.iteration)
+        ]
+        if not any(path.suffix == ".weights" for path in at_risk):
+            return None
+        shelves = (self.folder / f"{self.base}_earlier_{number}" for number in itertools.count(1))
+        shelf = next(path for path in shelves if not os.path.lexists(path))
+        shelf.mkdir()
+        for path in at_risk:
+            # The weights that the run starts from stay too, so that its command can be repeated.
+            if start.weights and path.exists() and path.samefile(start.weights):
+                link_or_copy(path, shelf / path.name)
+            else:
+                path.rename(shelf / path.name)
+        return shelf
 
     def is_numbered_due(self, iteration: int, max_batches: int) -> bool:
         return iteration % (self._numbered_period or (1000 if max_batches < 10_000 else 10_000)) == 0

@@ -80,6 +80,7 @@ class Run:
         self._records = Records(
             self._history, self._checkpoints.path("history", ".csv"), charts, base, self._length
         )
+        self.earlier_run = self._checkpoints.make_way(setup.start) if ranks.is_first else None
 
     def train(self, on_step: OnStep | None) -> Training:
         """Ctrl-C, an exception from `on_step` and an image that can no longer be read each save first."""
