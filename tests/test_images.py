@@ -71,6 +71,24 @@ def test_any_mode_matches_its_rgb_copy(mode, kind):
     assert np.array_equal(rgb_of(content), Image.open(io.BytesIO(content)).convert("RGB"))
 
 
+@pytest.mark.parametrize("scale", [1, 257], ids=["8 bits", "16 bits"])
+def test_32_bit_integers_are_scaled_by_the_depth_that_they_use(scale):
+    picture = Image.fromarray(RGB[:, :, 0].astype(np.int32) * scale)
+    for image in (picture, encoded(picture, "TIFF")):
+        assert np.array_equal(rgb_of(image)[:, :, 0], RGB[:, :, 0])
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("i4", -5), ("i4", 70_000), ("f4", 255)])
+def test_a_file_of_unknown_range_is_refused(dtype, value):
+    with pytest.raises(duskdet.Error, match=f"to {value}, so black and white are not known. Save it"):
+        load_image(encoded(Image.fromarray(np.full((4, 4), value, dtype)), "TIFF"))
+
+
+def test_twelve_bits_stored_as_sixteen_are_pointed_out():
+    with pytest.warns(duskdet.DuskdetWarning, match="nearly black"):
+        load_image(RGB.astype(np.uint16) * 16)
+
+
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("channels", [slice(None), 0], ids=["colour", "grey"])
 def test_sixteen_bits_are_scaled_by_their_full_range(suffix, channels):

@@ -5,15 +5,28 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import duskdet
 from duskdet._data.faults import Faults
 from duskdet._data.fit_cfg import find_cfg, template_names
+from duskdet._data.formats.coco import read_coco_file
 from duskdet._data.samples import read_samples
 from duskdet._datafile import DataFile
 from duskdet._model import load_model
 from labelled_sets import command, shapes_cfg, write_list, write_shape_set
-from published_layouts import DOG, coco_source, fddb_source, voc_source, write, write_image, yolo_source
+from published_layouts import (
+    DOG,
+    HEIGHT,
+    WIDTH,
+    coco_source,
+    fddb_source,
+    objects,
+    voc_source,
+    write,
+    write_image,
+    yolo_source,
+)
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -44,6 +57,78 @@ def test_each_layout_becomes_a_folder_that_can_be_moved(layout, make):
         width = 0.1 + int(sample.image.stem) / 50
         assert sample.boxes == pytest.approx(np.array([[0, width / 2, 0.2, width, 0.4], DOG]), abs=1e-6)
     assert DataFile("moved/obj.data").class_names(2, "the cfg") == ["cat", "dog"]
+
+
+def test_a_folder_is_not_confused_with_the_working_folder(monkeypatch):
+    voc_source()
+    for name in ("one", "two"):
+        command("init", "voc", "source", name)
+    Path("two/backup").rmdir()
+    monkeypatch.chdir("one")
+    data, two = DataFile("../two/obj.data"), Path("../two").resolve()
+    images = [sample.image for sample in samples_of("../two", "train")]
+    for path in (data.names_file(), data.output_folder("backup", "backup"), *images):
+        assert path.resolve().is_relative_to(two)
+
+
+def turn_sources(orientation):
+    """Returns the box of each photograph's white patch, the dog, once the photograph is upright."""
+    stored = Image.new("L", (WIDTH, HEIGHT))
+    stored.paste(255, objects(0)[1][1:])
+    stored.getexif()[0x0112] = orientation
+    for path in Path("source").rglob("*.jpg"):
+        stored.save(path, exif=stored.getexif())
+    upright = ImageOps.exif_transpose(stored)
+    return upright.getbbox(), upright.size
+
+
+def stating_size(width, height):
+    for path in Path("source").rglob("*.xml"):
+        size = f"<size><width>{width}</width><height>{height}</height></size>"
+        path.write_text(path.read_text().replace("<object>", f"{size}<object>", 1))
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize(("layout", "make"), [("voc", voc_source), ("coco", coco_source)])
+def test_boxes_drawn_on_the_stored_pixels_are_turned_upright(layout, make, orientation):
+    make()
+    stating_size(WIDTH, HEIGHT)
+    (left, top, right, bottom), (width, height) = turn_sources(orientation)
+    assert "turned upright too" in command("init", layout, "source", "out").err
+    in_pixels = samples_of("out", "valid")[0].boxes[1, 1:] * (width, height, width, height)
+    expected = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+    assert in_pixels == pytest.approx(expected, abs=1e-3)
+    if layout == "coco":
+        image = read_coco_file(Path("out/valid.json")).images[0]
+        assert (image.width, image.height, *image.truths.xyxy[1]) == (width, height, left, top, right, bottom)
+
+
+@pytest.mark.parametrize(("orientation", "size", "is_clear"), [(6, (100, 200), True), (3, (100, 50), False)])
+def test_other_boxes_are_taken_as_upright(orientation, size, is_clear):
+    voc_source()
+    stating_size(*size)
+    turn_sources(orientation)
+    err = command("init", "voc", "source", "out").err
+    assert err == "" if is_clear else "do not tell which way up" in err
+    assert samples_of("out", "valid")[0].boxes[1, 1:3] * size == pytest.approx([70, 25], abs=1e-3)
+
+
+@pytest.mark.parametrize("encoding", ["GB2312", "Shift_JIS", "utf-16", "unheard-of"])
+def test_an_annotation_is_read_in_the_encoding_that_it_declares(encoding):
+    voc_source()
+    is_known = encoding != "unheard-of"
+    for path in Path("source").rglob("*.xml"):
+        text = f'<?xml version="1.0" encoding="{encoding}"?>{path.read_text().replace("dog", "犬")}'
+        path.write_text(text, encoding if is_known else "utf-8")
+    outcome = command("init", "voc", "source", "out")
+    assert "classes: cat, 犬" in outcome.out if is_known else "Save it as UTF-8" in outcome.err
+
+
+def test_class_names_that_differ_only_in_case_are_pointed_out():
+    voc_source()
+    path = Path("source/Annotations/0.xml")
+    path.write_text(path.read_text().replace("dog", "Dog"))
+    assert "Dog and dog" in command("init", "voc", "source", "out").err
 
 
 @pytest.mark.parametrize("name", template_names())

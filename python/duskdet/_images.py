@@ -146,6 +146,12 @@ def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
     return (height, width) if turned else (width, height)
 
 
+def exif_turn(path: Path) -> tuple[bool, int, int] | None:
+    """How the stored pixels become upright: whether to transpose, then the row step and the column step."""
+    with _open_with_pillow(_read_image_file(path), str(path)) as picture:
+        return _TURNS.get(_orientation(picture))
+
+
 def check_channel_order(channel_order: object) -> None:
     if channel_order not in ("bgr", "rgb"):
         raise ArgumentError(f'channel_order must be "bgr" or "rgb", not {channel_order!r}.')
@@ -274,12 +280,12 @@ def _upright(pixels: Pixels, orientation: int) -> Pixels:
 
 def _from_pil(picture: PIL.Image.Image, name: str, channels: int, order: ChannelOrder, exif: bool) -> Pixels:
     check_size(*picture.size, name)
+    if 0 in picture.size:
+        raise ImageError(f"{name} has no pixels: its size is {picture.width}×{picture.height}.")
     stored_orientation = _orientation(picture) if picture.format == "TIFF" else 1
     try:
         _make_room_for_tiff(picture)
-        if picture.mode.startswith("I"):
-            values = np.asarray(picture).clip(0, 65535).astype(np.uint16)
-        elif picture.mode in ("F", "L", "RGB", "RGBA"):
+        if picture.mode.startswith("I") or picture.mode in ("F", "L", "RGB", "RGBA"):
             values = np.asarray(picture)
         else:
             values = np.asarray(picture.convert("RGBA"))
@@ -288,9 +294,12 @@ def _from_pil(picture: PIL.Image.Image, name: str, channels: int, order: Channel
     except Exception as fault:  # Pillow's decoders raise many types on damaged files.
         raise ImageError(f"{name} is cut off or damaged ({fault}). Copy or download it again.") from None
     try:
-        pixels = _as_uint8(values)
-    except ArgumentError as fault:
-        raise ImageError(f"{name}: {fault}") from None
+        pixels = _as_uint8(_narrowed(values, picture.format) if picture.mode == "I" else values)
+    except ArgumentError:
+        raise ImageError(
+            f"{name} has {values.dtype} values from {values.min():g} to {values.max():g}, so black and white "
+            "are not known. Save it with 8 or 16 bits, or as floats from 0 to 1."
+        ) from None
     # Pillow turns a TIFF upright as it loads it, and then drops the tag.
     undoing = {6: 8, 8: 6}.get(stored_orientation, stored_orientation)
     pixels = _with_channels(_upright(pixels, _orientation(picture) if exif else undoing), channels, "rgb")
@@ -298,6 +307,14 @@ def _from_pil(picture: PIL.Image.Image, name: str, channels: int, order: Channel
         # Plane by plane is several times faster than an index or a reversed view.
         return np.stack([pixels[:, :, plane] for plane in (2, 1, 0, 3)[:channels]], axis=2)
     return pixels if pixels.flags.writeable else pixels.copy()
+
+
+def _narrowed(values: NDArray[Any], file_format: str | None) -> NDArray[Any]:
+    """No picture uses the range of 32-bit integers, so its values tell its depth, unless its format does."""
+    for depth in (np.uint16,) if file_format in ("PNG", "PPM") else (np.uint8, np.uint16):
+        if ((narrow := values.astype(depth)) == values).all():
+            return narrow
+    return values
 
 
 def _as_uint8(array: NDArray[Any]) -> Pixels:
@@ -309,6 +326,8 @@ def _as_uint8(array: NDArray[Any]) -> Pixels:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind == "u" and array.itemsize == 2:
+        if 0 < array.max() < 1 << 12:
+            warn("a 16-bit image is nearly black. If it holds fewer bits, scale it so that white is 65535.")
         return ((array.astype(np.uint32) + 128) // 257).astype(np.uint8)
     if array.dtype.kind != "f":
         raise ArgumentError(

@@ -17,6 +17,7 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
+from duskdet._data.formats.turning import upright_boxes
 from duskdet._errors import DataError
 from duskdet._metrics.boxes import Truths
 from duskdet._text import read_text
@@ -104,7 +105,7 @@ def read(source: Path, faults: Faults) -> Collection:
             if (found := next((place for place in places if place.is_file()), None)) is None:
                 faults.add(_ABSENT, f"{path}: {image.file_name}")
                 continue
-            name = f"{split or number}/{written.name}"
+            name, image = f"{split or number}/{written.name}", _upright(image, found, faults)
             rows = np.column_stack([image.truths.class_id, image.truths.xyxy])[~image.truths.ignored]
             boxes = from_pixels(rows, (image.width, image.height), f"{path}, {image.file_name}", faults)
             pictures.append(Picture(found, name, boxes, split))
@@ -118,6 +119,13 @@ def read(source: Path, faults: Faults) -> Collection:
         held_out = [replace(image, id=number) for number, image in enumerate(held_out, start=1)]
     annotations = replace(first, images=held_out).to_json()
     return Collection(first.names, train, valid, {"annotations": ("valid.json", annotations)})
+
+
+def _upright(image: CocoImage, file: Path, faults: Faults) -> CocoImage:
+    xyxy, swapped = upright_boxes(image.truths.xyxy, (image.width, image.height), file, faults)
+    if not swapped:
+        return image
+    return replace(image, width=image.height, height=image.width, truths=replace(image.truths, xyxy=xyxy))
 
 
 def _image_folders(annotations: Path) -> list[Path]:

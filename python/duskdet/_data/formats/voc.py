@@ -1,11 +1,14 @@
 """Pascal VOC: an XML file for each image, beside it or in Annotations/."""
 
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
+
+import numpy as np
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.formats.collection import (
@@ -17,6 +20,7 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
+from duskdet._data.formats.turning import upright_boxes
 from duskdet._errors import DataError, Error
 from duskdet._filekind import IMAGE_SUFFIXES
 from duskdet._files import read_bytes
@@ -25,6 +29,9 @@ from duskdet._text import read_lines
 
 _MALFORMED = Fault("Annotations that cannot be read", "Correct or remove them.", fatal=True)
 _NO_IMAGE = Fault("Annotations without an image of the same name", "They are skipped.")
+_CASE_ONLY = Fault(
+    "Class names that differ only in case", "They become separate classes. If they are one, spell them alike."
+)
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -53,13 +60,19 @@ def read(source: Path, faults: Faults) -> Collection:
             continue
         nearest = max(images[path.stem], key=lambda image: len(os.path.commonpath([image, path])))
         try:
-            annotations.append(_parse(path, nearest))
+            annotations.append(_parse(path, nearest, faults))
         except Error as error:
             faults.add(_MALFORMED, str(error))
         except (ElementTree.ParseError, ValueError) as error:
             faults.add(_MALFORMED, f"{path}: {error}")
 
     names = sorted({name for annotation in annotations for name, _, _ in annotation.objects})
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            faults.add(_CASE_ONLY, " and ".join(alike))
     ids = {name: number for number, name in enumerate(names)}
     splits_of = cache(_published_splits)
     pictures = []
@@ -82,8 +95,8 @@ def read(source: Path, faults: Faults) -> Collection:
     return Collection(names, *divide(distinctly_named(pictures), source))
 
 
-def _parse(path: Path, image: Path) -> _Annotation:
-    root = ElementTree.fromstring(read_bytes(path))
+def _parse(path: Path, image: Path, faults: Faults) -> _Annotation:
+    root = _read_xml(path)
 
     def number(element: ElementTree.Element, tag: str, default: str = "") -> float:
         if not (text := (element.findtext(tag) or default).strip()):
@@ -98,7 +111,23 @@ def _parse(path: Path, image: Path) -> _Annotation:
         # VOC counts pixels from 1.
         objects.append((name, difficult, [number(element, f"bndbox/{edge}") - 1 for edge in _EDGES]))
     size = number(root, "size/width", "0"), number(root, "size/height", "0")
-    return _Annotation(path, image, size if min(size) > 0 else image_size(image), objects)
+    stated = size if min(size) > 0 else None
+    xyxy, swapped = upright_boxes(
+        np.reshape([edges for *_, edges in objects], (-1, 4)), stated, image, faults
+    )
+    objects = [(name, hard, edges) for (name, hard, _), edges in zip(objects, xyxy.tolist(), strict=True)]
+    return _Annotation(path, image, size[::-1] if swapped else stated or image_size(image), objects)
+
+
+def _read_xml(path: Path) -> ElementTree.Element:
+    content = read_bytes(path)
+    # The parser knows no multi-byte encoding but Unicode's, and Chinese and Japanese tools declare others.
+    if declared := re.match(rb"<\?xml[^>]*encoding=[\"'](?!utf)([\w.-]+)", content, re.IGNORECASE):
+        try:
+            return ElementTree.fromstring(content.decode(declared[1].decode()))
+        except (LookupError, UnicodeError):
+            raise ValueError(f"it cannot be read as {declared[1].decode()}. Save it as UTF-8") from None
+    return ElementTree.fromstring(content)
 
 
 def _published_splits(annotations: Path) -> dict[str, str]:
