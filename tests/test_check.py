@@ -64,6 +64,7 @@ def test_a_faulty_cfg_does_not_hide_faulty_labels(tmp_path):
             0,
             r"shapes\.cfg:5: batch=1 is the value for testing.*batch=64",
         ),
+        ({"shapes.cfg": shapes_cfg(subdivisions=3)}, 0, "batch=8 is no multiple.*takes 6 images"),
         ({"shapes.cfg": shapes_cfg(burn_in=1000)}, 0, "outlasts max_batches=12"),
         ({"shapes.cfg": shapes_cfg(max_batches=0)}, 1, "needs the length of the run"),
         ({"shapes.cfg": shapes_cfg(policy="steps")}, 1, "needs `steps`"),

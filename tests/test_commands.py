@@ -161,6 +161,48 @@ def test_saved_files_never_take_each_others_names(photos):
     assert before == (Path("photos/b.png").read_bytes(), Path("photos/b.jpg").read_bytes())
 
 
+def test_a_renamed_output_is_pointed_out(photos):
+    err = command(*DETECT, "photos", "--labels", "labels").err
+    assert "the output for photos/b.png is called labels/b-3.txt" in err
+
+
+@pytest.mark.parametrize("folder", ["set/images", "set/labels"])
+def test_labels_never_replace_an_images_ground_truth(folder):
+    save_board("set/images/a.png", ("red", 1, 1))
+    Path(folder).mkdir(exist_ok=True)
+    (truth := Path(folder, "a.txt")).write_text("2 0.5 0.5 0.1 0.1\n")
+    outcome = command(*DETECT, "set/images", "--labels", folder)
+    assert outcome.status == 2 and f"would overwrite {truth}" in outcome.err
+    assert truth.read_text() == "2 0.5 0.5 0.1 0.1\n"
+
+
+def test_json_replaces_earlier_results_but_not_annotations():
+    save_board("a.png")
+    assert [command(*DETECT, "a.png", "--json", "found.json").status for _ in range(2)] == [0, 0]
+    Path("coco.json").write_text('{"images": []}')
+    assert "JSON of another kind" in command(*DETECT, "a.png", "--json", "coco.json").err
+    assert Path("coco.json").read_text() == '{"images": []}'
+
+
+def test_the_picture_never_replaces_its_source():
+    before = save_board("predictions.jpg", ("red", 1, 1)).read_bytes()
+    outcome = command(*TEST, "predictions.jpg")
+    assert "red: " in outcome.out and "would overwrite the source" in outcome.err
+    assert Path("predictions.jpg").read_bytes() == before
+
+
+@pytest.mark.parametrize(("name", "what"), [("clip.MP4", "videos"), ("b.heic", "HEIC photographs")])
+def test_what_a_folder_search_leaves_out_is_counted(name, what):
+    image = save_board("mixed/a.png")
+    Path("mixed", name).touch()
+    message = f"mixed holds {what} (1), such as mixed/{name}"
+    outcome = command(*DETECT, "mixed")
+    assert outcome.status == 0 and message in outcome.err
+    image.unlink()
+    outcome = command(*DETECT, "mixed")
+    assert outcome.status == 1 and message in outcome.err
+
+
 def test_failures_are_marked_counted_and_affect_the_status(photos):
     Path("photos/a.jpg").write_bytes(Path("photos/b.jpg").read_bytes()[:-30])
     outcome = command(*DETECT, "photos", "--json", "-")
@@ -221,6 +263,9 @@ def test_files_in_the_wrong_order_get_a_command_that_works(words):
         ([*TEST, "A.png"], "Did you mean a.png"),
         ([*TEST, "a.png", "-out", "toy.cfg"], "would overwrite"),
         ([*DETECT, "a.png", "--json", "toy.names"], "would overwrite"),
+        ([*DETECT, "a.png", "--json", "x.json", "-out", "./x.json"], "both name x.json"),
+        (["export", *MODEL, "toy.weights"], "toy.weights is a weights file, and would be overwritten"),
+        (["detect", *MODEL, "a.png", "--classes", "red"], "give them with --names"),
         ([*DETECT, "empty"], "empty holds no images"),
         ([*DETECT, "*.jpg"], "matches no image"),
         ([*DETECT, "a.png", "--classes", "gren"], "Did you mean 'green'"),

@@ -398,6 +398,8 @@ def _class_mask(classes: int | str | Iterable[int | str], names: Sequence[str]) 
                 if similar
                 else f"Its classes, 0 to {len(names) - 1}, are {listed}."
             )
+            if isinstance(one, str) and all(map(str.isdecimal, names)):
+                hint = "Its classes have no names: give them with --names (names=), or use numbers."
             raise ArgumentError(f"the model has no class {one!r}. {hint}")
     return wanted
 

@@ -17,10 +17,15 @@ from duskdet._filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kin
 from duskdet._files import as_path, existing_file, walk
 from duskdet._images import ImageLike, is_pil_image
 from duskdet._paths import read_image_list
+from duskdet._warnings import warn
 
 Source: TypeAlias = "int | ImageLike | Iterable[int | ImageLike]"
 
 _STREAM_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/dev/video|.* ! appsink")
+_LEFT_OUT_OF_FOLDERS = {
+    "videos": (VIDEO_SUFFIXES, "Name them, or give a pattern such as 'FOLDER/*.mp4'."),
+    "HEIC photographs": (frozenset({".heic", ".heif"}), "Convert them to JPEG."),
+}
 
 
 class Still(NamedTuple):
@@ -127,14 +132,18 @@ def _matches(pattern: str) -> Iterator[Still | Video]:
 
 
 def _images_beneath(top: Path, excluding: Path | None) -> list[str]:
-    files = [
-        os.path.join(folder, name)
-        for folder, name in walk(top, excluding=excluding)
-        if _suffix(name) in IMAGE_SUFFIXES
-    ]
+    found = [(os.path.join(folder, name), _suffix(name)) for folder, name in walk(top, excluding=excluding)]
+    files = [file for file, suffix in found if suffix in IMAGE_SUFFIXES]
+    for what, (suffixes, remedy) in _LEFT_OUT_OF_FOLDERS.items():
+        if others := [file for file, suffix in found if suffix in suffixes]:
+            message = (
+                f"{top} holds {what} ({len(others):,}), such as {others[0]}, which are left out. {remedy}"
+            )
+            if not files:
+                raise FileError(message)
+            warn(message)
     if not files:
         raise FileError(
-            f"{top} holds no images (names ending in .jpg, .png, .bmp, .tif, .webp and the like). "
-            f"For the videos in a folder, give a pattern such as '{top}/*.mp4'."
+            f"{top} holds no images (names ending in .jpg, .png, .bmp, .tif, .webp and the like)."
         )
     return files

@@ -5,8 +5,8 @@ A SOURCE is an image, a folder (with its subfolders), a text file that lists ima
 the paths of images are read from standard input. Without CFG and WEIGHTS, the built-in model finds faces, by
 default in a sample photograph.
 
-Unless --json, --save or --labels is given, the objects are printed, and one image is drawn in
-predictions.jpg.
+The objects of a single image are printed. Unless --json, --save or --labels is given, so are those of
+several, and a single image is drawn in predictions.jpg.
 
 Examples:
   duskdet detect
@@ -71,6 +71,8 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
             raise UsageError("-save_labels writes beside each image, so name some.")
         report("note", "no image was named, so this is the sample: the astronaut Eileen Collins (NASA).")
         sources = [str(BUILT_IN_MODEL.with_name("sample.jpg"))]
+    if args.json and args.out and os.path.realpath(args.json) == os.path.realpath(args.out):
+        raise UsageError(f"--json and -out both name {args.json}. Their formats differ: name two files.")
     writes_files = bool(args.json or args.save or args.labels)
     if args.nvjpeg and (args.save or not writes_files):
         raise UsageError(

@@ -23,6 +23,7 @@ from duskdet._images import Pixels
 from duskdet._paths import label_candidates
 from duskdet._pipeline import Failure, Found, Frame
 from duskdet._video import CODECS, VideoWriter, writing_video
+from duskdet._warnings import warn
 
 Result: TypeAlias = Found | Failure
 Write: TypeAlias = Callable[[Result], None]
@@ -65,10 +66,14 @@ def printed_lines(model: _core.Model, *, coordinates: bool) -> Iterator[Write]:
 
 def _refuse_to_overwrite_other_than_json(path: Path) -> None:
     """A flag whose value was forgotten takes the next file on the command line for it."""
-    if path.is_file() and path.suffix.lower() != ".json":
-        kind = file_kind(path)
-        if kind is not FileKind.EMPTY and (kind is not FileKind.TEXT or read_bytes(path, 1) not in b"[{"):
-            raise UsageError(f"{path} is {kind.value}, and the JSON would overwrite it. Name another file.")
+    if not path.is_file():
+        return
+    kind, first = file_kind(path), read_bytes(path, 1)
+    # Ours is an array. An object is someone's annotations or settings.
+    may_be_ours = kind is FileKind.EMPTY or (kind is FileKind.TEXT and first == b"[")
+    if first == b"{" or not (may_be_ours or path.suffix.lower() == ".json"):
+        what = "JSON of another kind" if first == b"{" else kind.value
+        raise UsageError(f"{path} is {what}, and the results would overwrite it. Name another file.")
 
 
 @contextmanager
@@ -133,8 +138,13 @@ def predictions_picture(*, at_once: bool) -> Iterator[Write]:
     last: deque[Frame] = deque(maxlen=1)
 
     def flush() -> None:
-        if last:
-            write_picture(PREDICTIONS, annotated(last.pop()))
+        if not last:
+            return
+        frame = last.pop()
+        if os.path.realpath(frame.source) == os.path.realpath(PREDICTIONS):
+            warn(f"no picture is drawn, as it would overwrite the source, {PREDICTIONS}. Rename that file.")
+        else:
+            write_picture(PREDICTIONS, annotated(frame))
 
     def write(result: Result) -> None:
         if isinstance(result, Found):
@@ -188,8 +198,19 @@ class OutputFolder:
             raise UsageError(
                 f"saving into {self._folder} would overwrite the original {path}. Name another folder."
             )
+        if path.name != stem + suffix:
+            warn(f"the output for {source} is called {path}, since {stem}{suffix} is that of another source.")
         self._taken.add(str(path).lower())
         return path
+
+
+def _refuse_to_overwrite_labels(image: Path, path: Path) -> None:
+    """Where training would look for an image's labels, a file is most likely someone's ground truth."""
+    if path.exists() and os.path.realpath(path) in map(os.path.realpath, label_candidates(image.absolute())):
+        raise UsageError(
+            f"--labels would overwrite {path}, the labels of {image}. "
+            "Name another folder, or remove the label files that you no longer need."
+        )
 
 
 @contextmanager
@@ -198,6 +219,8 @@ def labels_in_folder(folder: OutputFolder) -> Iterator[Write]:
         if isinstance(result, Found):
             frame = result.frame
             path = folder.path_for(frame.source, ".txt", f"_{frame.index:08}" if result.video else "")
+            if not result.video:
+                _refuse_to_overwrite_labels(as_path(frame.source), path)
             write_file(path, darknet_formats.label_file(frame.detections))
 
     yield write

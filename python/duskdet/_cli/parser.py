@@ -81,16 +81,19 @@ class Parser(argparse.ArgumentParser):
         seen = ", ".join(
             f"{file} looks like {kind.value}" for file, kind in zip(files, kinds, strict=False) if kind
         )
-        spare = list(zip(files, kinds, strict=False))
-        slots = [next((pair for pair in spare if pair[1] == wanted), None) for wanted in expected]
-        rest = [pair[0] for pair in spare if pair not in slots]
+        slots = [kinds.index(wanted) if wanted in kinds else None for wanted in expected]
+        rest = [file for place, file in enumerate(files[: len(kinds)]) if place not in slots]
         corrected = [
-            pair[0] if pair else rest.pop(0) if rest else wanted.name
-            for pair, wanted in zip(slots, expected, strict=True)
+            files[place] if place is not None else rest.pop(0) if rest else wanted.name
+            for place, wanted in zip(slots, expected, strict=True)
         ]
         while corrected[-1] in FileKind.__members__:
             corrected.pop()
-        command = shlex.join([*corrected, *rest, *files[len(spare) :], *flags])
+        corrected += [*rest, *files[len(kinds) :]]
+        # No order helps with one file of a kind too many. The command will say what is wrong with it.
+        if corrected == files:
+            return
+        command = shlex.join([*corrected, *flags])
         raise UsageError(f"the files are not in the expected order: {seen}. Run:\n  {self.prog} {command}")
 
     def _separate(self, words: list[str]) -> tuple[list[str], list[str]]:

@@ -102,6 +102,11 @@ def _read_recipe(model: _core.Model, cfg: Path) -> _core.Recipe:
             f"{where('batch')}: batch=1 is the value for testing, and trains badly. "
             "Write batch=64 and subdivisions=8."
         )
+    if recipe.batch != (written := model.net.integer("batch", 1)):
+        warn(
+            f"{where('batch')}: batch={written} is no multiple of `subdivisions`, so an iteration takes "
+            f"{recipe.batch} images, as in Darknet. Write batch={recipe.batch}."
+        )
     if recipe.burn_in > recipe.max_batches:
         warn(
             f"{where('burn_in')}: burn_in={recipe.burn_in} outlasts max_batches={recipe.max_batches}, so the "

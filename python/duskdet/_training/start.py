@@ -25,7 +25,9 @@ class Start:
             return "starting from random weights."
         if self.resume:
             return f"resuming exactly from {self.weights}, at iteration {self.iteration:,}."
-        return self.partial or f"starting from {self.weights}, at iteration {self.iteration:,}."
+        if self.partial:
+            return f"starting from part of a model: {self.partial}"
+        return f"starting from {self.weights}, at iteration {self.iteration:,}."
 
 
 def find_start(options: Options, model: _core.Model, recipe: _core.Recipe) -> Start:
