@@ -128,6 +128,27 @@ def test_a_run_that_was_set_aside_resumes_with_its_best_weights(tmp_path):
     assert steps[0].iteration > 101 and run.best_weights.read_bytes() == best
 
 
+def test_a_copy_of_the_last_weights_resumes_in_place(tmp_path):
+    shapes = write_shape_set(tmp_path, max_batches=110, batch=2)
+    interrupted(shapes, 101, evaluate=True)
+    Path("safe").mkdir()
+    for path in (tmp_path / "backup").glob("shapes_last.*"):
+        shutil.copy(path, "safe")
+    assert train(shapes, "safe/shapes_last.weights").best_weights.exists()
+    assert not (tmp_path / "backup/shapes_earlier_1").exists()
+    shutil.rmtree(tmp_path / "backup")
+    assert train(shapes, "safe/shapes_last.weights").best_weights is None
+
+
+def test_the_numbered_weights_of_two_runs_are_not_mixed(tmp_path):
+    shapes, backup = write_shape_set(tmp_path, data="saveweights=4"), tmp_path / "backup"
+    interrupted(shapes, 5)
+    train(shapes, seed=1)
+    second = files_in(backup)
+    train(shapes, backup / "shapes_earlier_1/shapes_last.weights")
+    assert files_in(backup / "shapes_earlier_2") == second and not shapes.saved(4).exists()
+
+
 def test_bare_weights_say_what_is_lost(tmp_path):
     shapes, steps = write_shape_set(tmp_path), []
     bare = shutil.copy(interrupted(shapes, 5), "bare.weights")

@@ -48,7 +48,7 @@ class Checkpoints:
     def make_way(self, start: Start) -> Path | None:
         """Move what another run left under our names into a new subfolder, which is returned."""
         origin, last = start.weights, self.path("last")
-        if origin and start.resume and last.exists() and origin.samefile(last):
+        if start.resume and last.is_file() and file_digest(last) in start.resume.weights_digests:
             return None
         try:
             shelf = self._shelve(start)
@@ -68,10 +68,13 @@ class Checkpoints:
         ours = re.compile(
             rf"{re.escape(self.base)}_(?:([0-9]+)|last|best|ema|final|history)\.(weights|resume|csv)"
         )
+        # The numbered files that led up to the starting weights belong to the run that goes on from them.
+        goes_on = start.weights and start.weights.parent.samefile(self.folder)
+        reached = start.iteration if goes_on else 0
         at_risk = [
             path
             for path in self.folder.iterdir()
-            if (match := ours.fullmatch(path.name)) and (not match[1] or int(match[1]) > start.iteration)
+            if (match := ours.fullmatch(path.name)) and (not match[1] or int(match[1]) > reached)
         ]
         if not any(path.suffix == ".weights" for path in at_risk):
             return None

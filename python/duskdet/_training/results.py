@@ -33,7 +33,7 @@ class Training:
     map50: float | None
     """Their mAP@0.5 on the `valid` list, with `evaluate=True`."""
     best_weights: Path | None
-    """The weights that had the highest mAP@0.5, if any was measured."""
+    """The weights that had the highest mAP@0.5, if any was measured and they are in the backup folder."""
     best_map50: float | None
     images_per_second: float
     """From the first step to the last, with all saving and evaluation between them."""

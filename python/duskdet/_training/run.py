@@ -99,7 +99,7 @@ class Run:
         return Training(
             weights=self._checkpoints.path("final"),
             map50=self._history.last("map50") if self._monitor else None,
-            best_weights=None if self._best_map is None else best,
+            best_weights=best if self._best_map is not None and best.exists() else None,
             best_map50=self._best_map,
             images_per_second=(trainer.iteration - first_iteration) * trainer.batch / (self._clock - began),
             peak_bytes=trainer.peak_bytes,
