@@ -153,7 +153,7 @@ def test_a_folder_loads_the_model_once(photos):
 def test_saved_files_never_take_each_others_names(photos):
     for _ in range(2):
         assert command(*DETECT, "photos", "--save", "photos/out", "--labels", "labels").status == 0
-    saved = [path.as_posix() for folder in ("photos/out", "labels") for path in Path(folder).rglob("*.*")]
+    saved = [path.as_posix() for folder in ("photos/out", "labels") for path in Path(folder).rglob("?*.*")]
     assert len(saved) == 2 * len(photos)
     assert Path("labels/deep/b.txt").read_text() == "2 0.0625 0.0625 0.1250 0.1250\n"
     before = Path("photos/b.png").read_bytes(), Path("photos/b.jpg").read_bytes()
@@ -168,20 +168,37 @@ def test_a_renamed_output_is_pointed_out(photos):
 
 @pytest.mark.parametrize("folder", ["set/images", "set/labels"])
 def test_labels_never_replace_an_images_ground_truth(folder):
-    save_board("set/images/a.png", ("red", 1, 1))
+    save_board("set/images/0.png"), save_board("set/images/a.png", ("red", 1, 1))
     Path(folder).mkdir(exist_ok=True)
     (truth := Path(folder, "a.txt")).write_text("2 0.5 0.5 0.1 0.1\n")
     outcome = command(*DETECT, "set/images", "--labels", folder)
     assert outcome.status == 2 and f"would overwrite {truth}" in outcome.err
     assert truth.read_text() == "2 0.5 0.5 0.1 0.1\n"
+    assert not Path(folder, "0.txt").exists()
 
 
-def test_json_replaces_earlier_results_but_not_annotations():
+def test_labels_never_replace_the_list_that_is_searched():
+    save_board("set/train.png")
+    Path("train.txt").write_text("set/train.png")
+    assert "would overwrite the original" in command(*DETECT, "train.txt", "--labels", ".").err
+    assert Path("train.txt").read_text() == "set/train.png"
+
+
+def test_pictures_are_not_saved_over_originals_in_a_subfolder():
+    save_board("trip/a.png")
+    before = save_board("trip/day2/a.png", ("red", 1, 1)).read_bytes()
+    assert "holds originals such as trip/day2/a.png" in command(*DETECT, "trip", "--save", "trip/day2").err
+    assert Path("trip/day2/a.png").read_bytes() == before
+
+
+@pytest.mark.parametrize("flag", ["--json", "-out"])
+@pytest.mark.parametrize("theirs", [b'{"images": []}', b"\xef\xbb\xbf\n{}", b'[{"image": "a.png"}]'])
+def test_json_replaces_earlier_results_but_not_annotations(flag, theirs):
     save_board("a.png")
-    assert [command(*DETECT, "a.png", "--json", "found.json").status for _ in range(2)] == [0, 0]
-    Path("coco.json").write_text('{"images": []}')
-    assert "JSON of another kind" in command(*DETECT, "a.png", "--json", "coco.json").err
-    assert Path("coco.json").read_text() == '{"images": []}'
+    assert [command(*DETECT, "a.png", flag, "found.json").status for _ in range(2)] == [0, 0]
+    Path("truth.json").write_bytes(theirs)
+    assert "JSON of another kind" in command(*DETECT, "a.png", flag, "truth.json").err
+    assert Path("truth.json").read_bytes() == theirs
 
 
 def test_the_picture_never_replaces_its_source():

@@ -29,6 +29,7 @@ import numpy as np
 
 from duskdet._cli import outputs, searching
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
+from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._cli.terminal import report
 from duskdet._detector import BUILT_IN_MODEL
@@ -102,7 +103,7 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if args.cfg is not None and args.names is None:
         _hint_at_names(as_path(args.cfg))
 
-    chosen = _file_outputs(args, items)
+    chosen = _file_outputs(args, items, sources)
     is_one_image = len(items) == 1 and not has_video
     if "-" not in (args.json, args.out) and (args.ext_output or is_one_image or not writes_files):
         chosen.insert(0, outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output))
@@ -188,15 +189,21 @@ def _hint_at_names(cfg: Path) -> None:
     report("note", f"classes are shown by number. To name them, add --names {example}")
 
 
-def _file_outputs(args: argparse.Namespace, items: list[Still | Video]) -> list[searching.Output]:
+def _file_outputs(
+    args: argparse.Namespace, items: list[Still | Video], typed: list[str]
+) -> list[searching.Output]:
     names = [item.name if isinstance(item, Still) else video_name(item.source) for item in items]
     chosen = searching.darknet_outputs(args)
     if args.json:
         chosen.append(outputs.own_json(args.json))
     if args.save:
-        chosen += outputs.annotated_copies(outputs.OutputFolder(args.save, names))
+        folder = OutputFolder(args.save, names, typed)
+        folder.claim_if_among_sources()
+        chosen += outputs.annotated_copies(folder)
     if args.labels:
-        chosen.append(outputs.labels_in_folder(outputs.OutputFolder(args.labels, names)))
+        folder = OutputFolder(args.labels, names, typed)
+        folder.refuse_to_overwrite_labels()
+        chosen.append(outputs.labels_in_folder(folder))
     return chosen
 
 

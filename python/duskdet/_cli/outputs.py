@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,11 @@ from typing import TypeAlias
 
 from duskdet import _core
 from duskdet._cli import darknet_formats
+from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import UsageError
 from duskdet._cli.terminal import printable
 from duskdet._cli.window import open_window
-from duskdet._filekind import FileKind, file_kind
+from duskdet._filekind import HEAD_BYTES, file_kind
 from duskdet._files import as_path, read_bytes, replacing, write_file
 from duskdet._images import Pixels
 from duskdet._paths import label_candidates
@@ -31,6 +33,8 @@ Draw: TypeAlias = Callable[[Frame], Pixels]
 
 PREDICTIONS = Path("predictions.jpg")
 _MOST_ENCODERS = 8
+# Our results or Darknet's, even if they are cut off, or nothing at all.
+_EARLIER_JSON = re.compile(rb'\s*(\Z|\[\s*(\Z|\]|\{\s*"(source|frame_id)"))')
 _BUFFER_BYTES = 1 << 18
 
 
@@ -66,13 +70,8 @@ def printed_lines(model: _core.Model, *, coordinates: bool) -> Iterator[Write]:
 
 def _refuse_to_overwrite_other_than_json(path: Path) -> None:
     """A flag whose value was forgotten takes the next file on the command line for it."""
-    if not path.is_file():
-        return
-    kind, first = file_kind(path), read_bytes(path, 1)
-    # Ours is an array. An object is someone's annotations or settings.
-    may_be_ours = kind is FileKind.EMPTY or (kind is FileKind.TEXT and first == b"[")
-    if first == b"{" or not (may_be_ours or path.suffix.lower() == ".json"):
-        what = "JSON of another kind" if first == b"{" else kind.value
+    if path.is_file() and not _EARLIER_JSON.match(read_bytes(path, HEAD_BYTES)):
+        what = "JSON of another kind" if path.suffix.lower() == ".json" else file_kind(path).value
         raise UsageError(f"{path} is {what}, and the results would overwrite it. Name another file.")
 
 
@@ -176,51 +175,12 @@ def window(title: str, draw: Draw = annotated) -> Iterator[Write]:
             screen.close()
 
 
-class OutputFolder:
-    """Names files in a folder after their sources, whose layout it mirrors, and never the same name twice."""
-
-    def __init__(self, folder: str, sources: Iterable[str]) -> None:
-        self._folder = as_path(folder, "the output folder")
-        files = [as_path(source).absolute() for source in sources if os.path.isfile(source)]  # noqa: PTH113
-        self._root = Path(os.path.commonpath([os.path.normpath(file.parent) for file in files] or ["/"]))
-        self._taken: set[str] = set()
-        self._sources = {os.path.realpath(file) for file in files}
-
-    def path_for(self, source: str, suffix: str, tail: str = "") -> Path:
-        place = Path(os.path.normpath(Path(source).absolute()))
-        inside = place.is_file() and place.is_relative_to(self._root)
-        base = self._folder / (place.relative_to(self._root) if inside else place.name or "stream")
-        stem = base.stem + tail
-        names = (f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}" for copy in itertools.count(1))
-        # Some file systems ignore case.
-        path = next(path for path in map(base.with_name, names) if str(path).lower() not in self._taken)
-        if os.path.realpath(path) in self._sources:
-            raise UsageError(
-                f"saving into {self._folder} would overwrite the original {path}. Name another folder."
-            )
-        if path.name != stem + suffix:
-            warn(f"the output for {source} is called {path}, since {stem}{suffix} is that of another source.")
-        self._taken.add(str(path).lower())
-        return path
-
-
-def _refuse_to_overwrite_labels(image: Path, path: Path) -> None:
-    """Where training would look for an image's labels, a file is most likely someone's ground truth."""
-    if path.exists() and os.path.realpath(path) in map(os.path.realpath, label_candidates(image.absolute())):
-        raise UsageError(
-            f"--labels would overwrite {path}, the labels of {image}. "
-            "Name another folder, or remove the label files that you no longer need."
-        )
-
-
 @contextmanager
 def labels_in_folder(folder: OutputFolder) -> Iterator[Write]:
     def write(result: Result) -> None:
         if isinstance(result, Found):
             frame = result.frame
             path = folder.path_for(frame.source, ".txt", f"_{frame.index:08}" if result.video else "")
-            if not result.video:
-                _refuse_to_overwrite_labels(as_path(frame.source), path)
             write_file(path, darknet_formats.label_file(frame.detections))
 
     yield write

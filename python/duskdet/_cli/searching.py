@@ -73,7 +73,7 @@ def add_search_flags(parser: Parser) -> None:
 def add_image_flags(parser: Parser) -> None:
     add = parser.add_argument_group("Darknet's outputs").add_argument
     add("-out", metavar="FILE", help="write Darknet's JSON to FILE")
-    add("-save_labels", action="store_true", help="overwrite each image's label file with the boxes found")
+    add("-save_labels", action="store_true", help="write each image's boxes as its label file")
 
 
 def load_detector(args: argparse.Namespace, names: Names | None) -> Detector:
