@@ -69,14 +69,47 @@ def test_a_folder_is_not_confused_with_the_working_folder(monkeypatch):
     images = [sample.image for sample in samples_of("../two", "train")]
     for path in (data.names_file(), data.output_folder("backup", "backup"), *images):
         assert path.resolve().is_relative_to(two)
+    Path("../two/train.txt").unlink()
+    with pytest.raises(duskdet.Error, match=r"train\.txt does not exist"):
+        DataFile("../two/obj.data").file("train")
 
 
-def turn_sources(orientation):
+@pytest.mark.parametrize("exists", [True, False])
+def test_an_output_folder_may_be_quoted(exists):
+    write("set/obj.data", 'classes=1\nbackup="my runs"')
+    write("set/.duskdet-folder", "")
+    if exists:
+        Path("set/my runs").mkdir()
+    assert DataFile("set/obj.data").output_folder("backup", "backup") == Path("set/my runs")
+
+
+def test_results_never_replace_the_annotations():
+    coco_source()
+    write("mine.cfg", shapes_cfg())
+    command("init", "coco", "source", "out", "--model", "mine.cfg")
+    duskdet.Trainer("out/mine.cfg", device="cpu").save("mine.weights")
+    write("out/obj.data", Path("out/obj.data").read_text() + "results=.")
+    err = command("detector", "valid", "out/obj.data", "out/mine.cfg", "mine.weights", "-out", "valid").err
+    assert "would overwrite the annotations" in err and read_coco_file(Path("out/valid.json")).images
+
+
+def test_the_split_of_darknets_lists_is_kept():
+    yolo_source()
+    for part, plain in (("train", "a"), ("val", "b")):
+        for kind in ("images", "labels"):
+            Path("source", kind, part).rename(f"source/{kind}/{plain}")
+    write("source/train.txt", "C:\\old\\0.jpg\nC:\\old\\9.jpg\n")
+    write("source/test.txt", "".join(f"/old/{number}.jpg\n" for number in (0, 1, 2, 8)))
+    assert command("init", "yolo", "source", "out").err == ""
+    assert [sample.image.stem for sample in samples_of("out", "valid")] == ["1", "2", "8"]
+
+
+def turn_sources(orientation, pattern="*.jpg"):
     """Returns the box of each photograph's white patch, the dog, once the photograph is upright."""
     stored = Image.new("L", (WIDTH, HEIGHT))
     stored.paste(255, objects(0)[1][1:])
     stored.getexif()[0x0112] = orientation
-    for path in Path("source").rglob("*.jpg"):
+    for path in Path("source").rglob(pattern):
         stored.save(path, exif=stored.getexif())
     upright = ImageOps.exif_transpose(stored)
     return upright.getbbox(), upright.size
@@ -88,12 +121,14 @@ def stating_size(width, height):
         path.write_text(path.read_text().replace("<object>", f"{size}<object>", 1))
 
 
-@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("orientation", range(2, 9))
 @pytest.mark.parametrize(("layout", "make"), [("voc", voc_source), ("coco", coco_source)])
 def test_boxes_drawn_on_the_stored_pixels_are_turned_upright(layout, make, orientation):
     make()
     stating_size(WIDTH, HEIGHT)
     (left, top, right, bottom), (width, height) = turn_sources(orientation)
+    # A half turn or a mirroring does not show in the size, so another photograph has to tell.
+    turn_sources(6, "1.jpg")
     assert "turned upright too" in command("init", layout, "source", "out").err
     in_pixels = samples_of("out", "valid")[0].boxes[1, 1:] * (width, height, width, height)
     expected = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from duskdet._errors import ArgumentError, DataError
 from duskdet._filekind import FileKind, file_kind, wrong_kind
 from duskdet._files import AnyPath, as_path
-from duskdet._paths import PathResolver
+from duskdet._paths import PathResolver, plain_spelling
 from duskdet._text import read_lines, read_text
 from duskdet._warnings import warn
 
@@ -73,10 +73,10 @@ class DataFile:
     def output_folder(self, key: str, default: str) -> Path:
         """The folder that `key` names: one that exists in the usual places, else one in the first of them."""
         written = self.text(key, default)
-        first_choice = self._resolver.home / as_path(written.replace("\\", "/"))
-        if self._resolver.is_marked:
-            return first_choice
-        return self._resolver.find_as_written(written, os.path.isdir) or first_choice
+        home = self.path.parent if self._resolver.is_marked else Path()
+        return self._resolver.find_as_written(written, os.path.isdir) or home / as_path(
+            plain_spelling(written)
+        )
 
     def names_file(self) -> Path:
         return self.file("labels" if "labels" in self and "names" not in self else "names")

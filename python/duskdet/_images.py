@@ -39,15 +39,25 @@ _SMALL_FILE, _LARGE_FILE = 1 << 20, 64 << 20
 _DLPACK_CUDA = 2
 _UINT8 = np.dtype(np.uint8)
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
-# EXIF's orientations 2 to 8, as (transpose, then row step, column step).
+
+
+class Turn(NamedTuple):
+    """How stored pixels become upright: transposed or not, and then read with these steps."""
+
+    transposes: bool
+    row_step: int
+    column_step: int
+
+
+# EXIF's orientations 2 to 8.
 _TURNS = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
+    2: Turn(False, 1, -1),
+    3: Turn(False, -1, -1),
+    4: Turn(False, -1, 1),
+    5: Turn(True, 1, 1),
+    6: Turn(True, 1, -1),
+    7: Turn(True, -1, -1),
+    8: Turn(True, -1, 1),
 }
 _ACCEPTED_SHAPES = "H×W, H×W×3 or H×W×4"
 # Resizing and colour conversion leave floats a little outside the range that they started in.
@@ -146,9 +156,9 @@ def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
     return (height, width) if turned else (width, height)
 
 
-def exif_turn(path: Path) -> tuple[bool, int, int] | None:
-    """How the stored pixels become upright: whether to transpose, then the row step and the column step."""
+def exif_turn(path: Path) -> Turn | None:
     with _open_with_pillow(_read_image_file(path), str(path)) as picture:
+        check_size(*picture.size, str(path))
         return _TURNS.get(_orientation(picture))
 
 

@@ -54,19 +54,19 @@ class PathResolver:
 
     A path is tried from the working folder, the holder's folder and its parent. Failing that, it is taken to
     come from another machine, and matched by its longest tail among the files beneath the holder's folder.
-    Beside a `FOLDER_MARK`, the first two places are swapped.
+    Beside a `FOLDER_MARK`, the holder's folder is the only place.
     """
 
     def __init__(self, holder: Path) -> None:
         self.holder = holder
         self.is_marked = os.path.isfile(holder.parent / FOLDER_MARK)
-        self.home, second = (holder.parent, Path()) if self.is_marked else (Path(), holder.parent)
-        folders = [self.home, second, holder.absolute().parent.resolve().parent]
+        usual = [Path(), holder.parent, holder.absolute().parent.resolve().parent]
+        folders = [holder.parent] if self.is_marked else usual
         distinct = {folder.resolve(): folder for folder in reversed(folders)}.values()
         self._bases = [str(folder) for folder in dict.fromkeys(folders) if folder in distinct]
         self._tail_indexes: dict[int, dict[tuple[str, ...], list[str]]] = {}
         self._warned_of_stale_paths = False
-        self._watches_for_rivals = not self.is_marked and second.resolve() != self.home.resolve()
+        self._watches_for_rivals = not self.is_marked and holder.parent.resolve() != Path.cwd()
 
     def find(self, written: str, line: int) -> Path | None:
         """The file that `written`, on line `line` of the holder, stands for."""

@@ -55,6 +55,9 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
         read_annotations(data, images, model.classes) if form == "coco" and "annotations" in data else None
     )
     folder = prepare_folder(data.output_folder("results", "results"))
+    path = folder / f"{args.out or 'coco_results'}.json"
+    if stated and path.exists() and path.samefile(data.file("annotations")):
+        raise DataError(f"the results would overwrite the annotations, {path}. Give -out another name.")
 
     store = ImageStore(model.channels, args.exif, loaded.threads)
     letterbox = model.letterbox if args.letterbox is None else args.letterbox
@@ -69,7 +72,6 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
             f"{len(result_files.write_voc_results(prefix, results, images, names))} files, {prefix}*.txt"
         )
     else:
-        path = folder / f"{args.out or 'coco_results'}.json"
         written = str(path)
         if stated:
             result_files.write_coco_results(

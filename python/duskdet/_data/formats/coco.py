@@ -17,8 +17,9 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
-from duskdet._data.formats.turning import upright_boxes
+from duskdet._data.formats.turning import find_turns, turned
 from duskdet._errors import DataError
+from duskdet._images import Turn
 from duskdet._metrics.boxes import Truths
 from duskdet._text import read_text
 
@@ -89,7 +90,7 @@ def read(source: Path, faults: Faults) -> Collection:
         raise DataError(f"{source} has no JSON file with `images`, `categories` and `annotations`.")
     first_path, first = next(iter(files.items()))
 
-    pictures, originals = [], []
+    located = []
     for number, (path, file) in enumerate(files.items()):
         if file.names != first.names:
             raise DataError(
@@ -105,11 +106,17 @@ def read(source: Path, faults: Faults) -> Collection:
             if (found := next((place for place in places if place.is_file()), None)) is None:
                 faults.add(_ABSENT, f"{path}: {image.file_name}")
                 continue
-            name, image = f"{split or number}/{written.name}", _upright(image, found, faults)
-            rows = np.column_stack([image.truths.class_id, image.truths.xyxy])[~image.truths.ignored]
-            boxes = from_pixels(rows, (image.width, image.height), f"{path}, {image.file_name}", faults)
-            pictures.append(Picture(found, name, boxes, split))
-            originals.append(image)
+            located.append((path, image, found, f"{split or number}/{written.name}", split))
+
+    turns = find_turns({found: (image.width, image.height) for _, image, found, _, _ in located}, faults)
+    pictures, originals = [], []
+    for path, image, found, name, split in located:
+        if found in turns:
+            image = _upright(image, turns[found])
+        rows = np.column_stack([image.truths.class_id, image.truths.xyxy])[~image.truths.ignored]
+        boxes = from_pixels(rows, (image.width, image.height), f"{path}, {image.file_name}", faults)
+        pictures.append(Picture(found, name, boxes, split))
+        originals.append(image)
 
     pictures = distinctly_named(pictures)
     train, valid = divide(pictures, source)
@@ -121,11 +128,9 @@ def read(source: Path, faults: Faults) -> Collection:
     return Collection(first.names, train, valid, {"annotations": ("valid.json", annotations)})
 
 
-def _upright(image: CocoImage, file: Path, faults: Faults) -> CocoImage:
-    xyxy, swapped = upright_boxes(image.truths.xyxy, (image.width, image.height), file, faults)
-    if not swapped:
-        return image
-    return replace(image, width=image.height, height=image.width, truths=replace(image.truths, xyxy=xyxy))
+def _upright(image: CocoImage, turn: Turn) -> CocoImage:
+    xyxy, (width, height) = turned(image.truths.xyxy, (image.width, image.height), turn)
+    return replace(image, width=int(width), height=int(height), truths=replace(image.truths, xyxy=xyxy))
 
 
 def _image_folders(annotations: Path) -> list[Path]:

@@ -1,43 +1,58 @@
 """Annotations of photographs that EXIF turns. Labelling tools differ in which way up they show those."""
 
+import contextlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._errors import Error
 from duskdet._geometry import Floats
-from duskdet._images import exif_turn, image_size
+from duskdet._images import Turn, exif_turn, image_size
+
+Size: TypeAlias = tuple[float, float]
 
 _TURNED = Fault(
-    "Photographs that EXIF turns, but whose annotations have the stored width and height",
+    "Photographs that EXIF turns, in a set that was labelled on the stored pixels",
     "Their boxes are turned upright too.",
 )
 _UNSURE = Fault(
     "Photographs that EXIF turns, whose annotations do not tell which way up they were labelled",
-    "They are taken as upright. Look at them with `detector train -show_imgs`, and if the boxes miss, "
-    "train and evaluate with --no-exif.",
+    "They are taken as upright. `detector train -show_imgs` shows whether the boxes fit.",
 )
 
 
-def upright_boxes(
-    xyxy: Floats, stated_size: tuple[float, float] | None, image: Path, faults: Faults
-) -> tuple[Floats, bool]:
-    """The boxes in the upright image, and whether its width and height are the stated ones swapped."""
-    try:
-        turn = exif_turn(image)
-    except Error:  # The check before training reports unreadable images.
-        return xyxy, False
-    if turn is None:
-        return xyxy, False
-    transposes, row_step, column_step = turn
+def find_turns(stated_sizes: Mapping[Path, Size | None], faults: Faults) -> dict[Path, Turn]:
+    """The images whose boxes need turning. Those whose size shows that speak for the rest."""
+    turns = {}
+    for image in stated_sizes:
+        # The check before training reports unreadable images.
+        with contextlib.suppress(Error):
+            if turn := exif_turn(image):
+                turns[image] = turn
+    own_verdicts = {image: _is_on_stored_pixels(image, turns[image], stated_sizes[image]) for image in turns}
+    known = set(own_verdicts.values()) - {None}
+    shared = known.pop() if len(known) == 1 else None
+    verdicts = {image: shared if own is None else own for image, own in own_verdicts.items()}
+    for image, verdict in verdicts.items():
+        if verdict is not False:
+            faults.add(_TURNED if verdict else _UNSURE, str(image))
+    return {image: turn for image, turn in turns.items() if verdicts[image]}
+
+
+def _is_on_stored_pixels(image: Path, turn: Turn, stated: Size | None) -> bool | None:
     width, height = image_size(image)
-    if not transposes or width == height or stated_size is None or stated_size[0] == stated_size[1]:
-        faults.add(_UNSURE, str(image))
-        return xyxy, False
-    if (stated_size[0] > stated_size[1]) == (width > height):
-        return xyxy, False
-    faults.add(_TURNED, str(image))
-    corners = xyxy.reshape(-1, 2, 2)[:, :, ::-1]
-    mirrored = np.where(np.array([column_step, row_step]) < 0, stated_size[::-1] - corners, corners)
-    return np.sort(mirrored, axis=1).reshape(-1, 4), True
+    if not turn.transposes or width == height or stated is None or stated[0] == stated[1]:
+        return None
+    return (stated[0] > stated[1]) != (width > height)
+
+
+def turned(xyxy: Floats, size: Size, turn: Turn) -> tuple[Floats, Size]:
+    """Boxes and a size in the stored pixels, as those in the upright image."""
+    corners = xyxy.reshape(-1, 2, 2)
+    if turn.transposes:
+        corners, size = corners[:, :, ::-1], size[::-1]
+    mirrored = np.where(np.array([turn.column_step, turn.row_step]) < 0, size - corners, corners)
+    return np.sort(mirrored, axis=1).reshape(-1, 4), size

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
@@ -20,11 +20,11 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
-from duskdet._data.formats.turning import upright_boxes
+from duskdet._data.formats.turning import Size, find_turns, turned
 from duskdet._errors import DataError, Error
 from duskdet._filekind import IMAGE_SUFFIXES
 from duskdet._files import read_bytes
-from duskdet._images import image_size
+from duskdet._images import Turn, image_size
 from duskdet._text import read_lines
 
 _MALFORMED = Fault("Annotations that cannot be read", "Correct or remove them.", fatal=True)
@@ -39,7 +39,8 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 class _Annotation:
     path: Path
     image: Path
-    size: tuple[float, float]
+    size: Size
+    states_size: bool
     objects: list[tuple[str, bool, list[float]]]
     """Name, whether it is difficult, and edges."""
 
@@ -60,19 +61,15 @@ def read(source: Path, faults: Faults) -> Collection:
             continue
         nearest = max(images[path.stem], key=lambda image: len(os.path.commonpath([image, path])))
         try:
-            annotations.append(_parse(path, nearest, faults))
+            annotations.append(_parse(path, nearest))
         except Error as error:
             faults.add(_MALFORMED, str(error))
         except (ElementTree.ParseError, ValueError) as error:
             faults.add(_MALFORMED, f"{path}: {error}")
 
-    names = sorted({name for annotation in annotations for name, _, _ in annotation.objects})
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[name.casefold()].append(name)
-    for alike in spellings.values():
-        if len(alike) > 1:
-            faults.add(_CASE_ONLY, " and ".join(alike))
+    turns = find_turns({item.image: item.size if item.states_size else None for item in annotations}, faults)
+    annotations = [_upright(item, turns[item.image]) if item.image in turns else item for item in annotations]
+    names = _class_names(annotations, faults)
     ids = {name: number for number, name in enumerate(names)}
     splits_of = cache(_published_splits)
     pictures = []
@@ -95,7 +92,7 @@ def read(source: Path, faults: Faults) -> Collection:
     return Collection(names, *divide(distinctly_named(pictures), source))
 
 
-def _parse(path: Path, image: Path, faults: Faults) -> _Annotation:
+def _parse(path: Path, image: Path) -> _Annotation:
     root = _read_xml(path)
 
     def number(element: ElementTree.Element, tag: str, default: str = "") -> float:
@@ -111,12 +108,28 @@ def _parse(path: Path, image: Path, faults: Faults) -> _Annotation:
         # VOC counts pixels from 1.
         objects.append((name, difficult, [number(element, f"bndbox/{edge}") - 1 for edge in _EDGES]))
     size = number(root, "size/width", "0"), number(root, "size/height", "0")
-    stated = size if min(size) > 0 else None
-    xyxy, swapped = upright_boxes(
-        np.reshape([edges for *_, edges in objects], (-1, 4)), stated, image, faults
-    )
-    objects = [(name, hard, edges) for (name, hard, _), edges in zip(objects, xyxy.tolist(), strict=True)]
-    return _Annotation(path, image, size[::-1] if swapped else stated or image_size(image), objects)
+    states_size = min(size) > 0
+    return _Annotation(path, image, size if states_size else image_size(image), states_size, objects)
+
+
+def _upright(item: _Annotation, turn: Turn) -> _Annotation:
+    stored = item.size if item.states_size else image_size(item.image, exif=False)
+    xyxy, size = turned(np.array([edges for *_, edges in item.objects]), stored, turn)
+    objects = [
+        (name, hard, edges) for (name, hard, _), edges in zip(item.objects, xyxy.tolist(), strict=True)
+    ]
+    return replace(item, size=size, objects=objects)
+
+
+def _class_names(annotations: list[_Annotation], faults: Faults) -> list[str]:
+    names = sorted({name for annotation in annotations for name, _, _ in annotation.objects})
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            faults.add(_CASE_ONLY, " and ".join(alike))
+    return names
 
 
 def _read_xml(path: Path) -> ElementTree.Element:

@@ -17,9 +17,11 @@ from duskdet._data.labels import LabelReader
 from duskdet._datafile import read_names
 from duskdet._errors import DataError
 from duskdet._filekind import IMAGE_SUFFIXES
-from duskdet._text import read_text
+from duskdet._paths import plain_spelling
+from duskdet._text import read_lines, read_text
 
 _NAME_FILES = (".names", ".labels", "classes.txt", "class_list.txt", "labelmap.txt", ".yaml", ".yml")
+_LIST_FILES = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
 
 
 def read(source: Path, faults: Faults) -> Collection:
@@ -28,13 +30,24 @@ def read(source: Path, faults: Faults) -> Collection:
         raise DataError(f"{source} holds no images. Give the folder with the images and their .txt labels.")
     names = _find_names(source)
     reader = LabelReader(len(names), faults)
-    pictures = []
+    listed, pictures = _listed_splits(source), []
     for image in images:
         relative = image.relative_to(source)
         name = "/".join(relative.parts[relative.parts[0] == "images" :])
-        pictures.append(Picture(image, name, reader.for_image(image), split_named_in(relative.parent)))
+        split = split_named_in(relative.parent) or listed.get(image.name, "")
+        pictures.append(Picture(image, name, reader.for_image(image), split))
     reader.finish(source)
     return Collection(names, *divide(distinctly_named(pictures), source))
+
+
+def _listed_splits(source: Path) -> dict[str, str]:
+    """The split of each file name in Darknet's lists, whose folders are often those of another machine."""
+    splits: dict[str, str] = {}
+    lists = files_beneath(source, _LIST_FILES)
+    for path in (path for name in _LIST_FILES for path in lists if path.name.lower() == name):
+        for _, written in read_lines(path):
+            splits.setdefault(plain_spelling(written).rpartition("/")[2], split_named_in(path.stem))
+    return splits
 
 
 def _find_names(source: Path) -> list[str]:
