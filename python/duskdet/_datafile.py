@@ -73,10 +73,8 @@ class DataFile:
     def output_folder(self, key: str, default: str) -> Path:
         """The folder that `key` names: one that exists in the usual places, else one in the first of them."""
         written = self.text(key, default)
-        home = self.path.parent if self._resolver.is_marked else Path()
-        return self._resolver.find_as_written(written, os.path.isdir) or home / as_path(
-            plain_spelling(written)
-        )
+        existing = self._resolver.find_as_written(written, os.path.isdir)
+        return existing or self._resolver.first_folder / as_path(plain_spelling(written))
 
     def names_file(self) -> Path:
         return self.file("labels" if "labels" in self and "names" not in self else "names")

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet import _core
 from duskdet._datafile import Names, class_names
 from duskdet._detections import Detections, Rows
 from duskdet._engine import LoadedModel, as_size, check_fraction
@@ -105,17 +104,16 @@ class Detector:
         self._names = tuple(
             numbered if names is None else class_names(names, model.classes, self._loaded.cfg)
         )
-        threads = int(threads or _core.default_threads())
         # One image keeps two cores busy, and its tensors stay in their caches.
         useful = (
-            min(_LARGEST_CPU_BATCH, threads // 2)
+            min(_LARGEST_CPU_BATCH, self._loaded.threads // 2)
             if self._loaded.gpu < 0
             else min(_LARGEST_GPU_BATCH, _GPU_BATCH_PIXELS // (self._width * self._height))
         )
         self._batch_size = _power_of_two_up_to(max(1, useful))
         # A CPU's batch takes so long that a video would come in bursts.
         self._frames_at_once = 1 if self._loaded.gpu < 0 else self._batch_size
-        self._decoders = min(threads, _MOST_DECODERS)
+        self._decoders = min(self._loaded.threads, _MOST_DECODERS)
 
     @property
     def names(self) -> list[str]:

@@ -39,7 +39,7 @@ class LoadedModel:
         self._weights = weights_file(weights)
         self._stamp = file_stamp(self._weights)
         self.gpu = self._arguments["gpu"]
-        self.threads = threads or _core.default_threads()
+        self.threads = self._arguments["threads"] or _core.default_threads()
         try:
             self.engine = self._load(self._weights)
         except NumericError as overflow:

@@ -59,14 +59,15 @@ class PathResolver:
 
     def __init__(self, holder: Path) -> None:
         self.holder = holder
-        self.is_marked = os.path.isfile(holder.parent / FOLDER_MARK)
+        is_marked = os.path.isfile(holder.parent / FOLDER_MARK)
         usual = [Path(), holder.parent, holder.absolute().parent.resolve().parent]
-        folders = [holder.parent] if self.is_marked else usual
+        folders = [holder.parent] if is_marked else usual
+        self.first_folder = folders[0]
         distinct = {folder.resolve(): folder for folder in reversed(folders)}.values()
         self._bases = [str(folder) for folder in dict.fromkeys(folders) if folder in distinct]
         self._tail_indexes: dict[int, dict[tuple[str, ...], list[str]]] = {}
         self._warned_of_stale_paths = False
-        self._watches_for_rivals = not self.is_marked and holder.parent.resolve() != Path.cwd()
+        self._watches_for_rivals = not is_marked and holder.parent.resolve() != Path.cwd()
 
     def find(self, written: str, line: int) -> Path | None:
         """The file that `written`, on line `line` of the holder, stands for."""
