@@ -1,7 +1,7 @@
 // Linked in place of the CUDA back end when the build has GPU=OFF.
 #include "core/errors.h"
 #include "runtime/devices.h"
-#include "runtime/training/device.h"
+#include "training/device.h"
 
 namespace duskdet {
 

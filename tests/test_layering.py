@@ -10,22 +10,24 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 # What each folder may include, besides itself and what those may.
 MAY_USE = {
-    "core": [],
-    "math": ["core"],
-    "graph": ["core"],
-    "darknet": ["graph"],
-    "passes": ["graph"],
-    "runtime": ["passes", "math"],
-    "cpu": ["runtime"],
-    "engine": ["runtime", "darknet"],
-    "bindings": ["engine"],
-    "device": ["runtime"],
-    "ops": ["device"],
-    "convolution": ["ops"],
-    "detection": ["device"],
-    "cudnn": ["convolution"],
-    "inference": ["cudnn", "detection"],
-    "training": ["inference"],
+    "csrc/core": [],
+    "csrc/math": ["csrc/core"],
+    "csrc/graph": ["csrc/core"],
+    "csrc/darknet": ["csrc/graph"],
+    "csrc/passes": ["csrc/graph"],
+    "csrc/runtime": ["csrc/passes", "csrc/math"],
+    "csrc/engine": ["csrc/runtime", "csrc/darknet"],
+    "csrc/training": ["csrc/runtime", "csrc/darknet"],
+    "csrc/cpu": ["csrc/runtime"],
+    "csrc/cpu/training": ["csrc/cpu", "csrc/training"],
+    "csrc/bindings": ["csrc/engine", "csrc/training"],
+    "cuda/device": ["csrc/runtime"],
+    "cuda/ops": ["cuda/device"],
+    "cuda/convolution": ["cuda/ops"],
+    "cuda/detection": ["cuda/device"],
+    "cuda/cudnn": ["cuda/convolution"],
+    "cuda/inference": ["cuda/cudnn", "cuda/detection"],
+    "cuda/training": ["cuda/inference", "csrc/training"],
 }
 
 
@@ -33,19 +35,25 @@ def reachable(folder):
     return {folder}.union(*map(reachable, MAY_USE[folder]))
 
 
+def folder_of(file):
+    return max((folder for folder in MAY_USE if file.is_relative_to(ROOT / folder)), key=len)
+
+
+def included_files(file):
+    for name in re.findall(r'^#include "(\w+/.*)"', file.read_text("utf-8"), re.M):
+        (found,) = [path for top in ("csrc", "cuda") if (path := ROOT / top / name).exists()]
+        yield found
+
+
 @pytest.mark.parametrize(
     "folder",
     sorted(path for top in ("csrc", "cuda") for path in (ROOT / top).iterdir() if path.is_dir()),
-    ids=lambda path: path.name,
+    ids=lambda path: path.relative_to(ROOT).as_posix(),
 )
 def test_a_folder_includes_only_those_below_it(folder):
-    includes = [
-        (str(file.relative_to(ROOT)), used)
-        for file in folder.rglob("*.*")
-        for used in re.findall(r'^#include "(\w+)/', file.read_text("utf-8"), re.M)
-    ]
+    includes = [(file, used) for file in folder.rglob("*.*") for used in included_files(file)]
     assert includes
-    assert [(file, used) for file, used in includes if used not in reachable(folder.name)] == []
+    assert [(file, used) for file, used in includes if folder_of(used) not in reachable(folder_of(file))] == []
 
 
 def test_python_modules_and_subpackages_form_no_cycle():
@@ -57,5 +65,6 @@ def test_python_modules_and_subpackages_form_no_cycle():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("duskdet"):
                 names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 uses.setdefault(part, set()).update(set(names) - {part})
-    assert "_detector" in uses["_cli"]
+    assert "_inference" in uses["_cli"]
+    assert [part for part in uses if "_cli" in uses[part]] == ["__main__"]
     graphlib.TopologicalSorter(uses).prepare()

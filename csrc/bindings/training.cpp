@@ -4,9 +4,9 @@
 
 #include "bindings/bindings.h"
 #include "core/errors.h"
-#include "darknet/recipe.h"
-#include "engine/timetable.h"
-#include "engine/trainer.h"
+#include "training/read_config.h"
+#include "training/schedule.h"
+#include "training/trainer.h"
 
 namespace duskdet::bindings {
 namespace {

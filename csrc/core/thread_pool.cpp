@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/os/process.h"
 #include "core/portable.h"
-#include "core/process.h"
 
 namespace duskdet {
 namespace {

@@ -1,4 +1,5 @@
-file(GLOB cpu_sources CONFIGURE_DEPENDS *.cpp training/*.cpp)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER cpu_sources EXCLUDE REGEX "/simd/[^/]*$")
 add_library(duskdet_cpu STATIC ${cpu_sources})
 target_link_libraries(duskdet_cpu PRIVATE duskdet_settings)
 set_source_files_properties(training/device.cpp PROPERTIES

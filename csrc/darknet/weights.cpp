@@ -9,8 +9,8 @@
 #include <fstream>
 #include <optional>
 
-#include "core/atomic_file.h"
 #include "core/errors.h"
+#include "core/os/atomic_file.h"
 
 namespace duskdet::darknet {
 namespace {

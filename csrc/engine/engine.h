@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/process.h"
+#include "core/os/process.h"
 #include "darknet/model.h"
 #include "runtime/backend.h"
 #include "runtime/program_cache.h"

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/recipe.h"
+#include "passes/layer_rules.h"
 #include "passes/schedule.h"
 
 namespace duskdet {

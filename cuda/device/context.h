@@ -7,7 +7,7 @@
 #include <string>
 #include <type_traits>
 
-#include "core/process.h"
+#include "core/os/process.h"
 #include "device/status.h"
 
 namespace duskdet::cuda {

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <string_view>
 
-#include "core/atomic_file.h"
 #include "core/errors.h"
+#include "core/os/atomic_file.h"
 
 namespace duskdet::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // A GPU as a device that trains. A program is one CUDA graph, cut only where NCCL takes a bucket of deltas.
-#include "runtime/training/device.h"
+#include "training/device.h"
 
 #include <array>
 #include <chrono>

@@ -1,10 +1,10 @@
-// The loops that run the portable training kernels on a GPU. See runtime/training/kernels/view.h.
+// The loops that run the portable training kernels on a GPU. See training/kernels/view.h.
 #pragma once
 
 #include <algorithm>
 
 #include "device/values.cuh"
-#include "runtime/training/kernels/view.h"
+#include "training/kernels/view.h"
 #include "training/recorder.h"
 
 namespace duskdet::cuda {

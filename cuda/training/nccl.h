@@ -8,7 +8,7 @@
 
 #include "device/context.h"
 #include "device/pointer.h"
-#include "runtime/training/device.h"
+#include "training/device.h"
 
 namespace duskdet::cuda {
 

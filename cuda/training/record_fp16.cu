@@ -1,4 +1,4 @@
-#include "runtime/training/kernels/record.h"
+#include "training/kernels/record.h"
 #include "training/launcher.cuh"
 
 namespace duskdet::cuda {

@@ -2,7 +2,7 @@
 
 #include "convolution/convolution.h"
 #include "cudnn/cudnn.h"
-#include "training/filter_deltas.h"
+#include "training/weight_gradient.h"
 
 namespace duskdet::cuda {
 namespace {

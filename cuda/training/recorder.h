@@ -8,7 +8,7 @@
 #include "device/features.h"
 #include "device/graph.h"
 #include "device/pointer.h"
-#include "runtime/training/scratch.h"
+#include "training/scratch.h"
 
 namespace duskdet::cuda {
 

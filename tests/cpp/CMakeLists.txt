@@ -24,7 +24,7 @@ if(NOT TRAINER)
   list(FILTER test_sources EXCLUDE REGEX "/test_training\\.cpp$")
   foreach(library duskdet_core duskdet_cpu)
     get_target_property(sources ${library} SOURCES)
-    list(FILTER sources EXCLUDE REGEX "/(training/[^/]*|trainer|sampler|timetable|recipe|differentiate)\\.cpp$")
+    list(FILTER sources EXCLUDE REGEX "/(training/[^/]*|differentiate)\\.cpp$")
     set_target_properties(${library} PROPERTIES SOURCES "${sources}")
   endforeach()
 endif()
@@ -36,7 +36,7 @@ add_executable(core_tests main.cpp ${test_sources})
 target_link_libraries(core_tests PRIVATE support)
 target_compile_options(core_tests PRIVATE -O0)  # They compile faster so, and only wait for the kernels.
 
-add_executable(pool_tests main.cpp test_thread_pool.cpp ${root}/csrc/core/thread_pool.cpp ${root}/csrc/core/process.cpp)
+add_executable(pool_tests main.cpp test_thread_pool.cpp ${root}/csrc/core/thread_pool.cpp ${root}/csrc/core/os/process.cpp)
 target_link_libraries(pool_tests PRIVATE duskdet_settings)
 
 add_executable(fuzzer fuzzer.cpp)

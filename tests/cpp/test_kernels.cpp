@@ -2,9 +2,9 @@
 #include <doctest.h>
 
 #include "compare.h"
-#include "cpu/input.h"
-#include "cpu/nms.h"
-#include "cpu/tuned_input.h"
+#include "cpu/detection/input.h"
+#include "cpu/detection/nms.h"
+#include "cpu/detection/tuned_input.h"
 #include "math/activation.h"
 #include "random_model.h"
 #include "runtime/devices.h"

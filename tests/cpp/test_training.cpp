@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "core/errors.h"
-#include "engine/trainer.h"
 #include "random_model.h"
 #include "runtime/devices.h"
+#include "training/trainer.h"
 
 namespace duskdet::testing {
 namespace {

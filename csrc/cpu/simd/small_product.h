@@ -1,8 +1,8 @@
 // Multiplies a few vectors by a matrix that is known at compile time, with no work for its zeros and ones.
 #pragma once
 
+#include "cpu/convolution/winograd_scheme.h"
 #include "cpu/simd/vector.h"
-#include "cpu/winograd_scheme.h"
 
 namespace duskdet::cpu::DUSKDET_ISA {
 

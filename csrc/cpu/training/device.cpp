@@ -1,5 +1,5 @@
 // The CPU as a device that trains.
-#include "runtime/training/device.h"
+#include "training/device.h"
 
 #include <unistd.h>
 
@@ -9,8 +9,8 @@
 
 #include "core/errors.h"
 #include "cpu/training/launcher.h"
-#include "runtime/training/kernels/plain_convolution.h"
-#include "runtime/training/kernels/record.h"
+#include "training/kernels/plain_convolution.h"
+#include "training/kernels/record.h"
 
 namespace duskdet::cpu {
 namespace {

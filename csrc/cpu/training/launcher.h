@@ -1,4 +1,4 @@
-// The loops that run the portable training kernels on a CPU. See runtime/training/kernels/view.h.
+// The loops that run the portable training kernels on a CPU. See training/kernels/view.h.
 #pragma once
 
 #include <algorithm>
@@ -6,10 +6,10 @@
 #include <functional>
 #include <vector>
 
-#include "cpu/convolution.h"
-#include "cpu/training/filter_deltas.h"
-#include "runtime/training/kernels/view.h"
-#include "runtime/training/scratch.h"
+#include "cpu/convolution/convolution.h"
+#include "cpu/training/weight_gradient.h"
+#include "training/kernels/view.h"
+#include "training/scratch.h"
 
 namespace duskdet::cpu {
 

@@ -1,0 +1,41 @@
+// What a check of a training set-up needs to know, at no cost of building a trainer.
+#include "training/read_config.h"
+
+#include <utility>
+
+#include "bindings/bindings.h"
+#include "darknet/weights.h"
+
+namespace duskdet::bindings {
+namespace {
+
+using namespace pybind11::literals;
+using darknet::Model;
+
+std::pair<int, std::int64_t> inspect_weights(const Model& model, const std::string& path) {
+  const darknet::Weights weights = darknet::read_leading_weights(model, path);
+  return {weights.layers, weights.seen};
+}
+
+}  // namespace
+
+void bind_recipe(py::module_& module) {
+  py::class_<Recipe>(module, "Recipe")
+      .def(py::init(&darknet::read_recipe), "model"_a)
+      .def_readonly("batch", &Recipe::batch)
+      .def_property_readonly("warnings",
+                             [](const Recipe& recipe) {
+                               py::list warnings;
+                               for (const std::string& warning : recipe.warnings)
+                                 warnings.append(lenient_str(warning));
+                               return warnings;
+                             })
+      .def_property_readonly("max_batches", [](const Recipe& recipe) { return recipe.schedule.max_batches; })
+      .def_property_readonly("burn_in", [](const Recipe& recipe) { return recipe.schedule.burn_in; })
+      .def_property_readonly("most_boxes",
+                             [](const Recipe& recipe) { return recipe.augmentation.most_boxes; });
+  module.def("inspect_weights", inspect_weights, "model"_a, "path"_a,
+             py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace duskdet::bindings

@@ -1,0 +1,188 @@
+// The CPU back end.
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "core/errors.h"
+#include "cpu/detection/boxes.h"
+#include "cpu/program/compiler.h"
+#include "cpu/program/sliced_program.h"
+#include "passes/arena.h"
+#include "runtime/devices.h"
+#include "runtime/timing.h"
+
+namespace duskdet::cpu {
+namespace {
+
+// Pixels that lie a multiple of this apart crowd into a few sets of the L1 cache.
+constexpr int kAliasingStride = 256;
+
+// Of the largest map of the images that run together. Their arena takes about three times as much.
+constexpr std::size_t kMostMapBytes = 160 << 20;
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const FoldedModel& model, Compiler& compiler, Workspace& workspace, Shape input,
+             std::span<const ValueId> outputs)
+      : model_(model),
+        compiler_(compiler),
+        workspace_(workspace),
+        schedule_(select_for_inference(model.graph, input, outputs)) {
+    fuse_epilogues(schedule_);
+    std::vector<Placement> placements = alias_channels(schedule_, compiler.alignment());
+    for (Placement& placement : placements) {
+      if (placement.stride % kAliasingStride == 0) placement.stride += kLineFloats;
+    }
+    if (input_may_be_tight()) placements[0].stride = input.c;
+    fusions_ = compiler.fuse(schedule_);
+    for (const Fusion& nodes : fusions_) accesses_.push_back(access_of(nodes));
+    const ArenaPlan plan = plan_arena(schedule_, placements, accesses_, sizeof(float));
+    arena_ = Buffer(plan.bytes / sizeof(float));
+    for (std::size_t id = 0; id < placements.size(); ++id) {
+      views_.push_back(
+          {arena_.data() + plan.offsets[id] / sizeof(float), schedule_.shapes[id], placements[id].stride});
+    }
+    for (const Fusion& nodes : fusions_) steps_.push_back(compiler.compile(schedule_, nodes, views_));
+  }
+
+  void forward(std::span<const float> input, std::span<const std::span<float>> outputs) override {
+    compiler_.load(input, views_[0]);
+    for (const Step& step : steps_) step.run();
+    for (std::size_t i = 0; i < outputs.size(); ++i) compiler_.save(views_[schedule_.outputs[i]], outputs[i]);
+  }
+
+  std::vector<Detections> detect(const Source& source, const DecodeOptions& options) override {
+    compiler_.load(source, views_[0]);
+    for (const Step& step : steps_) step.run();
+    return find_boxes(model_.heads, views_of(schedule_.outputs), source, schedule_.shapes[0], options,
+                      workspace_.pool());
+  }
+
+  Profile profile(int repeats) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<std::vector<double>> samples(steps_.size());
+    std::vector<double> totals(repeats);
+    for (double& total : totals) {
+      for (std::size_t i = 0; i < steps_.size(); ++i) {
+        const auto start = Clock::now();
+        steps_[i].run();
+        total += samples[i].emplace_back(std::chrono::duration<double>(Clock::now() - start).count());
+      }
+    }
+    Profile profile{.seconds = median(totals),
+                    .arena_bytes = bytes() + workspace_.bytes(),
+                    .weight_bytes = compiler_.weight_bytes()};
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      profile.steps.push_back(
+          describe_step(steps_[i].kernel, schedule_, fusions_[i], accesses_[i], sizeof(float)));
+      profile.steps.back().seconds = median(samples[i]);
+    }
+    return profile;
+  }
+
+  std::size_t bytes() const override { return arena_.size() * sizeof(float); }
+
+ private:
+  std::vector<HostView<const float>> views_of(std::span<const ValueId> values) const {
+    std::vector<HostView<const float>> views;
+    for (const ValueId value : values) views.push_back(views_[value]);
+    return views;
+  }
+
+  // Padding an image's three channels to a vector would multiply its size.
+  bool input_may_be_tight() const {
+    return std::ranges::all_of(schedule_.nodes, [&](const Node& node) {
+      const auto reads = std::ranges::count(node.inputs, 0);
+      return reads == 0 || (reads == 1 && node.inputs[0] == 0 && compiler_.reads_any_stride(node.op));
+    });
+  }
+
+  Access access_of(const Fusion& nodes) const {
+    Access access{.writes = {nodes.back()}};
+    for (const ValueId id : nodes) {
+      const std::vector<ValueId>& inputs = schedule_.nodes[id].inputs;
+      access.reads.insert(access.reads.end(), inputs.begin() + (id == nodes[0] ? 0 : 1), inputs.end());
+    }
+    return access;
+  }
+
+  const FoldedModel& model_;
+  Compiler& compiler_;
+  Workspace& workspace_;
+  Schedule schedule_;
+  std::vector<Fusion> fusions_;  // These three have an entry for each step.
+  std::vector<Access> accesses_;
+  std::vector<Step> steps_;
+  Buffer arena_;
+  std::vector<HostView<float>> views_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(FoldedModel model, const BackendOptions& options)
+      : model_(std::move(model)),
+        precision_(options.precision),
+        reference_(options.kernels == "reference"),
+        instruction_set_(reference_ ? InstructionSet::kPortable : choose_instruction_set(options.kernels)),
+        pool_(options.threads),
+        amx_(precision_ == Precision::kBf16 && options.kernels.empty() ? amx_kernels() : nullptr),
+        workspace_(amx_ ? *amx_ : kernels_for(instruction_set_), pool_) {
+    // Asking for the portable kernels by name allows their emulation of bf16, for tests.
+    const bool offers_bf16 = has_bf16(instruction_set_) || options.kernels == "portable";
+    if (precision_ == Precision::kFp16 || (precision_ == Precision::kBf16 && !offers_bf16)) {
+      throw DeviceError(
+          text("this processor cannot run ", name_of(precision_),
+               precision_ == Precision::kBf16 ? ", which needs the avx512 kernels and AVX-512 BF16" : "",
+               ". Use fp32."));
+    }
+    compiler_ = reference_ ? make_reference_compiler(model_, pool_)
+                           : make_tuned_compiler(model_, precision_, workspace_);
+  }
+
+  std::unique_ptr<Program> compile(Shape input, std::span<const ValueId> outputs) override {
+    const int batch = std::exchange(input.n, images_at_once(input));
+    return repeat_over_slices(std::make_unique<CpuProgram>(model_, *compiler_, workspace_, input, outputs),
+                              batch / input.n);
+  }
+
+  std::string description() const override {
+    return text("CPU, ", name_of(precision_), ", ", reference_ ? "reference" : name_of(instruction_set_),
+                amx_ ? " and amx" : "", " kernels, ", pool_.size(),
+                pool_.size() == 1 ? " thread" : " threads");
+  }
+
+ private:
+  // Images that run together share the reading of the weights and feed many threads, but their maps push each
+  // other out of the cache.
+  int images_at_once(Shape input) const {
+    const std::vector<Shape> shapes = infer_shapes(model_.graph.nodes, input);
+    const std::size_t map_bytes =
+        std::ranges::max(shapes, {}, &Shape::values).values() / input.n * sizeof(float);
+    const std::size_t useful =
+        std::max<std::size_t>(compiler_->weight_bytes() / (2 * map_bytes), pool_.size() / 2);
+    int images =
+        static_cast<int>(std::clamp<std::size_t>(std::min(useful, kMostMapBytes / map_bytes), 1, input.n));
+    while (input.n % images != 0) --images;
+    return images;
+  }
+
+  FoldedModel model_;
+  Precision precision_;
+  bool reference_;
+  InstructionSet instruction_set_;
+  ThreadPool pool_;
+  const KernelSet* amx_;
+  Workspace workspace_;
+  std::unique_ptr<Compiler> compiler_;
+};
+
+}  // namespace
+}  // namespace duskdet::cpu
+
+namespace duskdet {
+
+std::unique_ptr<Backend> make_cpu_backend(FoldedModel model, const BackendOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(std::move(model), options);
+}
+
+}  // namespace duskdet

@@ -1,0 +1,200 @@
+// Decides which layers run together, and on which tuned kernels.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "cpu/convolution/chain.h"
+#include "cpu/convolution/winograd.h"
+#include "cpu/detection/tuned_input.h"
+#include "cpu/ops/ops.h"
+#include "cpu/program/compiler.h"
+#include "cpu/program/packed_model.h"
+#include "passes/alias.h"
+
+namespace duskdet::cpu {
+namespace {
+
+using Kind = FilterLayout::Kind;
+
+constexpr std::size_t kMostLinks = 8;
+
+bool is_max_pool(const Op& op) {
+  const auto* pool = std::get_if<Pool>(&op);
+  return pool && pool->kind == Pool::Kind::kMax && pool->window.x.dilation == 1 &&
+         pool->window.y.dilation == 1;
+}
+
+const Window& window_of(const Op& op) {
+  const auto* pool = std::get_if<Pool>(&op);
+  return pool ? pool->window : std::get<Convolution>(op).window;
+}
+
+class TunedCompiler final : public Compiler {
+ public:
+  TunedCompiler(FoldedModel& model, Precision precision, Workspace& workspace)
+      : model_(model), workspace_(workspace), packed_(model, precision, workspace) {}
+
+  int alignment() const override { return workspace_.kernels().lanes; }
+
+  bool reads_any_stride(const Op& op) const override {
+    const auto* convolution = std::get_if<Convolution>(&op);
+    return convolution && convolution->groups == 1;
+  }
+
+  std::vector<Fusion> fuse(const Schedule& schedule) const override {
+    const std::vector<int> readers = count_readers(schedule.nodes, schedule.outputs);
+    // A fusion is kept under its last node, where all of its inputs exist.
+    std::vector<Fusion> fusions(schedule.nodes.size());
+    for (ValueId id = 0; id < std::ssize(schedule.nodes); ++id) {
+      if (!needs_kernel(schedule.nodes[id].op)) continue;
+      const ValueId source = schedule.nodes[id].inputs[0];
+      if (readers[source] == 1 && !fusions[source].empty() &&
+          (extends_chain(schedule, fusions[source], id) || pools_tiles(schedule, fusions[source], id))) {
+        fusions[id] = std::exchange(fusions[source], {});
+      }
+      fusions[id].push_back(id);
+    }
+    std::erase(fusions, Fusion{});
+    return fusions;
+  }
+
+  Step compile(const Schedule& schedule, const Fusion& nodes,
+               std::span<const HostView<float>> views) override {
+    const Node& first = schedule.nodes[nodes[0]];
+    const HostView<const float> input = views[first.inputs[0]];
+    const HostView<float> output = views[nodes.back()];
+    if (is_winograd(schedule, nodes[0])) {
+      const bool pool = nodes.size() > 1;
+      return {kernel_name(schedule, nodes[0]) + (pool ? " + Pool" : ""),
+              [=, this, op = bind(schedule, nodes[0], views)] {
+                convolve_winograd(op, input, output, pool, workspace_);
+              }};
+    }
+    if (nodes.size() > 1 || prefers_rows(schedule, nodes[0])) return compile_chain(schedule, nodes, views);
+    if (std::holds_alternative<Convolution>(first.op)) {
+      return {kernel_name(schedule, nodes[0]), [this, op = bind(schedule, nodes[0], views), input, output] {
+                convolve(op, input, output, workspace_);
+              }};
+    }
+    std::vector<HostView<const float>> inputs;
+    for (const ValueId value : first.inputs) inputs.push_back(views[value]);
+    return {kernel_name(schedule, nodes[0]), [this, &first, inputs, output] {
+              run_simple(first.op, {inputs, output, model_.values, workspace_.pool()}, workspace_);
+            }};
+  }
+
+  void load(const Source& source, HostView<float> input) override {
+    if (const auto* batch = std::get_if<ImageBatch>(&source)) return resize_images(*batch, input, workspace_);
+    import_planar(std::get<std::span<const float>>(source), input, workspace_);
+  }
+
+  void save(HostView<const float> output, std::span<float> nchw) override {
+    export_planar(output, nchw, workspace_);
+  }
+
+  std::size_t weight_bytes() const override { return packed_.bytes(); }
+
+ private:
+  PackedFilters filters_of(const Schedule& schedule, ValueId id) const {
+    const Node& node = schedule.nodes[id];
+    return packed_.filters(std::get<Convolution>(node.op), schedule.shapes[node.inputs[0]].c);
+  }
+
+  PackedConvolution bind(const Schedule& schedule, ValueId id, std::span<const HostView<float>> views) const {
+    const Node& node = schedule.nodes[id];
+    const auto& op = std::get<Convolution>(node.op);
+    Epilogue epilogue{op.activation};
+    if (node.inputs.size() > 1) {
+      epilogue = {
+          op.activation, {views[node.inputs[1]].data, views[node.inputs[1]].stride}, op.final_activation};
+    }
+    return {op.window, filters_of(schedule, id), epilogue};
+  }
+
+  bool is_winograd(const Schedule& schedule, ValueId id) const {
+    return std::holds_alternative<Convolution>(schedule.nodes[id].op) &&
+           filters_of(schedule, id).layout.is_winograd();
+  }
+
+  // Whether `pool` takes the maximum of 2x2 blocks that lie within the tiles of a Winograd convolution.
+  bool pools_tiles(const Schedule& schedule, const Fusion& source, ValueId pool) const {
+    const Op& op = schedule.nodes[pool].op;
+    if (source.size() > 1 || !is_max_pool(op) || !is_winograd(schedule, source[0]) ||
+        schedule.nodes[source[0]].inputs.size() > 1)
+      return false;
+    const auto halves = [](const Axis& axis, int before, int after) {
+      return axis.size == 2 && axis.stride == 2 && axis.pad_before == 0 && before == 2 * after;
+    };
+    const Shape before = schedule.shapes[source[0]], after = schedule.shapes[pool];
+    return halves(window_of(op).y, before.h, after.h) && halves(window_of(op).x, before.w, after.w);
+  }
+
+  bool suits_rows(const Schedule& schedule, ValueId id) const {
+    const Op& op = schedule.nodes[id].op;
+    if (!std::holds_alternative<Convolution>(op)) return is_max_pool(op);
+    return suits_chain(filters_of(schedule, id).layout, schedule.shapes[id]);
+  }
+
+  bool prefers_rows(const Schedule& schedule, ValueId id) const {
+    const Op& op = schedule.nodes[id].op;
+    if (!std::holds_alternative<Convolution>(op)) return is_max_pool(op);
+    return prefers_chain(window_of(op), filters_of(schedule, id).layout, schedule.shapes[id]);
+  }
+
+  // Each thread computes anew the rows that its share of the map has in common with its neighbour's. A chain
+  // grows only while those stay few.
+  bool extends_chain(const Schedule& schedule, const Fusion& chain, ValueId next) const {
+    if (chain.size() == kMostLinks || !suits_rows(schedule, chain[0]) ||
+        !suits_rows(schedule, chain.back()) || !suits_rows(schedule, next))
+      return false;
+    const Axis& last = window_of(schedule.nodes[next].op).y;
+    std::int64_t overlap = last.reach() - last.stride;
+    if (overlap <= 0) return true;
+    for (std::size_t i = chain.size() - 1; i > 0; --i) {
+      const Axis& axis = window_of(schedule.nodes[chain[i]].op).y;
+      overlap = std::max<std::int64_t>((overlap - 1) * axis.stride + axis.reach(), 0);
+    }
+    const Shape first = schedule.shapes[chain[0]];
+    const int tolerated_share = chain.size() == 1 ? 4 : 16;
+    return overlap * (workspace_.threads() - 1) * tolerated_share <= std::int64_t{first.n} * first.h;
+  }
+
+  Step compile_chain(const Schedule& schedule, const Fusion& nodes, std::span<const HostView<float>> views) {
+    std::vector<Chain::Link> links;
+    std::string name;
+    for (const ValueId id : nodes) {
+      if (const auto* pool = std::get_if<Pool>(&schedule.nodes[id].op)) {
+        links.push_back({*pool, schedule.shapes[id]});
+      } else {
+        links.push_back({bind(schedule, id, views), schedule.shapes[id]});
+      }
+      name += (name.empty() ? "" : " + ") + kernel_name(schedule, id);
+    }
+    Chain chain(std::move(links), views[schedule.nodes[nodes[0]].inputs[0]], views[nodes.back()], workspace_);
+    return {name, [chain = std::move(chain)]() mutable { chain.run(); }};
+  }
+
+  std::string kernel_name(const Schedule& schedule, ValueId id) const {
+    const Op& op = schedule.nodes[id].op;
+    if (!std::holds_alternative<Convolution>(op)) return std::string(name_of(op));
+    if (filters_of(schedule, id).layout.kind == Kind::kDepthwise) return "Depthwise";
+    if (is_winograd(schedule, id)) {
+      const WinogradScheme scheme =
+          choose_winograd(filters_of(schedule, id).layout, window_of(op), schedule.shapes[id].size());
+      return std::array{"Winograd4", "Winograd6", "WinogradStrided", "Winograd2"}[static_cast<int>(scheme)];
+    }
+    return is_pointwise(window_of(op)) ? "Pointwise" : "Direct";
+  }
+
+  const FoldedModel& model_;
+  Workspace& workspace_;
+  PackedModel packed_;
+};
+
+}  // namespace
+
+std::unique_ptr<Compiler> make_tuned_compiler(FoldedModel& model, Precision precision, Workspace& workspace) {
+  return std::make_unique<TunedCompiler>(model, precision, workspace);
+}
+
+}  // namespace duskdet::cpu

@@ -1,0 +1,62 @@
+// How a network is to be trained, as plain data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "passes/layer_rules.h"
+#include "training/loss/config.h"
+
+namespace duskdet {
+
+struct RateSchedule {
+  enum class Policy { kConstant, kStep, kSteps, kExp, kPoly, kSigmoid, kRandom, kSgdr };
+
+  Policy policy = Policy::kConstant;
+  float rate = 0.001f;
+  int burn_in = 0, max_batches = 0;
+  float power = 4, gamma = 1, scale = 1;
+  int step = 1;
+  std::vector<int> steps;
+  std::vector<float> scales;
+  float lowest_rate = 1e-5f;
+  int cycle = 1, cycle_growth = 2;
+};
+
+struct Optimizer {
+  float momentum = 0.9f, decay = 0.0001f;
+  bool adam = false;
+  float beta1 = 0.9f, beta2 = 0.999f, epsilon = 1e-6f;
+  float average_keep = 0;  // 0: there is no moving average of the weights.
+};
+
+struct Augmentation {
+  enum class Mix { kNone, kMixup, kMosaic };
+
+  float jitter = 0.2f, resize = 1;
+  bool letterbox = false, flip = true;
+  float hue = 0, saturation = 1, exposure = 1;
+  int blur = 0, noise = 0;
+  Mix mix = Mix::kNone;
+  bool clip_to_quadrant = false;
+  int most_boxes = 200;
+  float size_range = 1;  // The input size varies by up to this factor, either way.
+  int size_step = 32;
+};
+
+struct HeadRules {
+  LossRules loss;
+  std::vector<ClassRule> classes;
+};
+
+struct Recipe {
+  int batch = 1, subdivisions = 1;
+  RateSchedule schedule;
+  Optimizer optimizer;
+  Augmentation augmentation;
+  std::vector<LayerRules> layers;
+  std::vector<HeadRules> heads;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace duskdet

@@ -1,0 +1,48 @@
+// Decoded training images in a device's memory.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "training/device.h"
+
+namespace duskdet::training {
+
+// Packed 8-bit pixels in host memory, with as many channels as the network takes.
+struct HostImage {
+  std::span<const std::uint8_t> pixels;
+  Size size;
+};
+
+using HostImages = std::map<int, HostImage>;  // By their numbers in the training set.
+
+class ImageStore {
+ public:
+  ImageStore(Device& device, std::size_t budget_bytes) : device_(device), budget_(budget_bytes) {}
+
+  bool is_cached(int index) const { return cached_.contains(index); }
+
+  // False if there is no room. Nothing is evicted: images are drawn uniformly, so none is worth more than
+  // another.
+  bool cache(int index, const HostImage& image);
+
+  // Holds those of `images` that are not cached, until the next call.
+  void stage(const HostImages& images);
+
+  // Throws unless the image is cached or staged.
+  const StoredImage& find(int index) const;
+
+ private:
+  StoredImage upload(const HostImage& image, Address target);
+
+  Device& device_;
+  std::size_t budget_, held_ = 0, block_used_ = 0;
+  std::vector<Memory> blocks_;
+  Memory staging_;
+  std::unordered_map<int, StoredImage> cached_, staged_;
+};
+
+}  // namespace duskdet::training

@@ -1,0 +1,145 @@
+// What a device can be asked to do in training, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "graph/ops.h"
+#include "training/kernels/augment.h"
+#include "training/loss/slot.h"
+#include "training/update_rules.h"
+
+namespace duskdet::training {
+
+// A place in the memory of the device that trains. It is not a pointer, so the code that plans the work
+// cannot read through it by mistake.
+struct Address {
+  std::uintptr_t bits = 0;
+
+  Address operator+(std::size_t bytes) const { return {bits + bytes}; }
+};
+
+// Channels-last, in the device's precision. The channels from `shape.c` to the end of their pack hold
+// anything.
+struct Tensor {
+  Address data;
+  Shape shape;
+  int stride = 0;
+};
+
+// What changes from one mini-batch to the next. Kernels read it from memory, so they are compiled only once.
+struct Pass {
+  std::uint64_t dropout_key = 0;
+  std::int64_t images_seen = 0;
+  int later_mini_batches = 0;  // Of this iteration, over all ranks.
+  float loss_weight = 1;
+  UpdateSettings update;
+};
+
+// What the device carries from one iteration to the next.
+struct Status {
+  float loss = 0;  // Of the last one.
+  float loss_scale = 1;
+  int overflowed = 0;
+};
+
+// Where the host puts a mini-batch.
+struct Feed {
+  Address pass;         // Pass
+  Address samples;      // Sample[images]
+  Address first_truth;  // int[images + 1]
+  Address truths;       // Truth[]
+};
+
+// Each array of parameters starts a block, at the same offset in each of these buffers of floats.
+inline constexpr int kParameterBlock = 32;
+
+struct ParameterBuffers {
+  Address values, deltas;
+  Address velocity;  // Or Adam's mean.
+  Address squares;   // Only with Adam.
+  Address average;   // Only with a moving average.
+  std::span<const std::int64_t> offsets;
+  std::int64_t count = 0;  // The iteration's loss is summed in `deltas` too, at this offset.
+
+  Address value(ParameterId id) const { return values + offsets[id] * sizeof(float); }
+  Address delta(ParameterId id) const { return deltas + offsets[id] * sizeof(float); }
+  Address loss() const { return deltas + count * sizeof(float); }
+};
+
+// A node of the graph, with its memory.
+struct Site {
+  Op op;
+  int number = 0;
+  std::vector<Tensor> inputs, input_deltas;
+  Tensor output, delta;
+  Address memo, pass;
+  ParameterBuffers parameters;
+  bool fixed_statistics = false;
+  int uses = 1, later_uses = 0;  // Of a batch norm's statistics, which several layers may share.
+};
+
+struct Forward : Site {};
+
+// Adds to the deltas of the node's parameters. It comes before the node's Backward jobs.
+struct Learn : Site {};
+
+struct Backward : Site {
+  int input = 0;
+  bool accumulate = false;
+
+  const Tensor& target() const { return input_deltas[input]; }
+};
+
+struct Clear {
+  Tensor tensor;
+};
+
+// Between a tensor and floats in NCHW order.
+struct Import {
+  Address planar;
+  Tensor tensor;
+  bool accumulate = false;
+};
+
+struct Export {
+  Tensor tensor;
+  Address planar;
+};
+
+struct Render {
+  Feed feed;
+  Tensor input;
+  bool blurs = false;
+  Address scratch;  // If it blurs: room for two more inputs.
+};
+
+// Writes a head's deltas, times the loss scale, and adds its cost to the iteration's loss.
+struct Loss {
+  TrainedHead head;
+  Feed feed;
+  Tensor input, delta;
+  bool accumulate = false;
+  Address scratch, status, total;
+};
+
+// Sums floats over the ranks. It may run beside later jobs, up to the Update.
+struct AllReduce {
+  Address data;
+  std::int64_t count = 0;
+};
+
+// Changes the parameters, empties their deltas, and moves the loss to the Status.
+struct Update {
+  ParameterBuffers parameters;
+  Address rules;          // UpdateRule[]
+  Address rule_of_block;  // int[]
+  Address pass, status;
+  bool scales_loss = false;
+};
+
+using Job = std::variant<Forward, Learn, Backward, Clear, Import, Export, Render, Loss, AllReduce, Update>;
+
+}  // namespace duskdet::training

@@ -1,0 +1,130 @@
+// The pixels of an augmented training image. The host draws what is to be done; the device does it.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/shape.h"
+#include "training/random.h"
+
+namespace duskdet {
+
+inline constexpr int kMostImageChannels = 4;
+
+// Levels run from 0 to 255.
+struct Colour {
+  float levels[kMostImageChannels] = {};
+};
+
+// Packed 8-bit pixels in the memory of the device that trains.
+struct StoredImage {
+  std::uintptr_t address = 0;
+  Size size;
+  Colour mean;
+};
+
+// A window of one image, resized to the network's size.
+struct Tile {
+  StoredImage image;
+  int left = 0, top = 0;  // Of the window, which may reach beyond the image.
+  Size window;
+  bool mirrored = false;
+  float hue_turns = 0, saturation = 1, exposure = 1;
+  int shift_x = 0, shift_y = 0;  // From a pixel of the sample to that of the tile.
+  int blur_radius = 0;
+  bool blur_spares_boxes = false;
+  float noise = 0;
+};
+
+// One image of a batch: a tile, the mean of two, or a mosaic of four.
+struct Sample {
+  Tile tiles[4];
+  bool mixes_two = false;
+  int cut_x = 0, cut_y = 0;  // Where a mosaic's quadrants meet. Otherwise the far corner.
+  std::uint64_t noise_key = 0;
+
+  DUSKDET_PORTABLE const Tile& tile_at(int y, int x) const { return tiles[2 * (y >= cut_y) + (x >= cut_x)]; }
+};
+
+DUSKDET_PORTABLE float held(float value, float low, float high) {
+  value = value < low ? low : value;
+  return value > high ? high : value;
+}
+
+// Where pixel `target` of the resized window lies in the image, as OpenCV's bilinear resize has it.
+struct WindowTaps {
+  int first;
+  float fraction;
+
+  DUSKDET_PORTABLE WindowTaps(int target, int targets, int start, int length) {
+    const float step = static_cast<float>(length) / static_cast<float>(targets);
+    const float position =
+        held((static_cast<float>(target) + 0.5f) * step - 0.5f, 0, static_cast<float>(length - 1));
+    const int whole = static_cast<int>(position);
+    first = start + whole;
+    fraction = position - static_cast<float>(whole);
+  }
+};
+
+// Turns the hue, and scales saturation and value, each as far as it can go.
+DUSKDET_PORTABLE void recolour(Colour& colour, const Tile& tile) {
+  const float r = colour.levels[0], g = colour.levels[1], b = colour.levels[2];
+  const float larger = r > g ? r : g, smaller = r > g ? g : r;
+  const float value = larger > b ? larger : b, chroma = value - (smaller < b ? smaller : b);
+  const float rise = value == r ? g - b : value == g ? b - r + 2 * chroma : r - g + 4 * chroma;
+  const float sixths = (chroma > 0 ? rise / chroma : 0) + 6 * tile.hue_turns + 12;  // Kept positive.
+  const float new_value = held(value * tile.exposure, 0, 255);
+  const float new_chroma = chroma > 0 ? new_value * held(chroma / value * tile.saturation, 0, 1) : 0;
+  for (int c = 0; c < 3; ++c) {
+    const float turned = sixths + static_cast<float>(5 - 2 * c);
+    const float phase = turned - 6 * static_cast<float>(static_cast<int>(turned * (1 / 6.f)));
+    colour.levels[c] = new_value - new_chroma * held(phase < 2 ? phase : 4 - phase, 0, 1);
+  }
+}
+
+DUSKDET_PORTABLE Colour tile_colour(const Tile& tile, Shape network, int y, int x) {
+  const int column = tile.mirrored ? network.w - 1 - (x + tile.shift_x) : x + tile.shift_x;
+  const WindowTaps across(column, network.w, tile.left, tile.window.width);
+  const WindowTaps down(y + tile.shift_y, network.h, tile.top, tile.window.height);
+  const Size size = tile.image.size;
+  Colour colour;
+  for (int corner = 0; corner < 4; ++corner) {
+    const int u = down.first + corner / 2, v = across.first + corner % 2;
+    const float weight = (corner / 2 ? down.fraction : 1 - down.fraction) *
+                         (corner % 2 ? across.fraction : 1 - across.fraction);
+    const bool inside = u >= 0 && u < size.height && v >= 0 && v < size.width;
+    const auto* pixel = reinterpret_cast<const std::uint8_t*>(tile.image.address) +
+                        (inside ? (std::int64_t{u} * size.width + v) * network.c : 0);
+    for (int c = 0; c < kMostImageChannels; ++c) {
+      if (c < network.c) colour.levels[c] += weight * (inside ? pixel[c] : tile.image.mean.levels[c]);
+    }
+  }
+  if (network.c >= 3) {
+    recolour(colour, tile);
+  } else {
+    colour.levels[0] = held(colour.levels[0] * tile.exposure, 0, 255);
+  }
+  return colour;
+}
+
+// Before blur and noise.
+DUSKDET_PORTABLE Colour sample_colour(const Sample& sample, Shape network, int y, int x) {
+  Colour colour = tile_colour(sample.tile_at(y, x), network, y, x);
+  if (!sample.mixes_two) return colour;
+  const Colour other = tile_colour(sample.tiles[1], network, y, x);
+  for (int c = 0; c < kMostImageChannels; ++c) colour.levels[c] = (colour.levels[c] + other.levels[c]) / 2;
+  return colour;
+}
+
+// Not normalised. The deviation is the one that OpenCV derives from a window's size.
+DUSKDET_PORTABLE float blur_weight(int distance, int radius) {
+  const float spread = static_cast<float>(distance) / (0.3f * static_cast<float>(radius) + 0.5f);
+  return expf(-0.5f * spread * spread);
+}
+
+DUSKDET_PORTABLE_CALL inline float with_noise(float level, float deviation, std::uint64_t key,
+                                              std::uint64_t index) {
+  return held(level + deviation * standard_normal(random_bits(key, index)), 0, 255);
+}
+
+}  // namespace duskdet

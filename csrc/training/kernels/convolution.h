@@ -1,0 +1,225 @@
+// The three passes of a convolution, in terms of what a device has tuned:
+//
+//   launcher.convolve(op, weights, bias, input, output, accumulate)   The weights are in the graph's order.
+//   launcher.add_filter_deltas(op, input, delta, weight_deltas)
+//   launcher.prepare(count, kernel)   A `for_each` that reads only parameters, for the next `convolve`.
+//   launcher.scratch(use, bytes) -> Address
+//   Launcher::kConvolveAccumulates
+#pragma once
+
+#include <algorithm>
+
+#include "training/kernels/view.h"
+#include "training/scratch.h"
+
+namespace duskdet::training {
+
+inline Address bias_of(const Convolution& op, const Site& at) {
+  return op.bias ? at.parameters.value(*op.bias) : Address{};
+}
+
+// The output along an axis whose tap number `tap` reads `position`, or -1.
+DUSKDET_PORTABLE int reader_of(const Axis& axis, int position, int tap) {
+  const int start = position + axis.pad_before - tap * axis.dilation;
+  if (axis.stride == 1) return start;
+  if (axis.stride == 2) return start & 1 ? -1 : start >> 1;  // Spares the common case a division.
+  return start % axis.stride == 0 ? start / axis.stride : -1;
+}
+
+template <class Launcher>
+void learn_bias(Launcher& launcher, const Convolution& op, const Learn& at) {
+  if (!op.bias) return;
+  const ViewOn<Launcher> delta = at.delta;
+  const Array<float> bias_delta{at.parameters.delta(*op.bias)};
+  launcher.template sum<1, kLight>(
+      delta.shape, SumOver::kBatch,
+      DUSKDET_KERNEL(Place place, Pack * sums) { sums[0] = sums[0] + delta.pack(place); },
+      DUSKDET_KERNEL(int, int c, const double* sums) { bias_delta[c] += static_cast<float>(sums[0]); });
+}
+
+inline bool is_depthwise(const Convolution& op, const Site& at) {
+  return op.groups > 1 && op.groups == op.filters && op.groups == at.inputs[0].shape.c;
+}
+
+// The delta of a convolution's input is a convolution, at stride 1, of the delta of its output. At stride s,
+// each of its outputs holds the s input positions of one step (the phases) as channels.
+struct TransposedAxis {
+  Axis original, axis;
+
+  TransposedAxis(Axis own, int inputs, int outputs, bool covers_input) : original(own) {
+    if (covers_input)
+      original.stride = own.size;  // With one output any stride will do, and this wastes no tap.
+    const int stride = original.stride, behind = own.reach() - 1 - own.pad_before;
+    const int ahead = own.reach() - 1 - own.pad_after;
+    if (stride == 1 && behind >= 0 && ahead >= 0) {
+      axis = {own.size, 1, own.dilation, behind, ahead};
+      return;
+    }
+    const int before = std::max(behind, 0) / stride, after = ceil_div(own.pad_before, stride);
+    axis = {before + after + 1, 1, 1, before, std::max(ceil_div(inputs, stride) - outputs + after, 0)};
+  }
+
+  DUSKDET_PORTABLE int phases() const { return original.stride; }
+
+  // The tap of the original window that this tap of this phase stands for, or -1.
+  DUSKDET_PORTABLE int original_tap(int tap, int phase) const {
+    const int distance = phase + original.pad_before - axis.source(0, tap) * original.stride;
+    const bool exists = distance >= 0 && distance < original.reach() && distance % original.dilation == 0;
+    return exists ? distance / original.dilation : -1;
+  }
+};
+
+// Its filters are in the order [group][phase of y][phase of x][channel of the group].
+struct TransposedConvolution {
+  TransposedAxis y, x;
+  int channels, filters;  // Of one group of the original.
+
+  TransposedConvolution(const Convolution& op, Shape input, Shape output)
+      : y(op.window.y, input.h, output.h, op.covers_input),
+        x(op.window.x, input.w, output.w, op.covers_input),
+        channels(input.c / op.groups),
+        filters(op.filters / op.groups) {}
+
+  DUSKDET_PORTABLE int phases() const { return y.phases() * x.phases(); }
+
+  // Where the delta of a place of the original's input lies in the result.
+  template <class T>
+  DUSKDET_PORTABLE const T* find(const View<T>& result, const Place& place) const {
+    const int phase = place.y % y.phases() * x.phases() + place.x % x.phases();
+    return result.at(result.pixel(place.n, place.y / y.phases(), place.x / x.phases()),
+                     (place.c / channels * phases() + phase) * channels + place.c % channels);
+  }
+};
+
+template <class Launcher>
+Address transpose_weights(Launcher& launcher, const TransposedConvolution plan, int groups,
+                          Address original) {
+  const int taps = plan.y.axis.size * plan.x.axis.size;
+  const std::int64_t pairs = std::int64_t{groups} * plan.phases() * plan.channels * plan.filters;
+  const Array<const float> weights{original};
+  const Array<float> transposed{launcher.scratch(ScratchUse::kWeights, pairs * taps * sizeof(float))};
+  launcher.prepare(
+      pairs, DUSKDET_KERNEL(std::int64_t pair) {
+        const int row = static_cast<int>(pair / plan.filters), phase = row / plan.channels % plan.phases();
+        const int filter =
+            row / plan.channels / plan.phases() * plan.filters + static_cast<int>(pair % plan.filters);
+        const int width = plan.x.original.size;
+        const float* source =
+            &weights[(filter * plan.channels + row % plan.channels) * plan.y.original.size * width];
+        float* target = &transposed[pair * taps];
+        for (int i = 0; i < plan.y.axis.size; ++i) {
+          const int u = plan.y.original_tap(i, phase / plan.x.phases());
+          for (int j = 0; j < plan.x.axis.size; ++j) {
+            const int v = plan.x.original_tap(j, phase % plan.x.phases());
+            *target++ = u < 0 || v < 0 ? 0 : source[u * width + v];
+          }
+        }
+      });
+  return transposed.address;
+}
+
+template <class Launcher>
+void gather_phases(Launcher& launcher, const TransposedConvolution plan, const ViewOn<Launcher> result,
+                   const Backward& at) {
+  if (plan.channels % kPack == 0 || plan.phases() == 1) {
+    launcher.template fill_packs<kLight>(
+        at.target(), at.accumulate,
+        DUSKDET_KERNEL(Place place) { return load_pack(plan.find(result, place)); });
+  } else {
+    launcher.fill_values(
+        at.target(), at.accumulate,
+        DUSKDET_KERNEL(Place place) { return static_cast<float>(*plan.find(result, place)); });
+  }
+}
+
+// With phases a depthwise convolution would no longer be one, so each input gathers from its readers instead.
+template <class Launcher>
+void pass_strided_depthwise(Launcher& launcher, const Convolution& op, const Backward& at) {
+  const Window window = op.window;
+  const int channels = op.filters, row = round_up(channels, kPack), taps = window.taps();
+  const Array<const float> weights{at.parameters.value(op.weights)};
+  const Array<float> by_tap{launcher.scratch(ScratchUse::kResult, sizeof(float) * taps * row)};
+  launcher.for_each(
+      std::int64_t{taps} * row, DUSKDET_KERNEL(std::int64_t index) {
+        by_tap[index] = index % row < channels ? weights[index % row * taps + index / row] : 0;
+      });
+  const ViewOn<Launcher> delta = at.delta;
+  launcher.fill_packs(
+      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
+        Pack sum{};
+        for (int u = 0; u < window.y.size; ++u) {
+          const int y = reader_of(window.y, place.y, u);
+          for (int v = 0; v < window.x.size && y >= 0; ++v) {
+            const int x = reader_of(window.x, place.x, v);
+            if (!delta.contains(y, x)) continue;
+            sum = sum + delta.pack(delta.pixel(place.n, y, x), place.c) *
+                            by_tap.pack((u * window.x.size + v) * row + place.c);
+          }
+        }
+        return sum;
+      });
+}
+
+// One pass over the batch for each square of 3x3 taps, whose sums fit the registers.
+template <class Launcher>
+void learn_depthwise(Launcher& launcher, const Convolution& op, const Learn& at) {
+  constexpr int kSide = 3;
+  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+  const Array<float> weight_deltas{at.parameters.delta(op.weights)};
+  const Window window = op.window;
+  for (int top = 0; top < window.y.size; top += kSide) {
+    for (int left = 0; left < window.x.size; left += kSide) {
+      launcher.template sum<kSide * kSide>(
+          delta.shape, SumOver::kBatch,
+          DUSKDET_KERNEL(Place place, Pack * sums) {
+            const Pack own = delta.pack(place);
+            DUSKDET_UNROLLED
+            for (int i = 0; i < kSide * kSide; ++i) {
+              const int y = window.y.source(place.y, top + i / kSide),
+                        x = window.x.source(place.x, left + i % kSide);
+              if (in.contains(y, x)) sums[i] = sums[i] + own * in.pack(in.pixel(place.n, y, x), place.c);
+            }
+          },
+          DUSKDET_KERNEL(int, int c, const double* sums) {
+            for (int i = 0; i < kSide * kSide; ++i) {
+              const int u = top + i / kSide, v = left + i % kSide;
+              if (u >= window.y.size || v >= window.x.size) continue;
+              weight_deltas[c * window.taps() + u * window.x.size + v] += static_cast<float>(sums[i]);
+            }
+          });
+    }
+  }
+}
+
+template <class Launcher>
+void forward(Launcher& launcher, const Convolution& op, const Forward& at) {
+  launcher.convolve(op, at.parameters.value(op.weights), bias_of(op, at), at.inputs[0], at.output, false);
+}
+
+template <class Launcher>
+void learn(Launcher& launcher, const Convolution& op, const Learn& at) {
+  learn_bias(launcher, op, at);
+  if (is_depthwise(op, at)) return learn_depthwise(launcher, op, at);
+  launcher.add_filter_deltas(op, at.inputs[0], at.delta, at.parameters.delta(op.weights));
+}
+
+template <class Launcher>
+void backward(Launcher& launcher, const Convolution& op, const Backward& at) {
+  const Shape input = at.target().shape;
+  const TransposedConvolution plan(op, input, at.delta.shape);
+  if (is_depthwise(op, at) && plan.phases() > 1) return pass_strided_depthwise(launcher, op, at);
+  const Convolution transposed{
+      .filters = input.c * plan.phases(), .groups = op.groups, .window = {plan.y.axis, plan.x.axis}};
+  const Address weights = transpose_weights(launcher, plan, op.groups, at.parameters.value(op.weights));
+  const Shape shape = output_shape(transposed, {&at.delta.shape, 1});
+  if (shape == input && (!at.accumulate || Launcher::kConvolveAccumulates)) {
+    return launcher.convolve(transposed, weights, {}, at.delta, at.target(), at.accumulate);
+  }
+  const int stride = round_up(shape.c, kPack);
+  const std::size_t bytes = shape.pixels() * stride * sizeof(typename Launcher::Value);
+  const Tensor result{launcher.scratch(ScratchUse::kResult, bytes), shape, stride};
+  launcher.convolve(transposed, weights, {}, at.delta, result, false);
+  gather_phases(launcher, plan, result, at);
+}
+
+}  // namespace duskdet::training

@@ -1,0 +1,91 @@
+#include "training/parameters.h"
+
+#include <algorithm>
+
+namespace duskdet::training {
+namespace {
+
+UpdateRule rule_for(const Parameter& parameter, const LayerRules& layer, const Optimizer& optimizer) {
+  using enum Parameter::Role;
+  using enum UpdateRule::Kind;
+  if (parameter.role == kConstant) return {};
+  if (parameter.role == kMean || parameter.role == kVariance) return {.kind = kRolling, .uses = 0};
+  const bool adam = optimizer.adam && layer.convolutional, weights = parameter.role == kWeights;
+  return {.kind = adam ? kAdam : kMomentum,
+          .rate = layer.rate,
+          .first_update = layer.first_update,
+          .largest_value = weights ? layer.clip : FLT_MAX,
+          .largest_velocity = parameter.role == kShortcutWeights ? 1 : FLT_MAX,
+          .decays = adam || weights,
+          .averaged = optimizer.average_keep != 0 && layer.convolutional};
+}
+
+}  // namespace
+
+Parameters::Parameters(Device& device, const Graph& graph, const Recipe& recipe, bool scales_loss)
+    : device_(device), scales_loss_(scales_loss) {
+  std::vector<int> rule_of_block;
+  for (const Parameter& parameter : graph.parameters) {
+    offsets_.push_back(std::ssize(rule_of_block) * kParameterBlock);
+    counts_.push_back(parameter.count);
+    rule_of_block.insert(rule_of_block.end(), ceil_div<std::int64_t>(parameter.count, kParameterBlock),
+                         static_cast<int>(rules_.size()));
+    rules_.push_back(rule_for(parameter, recipe.layers[parameter.layer], recipe.optimizer));
+  }
+  for (const Node& node : graph.nodes) {
+    if (const auto* norm = std::get_if<BatchNorm>(&node.op);
+        norm && !recipe.layers[node.layer].fixed_statistics) {
+      rules_[norm->variance].uses = ++rules_[norm->mean].uses;
+    }
+  }
+  const std::int64_t count = std::ssize(rule_of_block) * kParameterBlock;
+  const auto buffer = [&](bool wanted = true) {
+    return wanted ? keep(device.allocate((count + kParameterBlock) * sizeof(float))) : Address{};
+  };
+  buffers_ = {
+      buffer(), buffer(), buffer(), buffer(recipe.optimizer.adam), buffer(recipe.optimizer.average_keep != 0),
+      offsets_, count};
+  device_rules_ = keep(device.allocate_copy(rules_));
+  rule_of_block_ = keep(device.allocate_copy(rule_of_block));
+  status_ = keep(device.allocate(sizeof(Status)));
+  set_loss_scale(kLargestLossScale);
+}
+
+Update Parameters::update(Address pass) const {
+  return {buffers_, device_rules_, rule_of_block_, pass, status_, scales_loss_};
+}
+
+ParameterValues Parameters::read(Address buffer) const {
+  std::vector<float> flat(buffers_.count);
+  device_.download(buffer, std::as_writable_bytes(std::span(flat)));
+  ParameterValues values;
+  for (std::size_t id = 0; id < offsets_.size(); ++id) {
+    values.emplace_back(flat.begin() + offsets_[id], flat.begin() + offsets_[id] + counts_[id]);
+  }
+  return values;
+}
+
+void Parameters::write(const ParameterValues& values, Address buffer) {
+  std::vector<float> flat(buffers_.count);
+  for (std::size_t id = 0; id < offsets_.size(); ++id)
+    std::ranges::copy(values[id], flat.begin() + offsets_[id]);
+  device_.upload(std::as_bytes(std::span(flat)), buffer);
+}
+
+void Parameters::clear_deltas() {
+  const std::vector<float> zeros(buffers_.count + 1);
+  device_.upload(std::as_bytes(std::span(zeros)), buffers_.deltas);
+}
+
+float Parameters::loss_scale() const {
+  Status status;
+  device_.download(status_, std::as_writable_bytes(std::span(&status, 1)));
+  return status.loss_scale;
+}
+
+void Parameters::set_loss_scale(float scale) {
+  const Status status{.loss_scale = scales_loss_ ? scale : 1};
+  device_.upload(std::as_bytes(std::span(&status, 1)), status_);
+}
+
+}  // namespace duskdet::training

@@ -1,0 +1,42 @@
+// A model's parameters and its optimiser's state, in flat buffers on a device.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "training/config.h"
+#include "training/device.h"
+
+namespace duskdet::training {
+
+class Parameters {
+ public:
+  Parameters(Device& device, const Graph& graph, const Recipe& recipe, bool scales_loss);
+
+  const ParameterBuffers& buffers() const { return buffers_; }
+  const UpdateRule& rule(ParameterId id) const { return rules_[id]; }
+  Address status() const { return status_; }
+  Update update(Address pass) const;
+
+  // `buffer` is one of `buffers()`.
+  ParameterValues read(Address buffer) const;
+  void write(const ParameterValues& values, Address buffer);
+
+  void clear_deltas();
+
+  float loss_scale() const;
+  void set_loss_scale(float scale);
+
+ private:
+  Address keep(Memory memory) { return memory_.emplace_back(std::move(memory)).address; }
+
+  Device& device_;
+  bool scales_loss_;
+  std::vector<std::int64_t> offsets_, counts_;
+  std::vector<UpdateRule> rules_;
+  std::vector<Memory> memory_;
+  ParameterBuffers buffers_;
+  Address device_rules_, rule_of_block_, status_;
+};
+
+}  // namespace duskdet::training

@@ -1,0 +1,254 @@
+#include "training/read_config.h"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <limits>
+
+#include "core/errors.h"
+#include "core/limits.h"
+
+namespace duskdet::darknet {
+namespace {
+
+constexpr int kMostInteger = std::numeric_limits<int>::max();
+constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
+constexpr int kMostPoolTaps = 1 << 16;  // The winner of a window is remembered in 16 bits.
+constexpr std::array<std::string_view, 4> kOverlaps = {"iou", "giou", "diou", "ciou"};
+
+float real_within(const Section& section, std::string_view key, float fallback, float lowest, float highest) {
+  const float value = section.real(key, fallback);
+  if (value >= lowest && value <= highest) return value;
+  section.fail(
+      key,
+      text("`", key, "` is ", value, ", but must be ",
+           highest == FLT_MAX ? text("at least ", lowest) : text("from ", lowest, " to ", highest), "."));
+}
+
+// A factor that applies either way, so that 0.5 means what 2 does.
+float read_range(const Section& section, std::string_view key) {
+  const float factor = real_within(section, key, 1, 0, 100);
+  return factor == 0 ? 1 : std::max(factor, 1 / factor);
+}
+
+void warn_of_ignored(const Section& section, std::initializer_list<std::string_view> keys,
+                     std::string_view instead, Recipe& recipe) {
+  for (const std::string_view key : keys) {
+    if (section.real(key, 0) != 0) {
+      recipe.warnings.push_back(
+          text(section.where(key), "duskdet does not support `", key, "`: ", instead, "."));
+    }
+  }
+}
+
+RateSchedule read_schedule(const Section& net) {
+  static constexpr std::array<std::string_view, 8> kPolicies = {"constant", "step",    "steps",  "exp",
+                                                                "poly",     "sigmoid", "random", "sgdr"};
+  using enum RateSchedule::Policy;
+  RateSchedule schedule{.policy = static_cast<RateSchedule::Policy>(net.choice("policy", kPolicies, 0)),
+                        .rate = real_within(net, "learning_rate", 0.001f, 0, FLT_MAX),
+                        .burn_in = net.integer("burn_in", 0, 0, kMostInteger),
+                        .max_batches = net.integer("max_batches", 0, 0, kMostInteger),
+                        .power = real_within(net, "power", 4, 0, FLT_MAX),
+                        .gamma = net.real("gamma", 1),
+                        .scale = net.real("scale", 1)};
+  if (schedule.policy == kStep || schedule.policy == kSigmoid) {
+    schedule.step = net.integer("step", 1, 1, kMostInteger);
+  } else if (schedule.policy == kSteps) {
+    schedule.steps = net.integers("steps");
+    schedule.scales = net.reals("scales");
+    if (schedule.steps.empty() || schedule.scales.size() < schedule.steps.size()) {
+      net.fail(net.has("scales") ? "scales" : "policy",
+               text("policy=steps needs `steps`, and a number in `scales` for each, but there are ",
+                    schedule.steps.size(), " steps and ", schedule.scales.size(), " scales."));
+    }
+  } else if (schedule.policy == kSgdr) {
+    schedule.lowest_rate = real_within(net, "learning_rate_min", 1e-5f, 0, FLT_MAX);
+    schedule.cycle = net.integer("sgdr_cycle", std::max(schedule.max_batches, 1), 1, kMostInteger);
+    schedule.cycle_growth = net.integer("sgdr_mult", 2, 1, 1000);
+  }
+  return schedule;
+}
+
+Optimizer read_optimizer(const Section& net) {
+  constexpr float kBelowOne = 0.999999f;
+  return {.momentum = real_within(net, "momentum", 0.9f, 0, 1),
+          .decay = real_within(net, "decay", 0.0001f, 0, FLT_MAX),
+          .adam = net.flag("adam"),
+          .beta1 = real_within(net, "B1", 0.9f, 0, kBelowOne),
+          .beta2 = real_within(net, "B2", 0.999f, 0, kBelowOne),
+          .epsilon = real_within(net, "eps", 1e-6f, FLT_MIN, FLT_MAX),
+          .average_keep = real_within(net, "ema_alpha", 0, 0, 1)};
+}
+
+Augmentation read_augmentation(const Section& net, const Section& last_head) {
+  using enum Augmentation::Mix;
+  const int mixup = net.integer("mixup", 0);
+  const float random = last_head.real("random", 0);
+  return {.jitter = real_within(last_head, "jitter", 0.2f, 0, 1),
+          .resize = real_within(last_head, "resize", 1, 0.01f, 100),
+          .letterbox = net.flag("letter_box"),
+          .flip = net.flag("flip", true),
+          .hue = real_within(net, "hue", 0, -1, 1),
+          .saturation = read_range(net, "saturation"),
+          .exposure = read_range(net, "exposure"),
+          .blur = net.integer("blur", 0, 0, limits::kWindow),
+          .noise = std::min(net.integer("gaussian_noise", 0, 0, kMostInteger), 127),
+          .mix = net.flag("mosaic") || mixup == 3    ? kMosaic
+                 : mixup == 1 && !net.flag("cutmix") ? kMixup
+                                                     : kNone,
+          .clip_to_quadrant = net.flag("mosaic_bound"),
+          .most_boxes = last_head.integer("max", 200, 1, kMostInteger),
+          .size_range = random == 1 ? 1.4f : read_range(last_head, "random"),
+          .size_step = net.integer("resize_step", 32, 1, limits::kSide)};
+}
+
+std::vector<LayerRules> read_layer_rules(const Model& model, Recipe& recipe) {
+  std::vector<LayerRules> layers(model.layers.size());
+  bool frozen = false, only_statistics = false;
+  for (int number = static_cast<int>(layers.size()); number-- > 0;) {
+    const Section& section = model.section(number);
+    const int stop = section.integer("stopbackward", 0, 0, kMostInteger);
+    const float clip = real_within(section, "clip", model.net().real("clip", 0), 0, FLT_MAX);
+    only_statistics |= section.flag("train_only_bn");
+    const std::int64_t first_update =
+        std::max(std::int64_t{section.integer("dont_update", 0)} + 1,
+                 std::int64_t{section.integer("burnin_update", 0)} * recipe.schedule.burn_in);
+    const bool convolutional = section.name == "convolutional";
+    layers[number] = {.rate = real_within(section, "learning_rate", 1, 0, FLT_MAX),
+                      .first_update = frozen || only_statistics ? kNever : first_update,
+                      .cut_until = stop == 1 || only_statistics ? kNever : stop,
+                      .only_forward = section.flag("onlyforward"),
+                      .fixed_statistics = frozen && convolutional,
+                      .convolutional = convolutional,
+                      .clip = convolutional && clip > 0 ? clip : FLT_MAX};
+    frozen |= stop == 1;
+    if (section.name == "dropout") {
+      real_within(section, "probability", 0.2f, 0, 0.999f);
+      warn_of_ignored(section, {"dropblock"}, "single values are dropped instead", recipe);
+    }
+    if (recipe.subdivisions > 1) {
+      warn_of_ignored(section, {"cbn"}, "each mini-batch is normalised by its own statistics", recipe);
+    }
+  }
+  return layers;
+}
+
+LossRules read_yolo_loss(const Section& section, bool gaussian, Recipe& recipe) {
+  const std::string loss = section.word("iou_loss", "mse");
+  const auto overlap = std::ranges::find(kOverlaps, loss);
+  if (loss != "mse" && overlap == kOverlaps.end()) {
+    recipe.warnings.push_back(text(section.where("iou_loss"), "unknown iou_loss ", quote(loss),
+                                   ": using iou, as Darknet does. The others are mse, giou, diou and ciou."));
+  }
+  return {.ignore_threshold = section.real("ignore_thresh", 0.5f),
+          .focal = !gaussian && section.flag("focal_loss"),
+          .truth_threshold = section.real("truth_thresh", 1),
+          .shape_threshold = section.real("iou_thresh", 1),
+          .shape_measure = static_cast<Overlap>(section.choice("iou_thresh_kind", kOverlaps, 0)),
+          .by_overlap = loss != "mse",
+          .overlap = static_cast<Overlap>(overlap == kOverlaps.end() ? 0 : overlap - kOverlaps.begin()),
+          .box_weight = section.real("iou_normalizer", 0.75f),
+          .object_weight = section.real("obj_normalizer", 1),
+          // Published cfgs were tuned with Darknet, where this key is inert without the counters.
+          .class_weight = section.has("counters_per_class") ? section.real("cls_normalizer", 1) : 1,
+          .uncertainty_weight = section.real("uc_normalizer", 1),
+          .delta_weight = section.real("delta_normalizer", 1),
+          .largest_delta = real_within(section, "max_delta", FLT_MAX, 0, FLT_MAX),
+          .label_smoothing = real_within(section, "label_smooth_eps", 0, 0, 1),
+          .smooth_objectness = section.flag("objectness_smooth"),
+          .cost_shows_overlap = !gaussian && loss != "mse" && section.flag("show_details", true)};
+}
+
+LossRules read_region_loss(const Section& section, Recipe& recipe) {
+  warn_of_ignored(section, {"classfix"}, "it is ignored", recipe);
+  return {.ignore_threshold = section.real("thresh", 0.5f),
+          .focal = section.flag("focal_loss"),
+          .box_weight = section.real("coord_scale", 1),
+          .object_weight = section.real("object_scale", 1),
+          .class_weight = section.real("class_scale", 1),
+          .background_weight = section.real("noobject_scale", 1),
+          .match_anchors = section.flag("bias_match"),
+          .rescore = section.flag("rescore")};
+}
+
+void read_class_weights(const Section& section, HeadRules& rules) {
+  const std::vector<int> counts = section.integers("counters_per_class");
+  if (counts.empty()) return;
+  if (counts.size() != rules.classes.size()) {
+    section.fail("counters_per_class", text("`counters_per_class` has ", counts.size(), " numbers for ",
+                                            rules.classes.size(), " classes. Give one for each."));
+  }
+  const auto most = static_cast<float>(std::max(std::ranges::max(counts), 1));
+  for (std::size_t k = 0; k < counts.size(); ++k) {
+    rules.classes[k].weight =
+        std::min(most / static_cast<float>(std::max(counts[k], 1)), rules.loss.largest_delta);
+  }
+}
+
+void read_class_map(const Section& section, std::vector<ClassRule>& classes) {
+  if (!section.has("map")) return;
+  const std::string path = section.word("map", {});
+  std::ifstream file(path);
+  if (!file) section.fail("map", text("cannot open ", quote(path), ". Correct the path, or remove `map`."));
+  for (ClassRule& rule : classes) {
+    if (!(file >> rule.target) || rule.target < 0 || rule.target >= std::ssize(classes)) {
+      section.fail("map", text(quote(path), " must hold a class number from 0 to ", classes.size() - 1,
+                               " for each of the ", classes.size(), " classes."));
+    }
+  }
+}
+
+HeadRules read_head_rules(const Section& section, const HeadLayout& layout, Recipe& recipe) {
+  if (layout.kind == HeadKind::kDetection) {
+    section.fail({},
+                 "duskdet runs YOLOv1's [detection] head, but does not train it. Use [yolo] or [region].");
+  }
+  HeadRules rules;
+  for (int k = 0; k < layout.classes; ++k) rules.classes.push_back({.target = k});
+  if (layout.kind == HeadKind::kRegion) {
+    rules.loss = read_region_loss(section, recipe);
+  } else {
+    rules.loss = read_yolo_loss(section, layout.kind == HeadKind::kGaussian, recipe);
+    read_class_weights(section, rules);
+    read_class_map(section, rules.classes);
+  }
+  return rules;
+}
+
+void refuse_untrainable_nodes(const Model& model) {
+  for (const Node& node : model.graph.nodes) {
+    if (const auto* add = std::get_if<Add>(&node.op); add && add->alpha != 1 && node.inputs.size() > 2) {
+      model.section(node.layer).fail("alpha", "to train with `alpha`, give `from` a single layer.");
+    }
+    if (const auto* pool = std::get_if<Pool>(&node.op); pool && pool->window.taps() > kMostPoolTaps) {
+      model.section(node.layer).fail("size", "in training, the limit on a pooling window is 256x256.");
+    }
+  }
+}
+
+}  // namespace
+
+Recipe read_recipe(const Model& model) {
+  const Section& net = model.net();
+  const int batch = net.integer("batch", 1, 1, limits::kBatch);
+  Recipe recipe{.subdivisions = net.integer("subdivisions", 1, 1, batch),
+                .schedule = read_schedule(net),
+                .optimizer = read_optimizer(net)};
+  recipe.batch = batch / recipe.subdivisions * recipe.subdivisions;
+  warn_of_ignored(net,
+                  {"dynamic_minibatch", "try_fix_nan", "adversarial_lr", "attention", "weights_reject_freq",
+                   "equidistant_point", "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
+                   "track", "contrastive"},
+                  "it is ignored", recipe);
+  refuse_untrainable_nodes(model);
+  recipe.layers = read_layer_rules(model, recipe);
+  for (const Head& head : model.heads) {
+    recipe.heads.push_back(read_head_rules(model.section(head.layer), head.layout, recipe));
+  }
+  if (!model.heads.empty())
+    recipe.augmentation = read_augmentation(net, model.section(model.heads.back().layer));
+  return recipe;
+}
+
+}  // namespace duskdet::darknet

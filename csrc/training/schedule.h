@@ -1,0 +1,20 @@
+// What changes from one iteration of training to the next. Each is a function of the iteration alone.
+#pragma once
+
+#include <cstdint>
+
+#include "core/shape.h"
+#include "training/config.h"
+#include "training/update_rules.h"
+
+namespace duskdet {
+
+// `iteration` counts the update itself, so the first of a fresh run is number 1.
+float learning_rate(const RateSchedule& schedule, std::int64_t iteration, std::uint64_t seed);
+UpdateSettings update_settings(const Recipe& recipe, std::int64_t iteration, std::uint64_t seed);
+
+// These take the number of updates before the one in question.
+Size input_size(const Recipe& recipe, Size configured, std::int64_t done, std::uint64_t seed);
+int last_layer_without_delta(const Recipe& recipe, std::int64_t done);
+
+}  // namespace duskdet

@@ -1,0 +1,351 @@
+#include "training/weight_gradient.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "device/mma.cuh"
+
+namespace duskdet::cuda {
+namespace {
+
+constexpr int kStepPixels = 32;
+constexpr int kMostStages = 4;
+constexpr int kTensorThreads = 128, kPlainThreads = 256, kPlainTile = 64;
+
+// The part of the product that a block computes.
+struct Share {
+  int first_filter, first_column;  // Within the bundle.
+  int first_pixel, steps;
+  float* sums;  // Of the bundle, for this split.
+
+  __device__ __forceinline__ Share(const FilterProduct& product, DevicePointer<float> all_sums) {
+    const int tiles_down = ceil_div(product.filters, product.tile_filters);
+    first_filter = blockIdx.x % tiles_down * product.tile_filters;
+    first_column = blockIdx.x / tiles_down * product.tile_columns;
+    first_pixel = blockIdx.y * product.steps_per_split * kStepPixels;
+    steps = min(product.steps_per_split, static_cast<int>(ceil_div<std::int64_t>(
+                                             product.delta.shape.pixels() - first_pixel, kStepPixels)));
+    sums = all_sums.get() + blockIdx.y * product.sums() + blockIdx.z * (product.sums() / product.bundles);
+  }
+};
+
+// The channel of the delta at which a run of the bundle's filters starts, or -1 beyond them.
+__device__ __forceinline__ int delta_channel(const FilterProduct& product, int filter) {
+  const int channel = blockIdx.z * product.filters + filter;
+  return filter < product.filters && channel < product.delta.shape.c ? channel : -1;
+}
+
+// Where a run of columns lies, from the corner of a pixel's window.
+struct Column {
+  int down, right, channel;
+
+  Column() = default;
+  __device__ __forceinline__ Column(const FilterProduct& product, int column) {
+    const int tap = column / product.channels;
+    channel = blockIdx.z * product.channels + column % product.channels;
+    right = tap % product.window.x.size * product.window.x.dilation;
+    const bool exists = column < product.columns() && channel < product.input.shape.c;
+    down = exists ? tap / product.window.x.size * product.window.y.dilation : kNowhere;
+  }
+
+  static constexpr int kNowhere = -(1 << 29);
+};
+
+// The window of one pixel of the delta.
+struct Patch {
+  bool exists;
+  int image, top, left;
+
+  __device__ __forceinline__ Patch(const FilterProduct& product, const Raster& raster, unsigned pixel)
+      : exists(pixel < product.delta.shape.pixels()) {
+    const Position position = raster.locate(exists ? pixel : 0);
+    image = position.image;
+    top = exists ? product.window.y.source(position.y, 0) : Column::kNowhere;
+    left = product.window.x.source(position.x, 0);
+  }
+
+  // Null in the padding.
+  template <class T>
+  __device__ __forceinline__ const T* find(const Tensor& input, const Column& column) const {
+    const int y = top + column.down, x = left + column.right;
+    const bool inside = static_cast<unsigned>(y) < input.shape.h && static_cast<unsigned>(x) < input.shape.w;
+    return inside ? input.pixel<T>(image, y, x) + column.channel : nullptr;
+  }
+};
+
+// As `load_matrices`, with each matrix transposed.
+__device__ __forceinline__ uint4 load_transposed(const void* row) {
+  uint4 result;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(result.x), "=r"(result.y), "=r"(result.z), "=r"(result.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return result;
+}
+
+// A row of a stage holds one pixel's deltas and then its patch. An odd number of runs keeps ldmatrix free of
+// bank conflicts.
+__host__ __device__ constexpr int stage_row_values(int filters, int columns) {
+  return filters + columns + kChannelRun;
+}
+
+// Both operands lie pixel by pixel, which is across the grain of mma, so both are transposed as they are
+// loaded. What the channels after the last hold reaches only sums that nobody reads.
+template <class T, int kFilters, int kColumns>
+__global__ void __launch_bounds__(kTensorThreads, 2)
+    multiply_on_tensor_cores(FilterProduct product, Raster raster, DevicePointer<float> all_sums) {
+  if constexpr (kHasTensorCores<T>) {
+    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : kMostStages;
+    constexpr int kRow = stage_row_values(kFilters, kColumns), kStage = kStepPixels * kRow;
+    constexpr int kWarpFilters = kFilters < 64 ? kFilters : 64, kWarpsDown = kFilters / kWarpFilters;
+    constexpr int kWarpColumns = kColumns / (kTensorThreads / 32 / kWarpsDown);
+    // Values that a pixel's threads copy at once.
+    constexpr int kSpan = kTensorThreads / kStepPixels * kChannelRun;
+    constexpr int kDeltaCopies = kFilters / kSpan, kPatchCopies = kColumns / kSpan;
+    extern __shared__ uint4 shared[];
+    T* const stages = reinterpret_cast<T*>(shared);
+
+    const Share share(product, all_sums);
+    const int own_pixel = threadIdx.x / (kSpan / kChannelRun), own_run = threadIdx.x * kChannelRun % kSpan;
+    int delta_channels[kDeltaCopies];
+    Column columns[kPatchCopies];
+#pragma unroll
+    for (int i = 0; i < kDeltaCopies; ++i)
+      delta_channels[i] = delta_channel(product, share.first_filter + i * kSpan + own_run);
+#pragma unroll
+    for (int i = 0; i < kPatchCopies; ++i)
+      columns[i] = Column(product, share.first_column + i * kSpan + own_run);
+
+    RunCopy copies[kDeltaCopies + kPatchCopies];
+    const auto start_copies = [&](int step) {
+      const unsigned pixel = share.first_pixel + step * kStepPixels + own_pixel;
+      const Patch patch(product, raster, pixel);
+      T* const row = stages + step % kStages * kStage + own_pixel * kRow + own_run;
+      const T* const somewhere = product.delta.pixel<T>(0);
+#pragma unroll
+      for (int i = 0; i < kDeltaCopies; ++i) {
+        const bool exists = patch.exists && delta_channels[i] >= 0;
+        copies[i].start(row + i * kSpan,
+                        exists ? product.delta.pixel<T>(pixel) + delta_channels[i] : somewhere,
+                        exists ? kChannelRun : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < kPatchCopies; ++i) {
+        const T* const source = patch.find<T>(product.input, columns[i]);
+        copies[kDeltaCopies + i].start(row + kFilters + i * kSpan, source ? source : somewhere,
+                                       source ? kChannelRun : 0);
+      }
+    };
+    const auto land_copies = [&] {
+#pragma unroll
+      for (int i = 0; i < kDeltaCopies + kPatchCopies; ++i) copies[i].land();
+    };
+
+    wait_for_predecessors();
+    release_successors();
+    for (int step = 0; step < kStages - 1; ++step) {
+      if (step < share.steps) start_copies(step), land_copies();
+      RunCopy::end_batch();
+    }
+
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int warp_filter = warp % kWarpsDown * kWarpFilters, warp_column = warp / kWarpsDown * kWarpColumns;
+    const int delta_offset = (lane / 16 * 8 + lane % 8) * kRow + warp_filter + lane / 8 % 2 * 8;
+    const int patch_offset = lane % 16 * kRow + kFilters + warp_column + lane / 16 * 8;
+    float sums[kWarpFilters / 16][kWarpColumns / 8][4] = {};
+    for (int step = 0; step < share.steps; ++step) {
+      RunCopy::wait_for_batches<kStages - 2>();
+      __syncthreads();
+      const bool more = step + kStages - 1 < share.steps;
+      if (more) start_copies(step + kStages - 1);
+      RunCopy::end_batch();
+#pragma unroll
+      for (int depth = 0; depth < kStepPixels; depth += 16) {
+        const T* const rows = stages + step % kStages * kStage + depth * kRow;
+        uint4 deltas[kWarpFilters / 16];
+#pragma unroll
+        for (int i = 0; i < kWarpFilters / 16; ++i) deltas[i] = load_transposed(rows + delta_offset + 16 * i);
+#pragma unroll
+        for (int j = 0; j < kWarpColumns / 16; ++j) {
+          const uint4 patches = load_transposed(rows + patch_offset + 16 * j);
+#pragma unroll
+          for (int i = 0; i < kWarpFilters / 16; ++i) {
+            multiply_add<T>(sums[i][2 * j], deltas[i], {patches.x, patches.y});
+            multiply_add<T>(sums[i][2 * j + 1], deltas[i], {patches.z, patches.w});
+          }
+        }
+      }
+      if (more) land_copies();
+    }
+
+#pragma unroll
+    for (int i = 0; i < kWarpFilters / 8; ++i) {
+      const int filter = share.first_filter + warp_filter + 8 * i + lane / 4;
+#pragma unroll
+      for (int j = 0; j < kWarpColumns / 8; ++j) {
+        const int column = share.first_column + warp_column + 8 * j + lane % 4 * 2;
+        if (filter >= product.filters || column >= product.columns()) continue;
+        *reinterpret_cast<float2*>(share.sums + std::int64_t{filter} * product.columns() + column) = {
+            sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
+      }
+    }
+  }
+}
+
+// Each thread sums four filters by four columns.
+__global__ void __launch_bounds__(kPlainThreads)
+    multiply_in_fp32(FilterProduct product, Raster raster, DevicePointer<float> all_sums) {
+  constexpr int kQuads = kPlainTile / 4, kRowsAtOnce = kPlainThreads / kQuads,
+                kCopies = kStepPixels / kRowsAtOnce;
+  __shared__ float4 deltas[kStepPixels][kQuads], patches[kStepPixels][kQuads];
+  const Share share(product, all_sums);
+  const int across = threadIdx.x % kQuads, down = threadIdx.x / kQuads;
+  const int channel = delta_channel(product, share.first_filter + 4 * across);
+  const Column column(product, share.first_column + 4 * across);
+  float4 next_deltas[kCopies], next_patches[kCopies];
+  const auto fetch = [&](int step) {
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const unsigned pixel = share.first_pixel + step * kStepPixels + i * kRowsAtOnce + down;
+      const Patch patch(product, raster, pixel);
+      const float* const source = patch.find<float>(product.input, column);
+      next_deltas[i] = patch.exists && channel >= 0
+                           ? *reinterpret_cast<const float4*>(product.delta.pixel<float>(pixel) + channel)
+                           : float4{};
+      next_patches[i] = source ? *reinterpret_cast<const float4*>(source) : float4{};
+    }
+  };
+
+  wait_for_predecessors();
+  release_successors();
+  fetch(0);
+  float4 sums[4] = {};
+  for (int step = 0; step < share.steps; ++step) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      deltas[i * kRowsAtOnce + down][across] = next_deltas[i];
+      patches[i * kRowsAtOnce + down][across] = next_patches[i];
+    }
+    __syncthreads();
+    if (step + 1 < share.steps) fetch(step + 1);
+#pragma unroll 8
+    for (int pixel = 0; pixel < kStepPixels; ++pixel) {
+      const float4 delta = deltas[pixel][down], patch = patches[pixel][across];
+      const float factors[] = {delta.x, delta.y, delta.z, delta.w};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        sums[i] = {sums[i].x + factors[i] * patch.x, sums[i].y + factors[i] * patch.y,
+                   sums[i].z + factors[i] * patch.z, sums[i].w + factors[i] * patch.w};
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int filter = share.first_filter + 4 * down + i, first = share.first_column + 4 * across;
+    if (filter >= product.filters || first >= product.columns()) continue;
+    *reinterpret_cast<float4*>(share.sums + std::int64_t{filter} * product.columns() + first) = sums[i];
+  }
+}
+
+// Along x, threads take sums. Along y they share the splits.
+__global__ void __launch_bounds__(kPlainThreads)
+    add_splits_kernel(FilterProduct product, DevicePointer<const float> sums,
+                      DevicePointer<float> weight_deltas) {
+  __shared__ float shared[kPlainThreads];
+  wait_for_predecessors();
+  release_successors();
+  const std::int64_t index = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x, count = product.sums();
+  float total = 0;
+#pragma unroll 4
+  for (int split = threadIdx.y; split < product.splits && index < count; split += blockDim.y) {
+    total += sums[split * count + index];
+  }
+  shared[threadIdx.y * blockDim.x + threadIdx.x] = total;
+  __syncthreads();
+  if (threadIdx.y > 0 || index >= count) return;
+  for (int row = 1; row < blockDim.y; ++row) total += shared[row * blockDim.x + threadIdx.x];
+
+  const int filter = static_cast<int>(index / product.columns());
+  const int column = static_cast<int>(index - std::int64_t{filter} * product.columns());
+  const int group_channels = product.input.shape.c / product.groups;
+  const int group = filter / (product.delta.shape.c / product.groups);
+  const int channel = column % product.channels - group % product.groups_per_bundle * group_channels;
+  if (group >= product.groups || channel < 0 || channel >= group_channels) return;
+  weight_deltas[(filter * group_channels + channel) * product.window.taps() + column / product.channels] +=
+      total;
+}
+
+int tiles_of(const FilterProduct& product) {
+  return ceil_div(product.filters, product.tile_filters) * ceil_div(product.columns(), product.tile_columns);
+}
+
+// More splits fill the card better, but each has to start up, and its sums have to be written and read.
+void choose_splits(FilterProduct& product, const Card& card) {
+  constexpr int kMostSplits = 1024;
+  constexpr double kStartUpSteps = 8, kStepsToAddATile = 0.05;
+  const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.delta.shape.pixels(), kStepPixels));
+  const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
+  const std::int64_t places =
+      card.multiprocessors * (product.tile_filters == 32 || product.precision == Precision::kFp32 ? 4 : 2);
+  double least = std::numeric_limits<double>::max();
+  for (int splits = 1; splits <= std::min(steps, kMostSplits); ++splits) {
+    const double cost = ceil_div(tiles * splits, places) * (ceil_div(steps, splits) + kStartUpSteps) +
+                        kStepsToAddATile * tiles * splits;
+    if (cost < least) least = cost, product.steps_per_split = ceil_div(steps, splits);
+  }
+  product.splits = ceil_div(steps, product.steps_per_split);
+}
+
+}  // namespace
+
+FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delta, Window window, int groups,
+                                  const Card& card) {
+  FilterProduct product{precision, input, delta, window, groups};
+  const int filters = delta.shape.c / groups, channels = input.shape.c / groups;
+  int& merged = product.groups_per_bundle;
+  while (merged < groups && (merged * filters % kChannelRun != 0 || merged * channels % kChannelRun != 0))
+    ++merged;
+  product.bundles = ceil_div(groups, merged);
+  product.filters = round_up(merged * filters, kChannelRun);
+  product.channels = round_up(merged * channels, kChannelRun);
+  if (precision == Precision::kFp32) {
+    product.tile_filters = product.tile_columns = kPlainTile;
+  } else {
+    product.tile_filters = product.filters <= 32 ? 32 : product.filters <= 64 ? 64 : 128;
+    product.tile_columns = product.tile_filters == 64 ? 192 : 128;
+  }
+  choose_splits(product, card);
+  return product;
+}
+
+Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums, const Card& card) {
+  const dim3 blocks(tiles_of(product), product.splits, product.bundles);
+  const Raster raster(product.delta.shape.size());
+  if (product.precision == Precision::kFp32) {
+    return Launch(multiply_in_fp32, {.blocks = blocks, .threads = kPlainThreads, .starts_early = true},
+                  product, raster, sums);
+  }
+  const int stage_bytes = 2 * kStepPixels * stage_row_values(product.tile_filters, product.tile_columns);
+  const Grid grid{.blocks = blocks,
+                  .threads = kTensorThreads,
+                  .shared_bytes = (card.capability < 80 ? 2 : kMostStages) * stage_bytes,
+                  .starts_early = true};
+  return with_16_bit_type(product.precision, [&]<class T>(T) {
+    const auto kernel = product.tile_filters == 32   ? multiply_on_tensor_cores<T, 32, 128>
+                        : product.tile_filters == 64 ? multiply_on_tensor_cores<T, 64, 192>
+                                                     : multiply_on_tensor_cores<T, 128, 128>;
+    return Launch(kernel, grid, product, raster, sums);
+  });
+}
+
+Launch add_splits(const FilterProduct& product, DevicePointer<const float> sums,
+                  DevicePointer<float> weight_deltas) {
+  const unsigned rows = product.splits >= 32 ? 8 : product.splits >= 16 ? 2 : 1, width = kPlainThreads / rows;
+  const Grid grid{.blocks = static_cast<unsigned>(ceil_div<std::int64_t>(product.sums(), width)),
+                  .threads = {width, rows},
+                  .starts_early = true};
+  return Launch(add_splits_kernel, grid, product, sums, weight_deltas);
+}
+
+}  // namespace duskdet::cuda
