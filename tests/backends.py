@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from duskdet import _core
-from duskdet._devices import nvidia_library_folders
+from duskdet._inference.devices import nvidia_library_folders
 
 UNIT_ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8}
 

@@ -16,8 +16,9 @@ import pytest
 
 import duskdet
 from backends import on_every_backend
-from duskdet import _core, _devices
+from duskdet import _core
 from duskdet._errors import LimitError, NumericError
+from duskdet._inference import devices as devices_module
 from labelled_sets import child_environment
 from toy_model import NAMES, SCORES, board, cells_of, save_board, write_model
 
@@ -87,7 +88,7 @@ def test_auto_precision_widens_after_an_overflow_and_a_chosen_one_does_not(toy, 
     def load(model, weights, *, precision, real=_core.Engine, **_):
         return real(model, weights) if precision == "fp32" else Engine(None, overflow)
 
-    monkeypatch.setattr(_devices, "choose_gpu", lambda _: 0)
+    monkeypatch.setattr(devices_module, "choose_gpu", lambda _: 0)
     monkeypatch.setattr(_core, "Engine", load)
     detector = toy.load()
     assert detector.precision == "fp16"
@@ -259,7 +260,7 @@ def test_an_unusable_gpu_is_not_passed_over_in_silence(toy, monkeypatch):
     if not _core.survey_gpus().problem:
         pytest.skip("this machine's GPU is usable")
     Path("nvidia0").touch()
-    monkeypatch.setattr(_devices, "_GPU_DEVICE_FOLDER", Path())
+    monkeypatch.setattr(devices_module, "_GPU_DEVICE_FOLDER", Path())
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with pytest.warns(duskdet.DuskdetWarning, match="has a GPU, but the CPU is used"):
         assert toy.load(device="auto").device == "cpu"
@@ -268,11 +269,11 @@ def test_an_unusable_gpu_is_not_passed_over_in_silence(toy, monkeypatch):
 def test_a_card_that_is_too_old_is_passed_over_for_the_next_or_the_cpu(monkeypatch):
     cards = [SimpleNamespace(name="GTX 1080", compute_capability=(6, 1))]
     monkeypatch.setattr(_core, "survey_gpus", lambda: SimpleNamespace(devices=cards, problem=""))
-    monkeypatch.setattr(_devices, "_machine_offers_a_gpu", lambda: True)
+    monkeypatch.setattr(devices_module, "_machine_offers_a_gpu", lambda: True)
     with pytest.warns(duskdet.DuskdetWarning, match="GTX 1080 is older than compute capability 7.5"):
-        assert _devices.choose_gpu("auto") == -1
+        assert devices_module.choose_gpu("auto") == -1
     cards.append(SimpleNamespace(name="T4", compute_capability=(7, 5)))
-    assert _devices.choose_gpu("auto") == 1
+    assert devices_module.choose_gpu("auto") == 1
 
 
 def test_threads_share_models_as_if_they_took_turns(toy, tmp_path):
@@ -325,7 +326,7 @@ def test_detect_keeps_two_models_and_sees_a_changed_file(toy, monkeypatch):
 
 
 def test_network_gives_tensors_and_boxes(toy, monkeypatch):
-    monkeypatch.setattr("duskdet._network._PIXELS_PER_CPU_CALL", 2 * 64 * 64)
+    monkeypatch.setattr("duskdet._inference.network._PIXELS_PER_CPU_CALL", 2 * 64 * 64)
     network, x = (
         duskdet.Network(toy.cfg, toy.weights),
         np.stack(boards(5))[..., ::-1].transpose(0, 3, 1, 2) / 255,

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import duskdet
-from duskdet import _fonts
-from duskdet._drawing import _Layout, class_colour
+from duskdet._image import fonts
+from duskdet._image.drawing import _Layout, class_colour
 from toy_model import board, save_board
 
 
@@ -48,16 +48,16 @@ def test_labels_of_neighbours_keep_apart():
 
 
 def test_latin_greek_and_cyrillic_need_no_system_font(monkeypatch):
-    monkeypatch.setattr(_fonts, "_system_fonts", list)
-    masks = {_fonts.text_mask([letter], 24).tobytes() for letter in "éłξΩжЯ"}
+    monkeypatch.setattr(fonts, "_system_fonts", list)
+    masks = {fonts.text_mask([letter], 24).tobytes() for letter in "éłξΩжЯ"}
     assert len(masks) == 6
     with pytest.warns(duskdet.DuskdetWarning, match="in no installed font"):
-        _fonts.text_mask(["猫"], 24)
+        fonts.text_mask(["猫"], 24)
 
 
 def test_other_scripts_come_from_system_fonts():
-    if not any("cjk" in path.name.lower() for path in _fonts._system_fonts()):
+    if not any("cjk" in path.name.lower() for path in fonts._system_fonts()):
         pytest.skip("no CJK font is installed")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert len({_fonts.text_mask([letter], 24).tobytes() for letter in "犬鳥개"}) == 3
+        assert len({fonts.text_mask([letter], 24).tobytes() for letter in "犬鳥개"}) == 3

@@ -13,9 +13,9 @@ from duskdet import _core
 from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._evaluation import search
-from duskdet._images import image_size
-from duskdet._metrics import coco, fddb
-from duskdet._metrics.boxes import Guesses
+from duskdet._evaluation.metrics import coco, fddb
+from duskdet._evaluation.metrics.boxes import Guesses
+from duskdet._image.loading import image_size
 from labelled_sets import command, write_list
 from toy_model import NAMES, board, write_model
 

@@ -110,7 +110,7 @@ BODIES = {
 def test_agrees_with_the_engine(name, tmp_path):
     cfg, weights, target = (tmp_path / file for file in ("a.cfg", "a.weights", "a.onnx"))
     cfg.write_text("[net]\nwidth=32\nheight=32\nchannels=3\n" + BODIES[name])
-    model = duskdet._model.load_model(cfg)
+    model = duskdet._inference.model.load_model(cfg)
     random = np.random.default_rng(0)
     values = random.uniform(0.1 if "batch norm" in name else -1, 1, sum(model.layer_parameters()))
     values /= 40 if name == "yolov1" else 1

@@ -11,8 +11,8 @@ import pytest
 
 import duskdet
 from duskdet._data.fit_cfg import find_cfg
-from duskdet._detector import BUILT_IN_MODEL
-from duskdet._model import load_model
+from duskdet._inference.detector import BUILT_IN_MODEL
+from duskdet._inference.model import load_model
 from labelled_sets import command, start
 from published_layouts import fddb_source
 

@@ -11,7 +11,7 @@ import pytest
 import duskdet
 from backends import CUDA, Backend, assert_close, on
 from duskdet import _core
-from duskdet._devices import nvidia_library_folders
+from duskdet._inference.devices import nvidia_library_folders
 from random_networks import Network, small_detector
 
 OWN, BEST, CUDNN = (Backend("cuda", kernels, "fp16") for kernels in ("own", "", "cudnn"))

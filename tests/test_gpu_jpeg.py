@@ -10,9 +10,9 @@ from PIL import Image
 
 import duskdet
 from backends import Backend
-from duskdet._detector import BUILT_IN_MODEL
 from duskdet._errors import DeviceError, ImageError
-from duskdet._gpu_jpeg import GpuJpeg, leave_to_gpu
+from duskdet._inference.detector import BUILT_IN_MODEL
+from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
 from labelled_sets import command
 from toy_model import board, cells_of, save_board
 

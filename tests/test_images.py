@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import duskdet
-from duskdet._images import image_size, load_image
+from duskdet._image.loading import image_size, load_image
 from toy_model import board, cells_of, save_board
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -12,8 +12,8 @@ from duskdet._data.faults import Faults
 from duskdet._data.fit_cfg import find_cfg, template_names
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._data.samples import read_samples
-from duskdet._datafile import DataFile
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
+from duskdet._io.datafile import DataFile
 from labelled_sets import command, shapes_cfg, write_list, write_shape_set
 from published_layouts import (
     DOG,

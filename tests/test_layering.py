@@ -53,7 +53,9 @@ def included_files(file):
 def test_a_folder_includes_only_those_below_it(folder):
     includes = [(file, used) for file in folder.rglob("*.*") for used in included_files(file)]
     assert includes
-    assert [(file, used) for file, used in includes if folder_of(used) not in reachable(folder_of(file))] == []
+    assert [
+        (file, used) for file, used in includes if folder_of(used) not in reachable(folder_of(file))
+    ] == []
 
 
 def test_python_modules_and_subpackages_form_no_cycle():

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from duskdet._evaluation.metrics import coco, darknet, fddb
+from duskdet._evaluation.metrics.boxes import Guesses, Truths, curve_of_hits
 from duskdet._geometry import areas
-from duskdet._metrics import coco, darknet, fddb
-from duskdet._metrics.boxes import Guesses, Truths, curve_of_hits
 
 A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 

@@ -11,7 +11,7 @@ import pytest
 
 import duskdet
 from duskdet._cli.darknet_formats import json_frame
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
 from toy_model import board, cells_of, write_model
 
 pytestmark = pytest.mark.filterwarnings("error")

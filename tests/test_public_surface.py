@@ -16,8 +16,8 @@ from pathlib import Path
 import duskdet
 from duskdet._cli import COMMANDS
 from duskdet._cli.parser import Parser
+from duskdet._evaluation.metrics.boxes import Curve, Roc
 from duskdet._evaluation.result import ClassScore
-from duskdet._metrics.boxes import Curve, Roc
 
 # Callers get these from others, and never make them.
 RESULTS = (ClassScore, Curve, Roc)
@@ -67,7 +67,7 @@ def describe_python():
 def describe_commands():
     for name, (module, _) in COMMANDS.items():
         parser = Parser(name, "")
-        importlib.import_module(f"duskdet._cli.{module}").configure(parser)
+        importlib.import_module(f"duskdet._cli.commands.{module}").configure(parser)
         yield " ".join(["duskdet", name, *(one.dest.upper() for one in parser._get_positional_actions())])
         for one in parser._get_optional_actions():
             if one.dest != "help":

@@ -14,7 +14,7 @@ import pytest
 
 import duskdet
 from duskdet._cli.launch import find_launcher
-from duskdet._devices import usable_gpus
+from duskdet._inference.devices import usable_gpus
 from duskdet._training.resume_file import ResumeFile
 from labelled_sets import (
     COMMAND,

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import duskdet
-from duskdet._datafile import DataFile, read_names
 from duskdet._errors import DataError
-from duskdet._model import load_model
-from duskdet._paths import read_image_list
-from duskdet._text import decode_text
+from duskdet._inference.model import load_model
+from duskdet._io.datafile import DataFile, read_names
+from duskdet._io.paths import read_image_list
+from duskdet._io.text import decode_text
 from toy_model import NAMES, board, cells_of, save_board, write_model
 
 pytestmark = pytest.mark.filterwarnings("error")

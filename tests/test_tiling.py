@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import duskdet
-from duskdet._tiling import OVERLAP, merge_views, plan_views
+from duskdet._inference.tiling import OVERLAP, merge_views, plan_views
 from toy_model import board, cells_of
 
 ROW = np.dtype(

@@ -185,7 +185,7 @@ def test_every_one_of_thousands_of_boxes_reaches_the_trainer(tmp_path):
     (tmp_path / "train/0.txt").write_text(
         "".join(f"{k % 2} {x} {y} 0.3 0.3\n" for k, (x, y) in enumerate(centres))
     )
-    trainer = duskdet._core.Trainer(duskdet._model.load_model(shapes.cfg), None)
+    trainer = duskdet._core.Trainer(duskdet._inference.model.load_model(shapes.cfg), None)
     trainer.set_labels(1, _label_table(read_samples(tmp_path / "train.txt", 2, Faults())))
     assert len(trainer.samples(0, {0: cv2.imread("train/0.png")})[1]) == 2 * 3000
     assert np.isfinite(train(shapes)[1][0].loss)

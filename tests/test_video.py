@@ -11,7 +11,7 @@ import cv2
 import pytest
 
 import duskdet
-from duskdet._video import writing_video
+from duskdet._image.video import writing_video
 from labelled_sets import COMMAND, child_environment, command
 from toy_model import NAMES, board, cells_of, save_board
 

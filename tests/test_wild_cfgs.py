@@ -8,7 +8,7 @@ import pytest
 
 import duskdet
 from backends import assert_close
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
 from reference_cases import files
 
 # By the end of the file's name.

@@ -27,7 +27,7 @@ from benchmark_models import CPU_BASELINES, DATA, OTHERS, BenchmarkModel, find_m
 from cpu_race import Entrant, prepare_files, race
 from cpu_worker import seconds_of
 from duskdet import _core
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
 
 Record = dict[str, Any]
 """All that was measured on one model, as JSON holds it."""

@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 
 import duskdet
 from duskdet._cli import main as run_command
-from duskdet._drawing import encode_image
-from duskdet._images import ImageLike, Pixels, load_image
-from duskdet._model import load_model
+from duskdet._image.drawing import encode_image
+from duskdet._image.loading import ImageLike, Pixels, load_image
+from duskdet._inference.model import load_model
 
 DETECTIONS, LOADS = 100_000, 1000
 ALLOWED_GROWTH_MB, ALLOWED_SLOWING = 4, 20

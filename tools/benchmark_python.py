@@ -27,10 +27,11 @@ import numpy as np
 import simplejpeg
 
 import duskdet
-from duskdet import _core, _devices
+from duskdet import _core
 from duskdet._cli import main as run_command
 from duskdet._detections import Rows
-from duskdet._images import load_image
+from duskdet._image.loading import load_image
+from duskdet._inference import devices
 
 CORES = 16
 ENGINE_SECONDS_PER_IMAGE = 50e-6
@@ -55,7 +56,7 @@ class WaitingEngine:
 @contextlib.contextmanager
 def standing_in_for_a_gpu(rows: Rows, seconds_per_image: float) -> Iterator[None]:
     with (
-        mock.patch.object(_devices, "choose_gpu", return_value=0),
+        mock.patch.object(devices, "choose_gpu", return_value=0),
         mock.patch.object(_core, "Engine", return_value=WaitingEngine(rows, seconds_per_image)),
         mock.patch.object(_core, "default_threads", lambda: CORES),
     ):
@@ -93,7 +94,7 @@ def images_per_second(
     detector = duskdet.Detector(args.cfg, args.weights, threads=threads)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("duskdet._cli.searching.load_detector", return_value=detector),
+        mock.patch("duskdet._cli.detection.load_detector", return_value=detector),
         contextlib.redirect_stderr(io.StringIO()) as messages,
     ):
         words = ["detect", args.cfg, args.weights, str(folder), "--json", f"{scratch}/found.json", *flags]

@@ -12,9 +12,9 @@ import numpy as np
 import duskdet
 from duskdet._data.faults import Faults
 from duskdet._data.formats import fddb
-from duskdet._drawing import encode_image
 from duskdet._geometry import Floats, corners, overlaps
-from duskdet._images import Pixels, load_image
+from duskdet._image.drawing import encode_image
+from duskdet._image.loading import Pixels, load_image
 
 CELL = 450
 """The longest side of FDDB's images."""

@@ -25,7 +25,7 @@ from torch import nn
 
 from benchmark_models import find_model
 from duskdet import _core
-from duskdet._devices import nvidia_library_folders
+from duskdet._inference.devices import nvidia_library_folders
 
 MODELS = {"cpu": ("partial-yolo-fastest-conv109", "yolov4-tiny-face"), "cuda": ("yolov4-tiny-face",)}
 LEAST_RATIO = {"cpu": 1.0, "cuda": 1.2}

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmark_models import BenchmarkModel, photograph
 from duskdet import _core
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
 
 TURN_SECONDS = 0.15
 REST_SECONDS = 0.03

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet._data.formats.fddb import bounds
-from duskdet._images import load_image
+from duskdet._image.loading import load_image
 
 Image = NDArray[Any]
 Ellipses = NDArray[np.float64]

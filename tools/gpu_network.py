@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from benchmark_models import GPU_BASELINES, BenchmarkModel
 from duskdet import _core
-from duskdet._devices import engine_arguments
-from duskdet._model import load_model
+from duskdet._inference.devices import engine_arguments
+from duskdet._inference.model import load_model
 
 REPEATS = {1: 200, 32: 20}
 # Both fp16 outputs are compared with duskdet's fp32, by the norm of the difference over that of the tensor.

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import duskdet
-from duskdet._datafile import DataFile
+from duskdet._io.datafile import DataFile
 
 
 class Job:

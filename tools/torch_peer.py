@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from benchmark_models import BenchmarkModel
 from duskdet import _core
-from duskdet._model import load_model
+from duskdet._inference.model import load_model
 
 Tensor = torch.Tensor
 Function = Callable[[Tensor], list[Tensor]]

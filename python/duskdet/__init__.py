@@ -10,12 +10,12 @@ import importlib as _importlib
 import typing as _typing
 
 from duskdet._core import build_info
-from duskdet._detect import detect
 from duskdet._detections import Detection, Detections
-from duskdet._detector import Detector
 from duskdet._errors import DuskdetWarning, Error
-from duskdet._network import Network
-from duskdet._pipeline import Frame
+from duskdet._inference.detect import detect
+from duskdet._inference.detector import Detector
+from duskdet._inference.network import Network
+from duskdet._inference.pipeline import Frame
 
 # Loaded on first use, so that a program which only detects starts sooner.
 _LAZY_MODULES = {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, Error
-from duskdet._images import ChannelOrder, ImageLike, Pixels, is_pil_image, load_image
+from duskdet._image.loading import ChannelOrder, ImageLike, Pixels, is_pil_image, load_image
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -161,7 +161,7 @@ class Detections:
         """
         from PIL import Image
 
-        from duskdet._drawing import Picture, draw_detections
+        from duskdet._image.drawing import Picture, draw_detections
 
         order = "rgb" if is_pil_image(image) else channel_order or self._channel_order
         canvas = load_image(image, channel_order=order, exif=self._exif).copy()

@@ -1,6 +1,6 @@
 """The `duskdet` command.
 
-Each command is a module of this package, imported only when it runs. Its docstring is its help: a
+Each command is a module of `commands`, imported only when it runs. Its docstring is its help: a
 description, then a paragraph that starts with "Examples:". It defines `configure(parser: Parser) -> None` and
 `run(args: argparse.Namespace) -> int`, which returns the exit status. A `duskdet.Error` becomes one message.
 """
@@ -13,8 +13,8 @@ import warnings
 from collections.abc import Sequence
 
 from duskdet._cli.parser import Parser, UsageError
-from duskdet._cli.terminal import report
 from duskdet._errors import DuskdetWarning, Error
+from duskdet._io.terminal import report
 
 # The words that start a command: its module, and a summary for the overview.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -104,7 +104,7 @@ def _dispatch(words: list[str]) -> int:
         similar = [command for command in COMMANDS if command.endswith(f" {name}")] or similar
         hint = f"Did you mean `duskdet {similar[0]}`?" if similar else "`duskdet --help` lists the commands."
         raise UsageError(f"`{name}` is not a command. {hint}")
-    command = importlib.import_module(f"{__name__}.{COMMANDS[name][0]}")
+    command = importlib.import_module(f"{__name__}.commands.{COMMANDS[name][0]}")
     parser = Parser(f"duskdet {name}", command.__doc__ or "")
     parser.set_defaults(command_line=words)
     command.configure(parser)

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from duskdet._cli import FAILURE, INTERRUPTED
 from duskdet._cli.parser import Parser, UsageError
-from duskdet._cli.terminal import report
-from duskdet._devices import choose_gpu
 from duskdet._errors import DeviceError, Error
-from duskdet._ranks import INSTALL_MPI, Ranks, join_ranks, launched_size
+from duskdet._inference.devices import choose_gpu
+from duskdet._io.ranks import INSTALL_MPI, Ranks, join_ranks, launched_size
+from duskdet._io.terminal import report
 
 Job = Callable[[argparse.Namespace, Ranks], int]
 

@@ -8,8 +8,8 @@ from tqdm import tqdm
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.launch import add_gpus_flag
 from duskdet._cli.parser import Parser
-from duskdet._filekind import FileKind
-from duskdet._ranks import Ranks
+from duskdet._io.filekind import FileKind
+from duskdet._io.ranks import Ranks
 
 
 def add_list_arguments(parser: Parser) -> None:

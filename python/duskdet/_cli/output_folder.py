@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from duskdet._cli.parser import UsageError
-from duskdet._filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from duskdet._files import as_path, walk, write_file
-from duskdet._paths import label_candidates
+from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from duskdet._io.files import as_path, walk, write_file
+from duskdet._io.paths import label_candidates
 from duskdet._warnings import warn
 
 _OUTPUT_MARK = ".duskdet-output"

@@ -17,14 +17,14 @@ from duskdet import _core
 from duskdet._cli import darknet_formats
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import UsageError
-from duskdet._cli.terminal import printable
 from duskdet._cli.window import open_window
-from duskdet._filekind import HEAD_BYTES, file_kind
-from duskdet._files import as_path, read_bytes, replacing, write_file
-from duskdet._images import Pixels
-from duskdet._paths import label_candidates
-from duskdet._pipeline import Failure, Found, Frame
-from duskdet._video import CODECS, VideoWriter, writing_video
+from duskdet._image.loading import Pixels
+from duskdet._image.video import CODECS, VideoWriter, writing_video
+from duskdet._inference.pipeline import Failure, Found, Frame
+from duskdet._io.filekind import HEAD_BYTES, file_kind
+from duskdet._io.files import as_path, read_bytes, replacing, write_file
+from duskdet._io.paths import label_candidates
+from duskdet._io.terminal import printable
 from duskdet._warnings import warn
 
 Result: TypeAlias = Found | Failure
@@ -48,7 +48,7 @@ def annotated(frame: Frame) -> Pixels:
 
 
 def write_picture(path: Path, picture: Pixels) -> None:
-    from duskdet._drawing import encode_image
+    from duskdet._image.drawing import encode_image
 
     write_file(path, encode_image(picture, ".png" if path.suffix.lower() == ".png" else ".jpg"))
 

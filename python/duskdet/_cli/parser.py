@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from duskdet._errors import Error
-from duskdet._filekind import FileKind, file_kind
+from duskdet._io.filekind import FileKind, file_kind
 
 # Word processors and blogs turn a dash into these.
 _DASHES = "-–—−"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
-from duskdet._cli.terminal import printable
-from duskdet._ranks import Ranks
+from duskdet._io.ranks import Ranks
+from duskdet._io.terminal import printable
 from duskdet._training.results import Step, Training
 
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}"

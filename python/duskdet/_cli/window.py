@@ -8,10 +8,10 @@ import sys
 import time
 from typing import Protocol
 
-from duskdet._cli.terminal import report
 from duskdet._errors import Error
-from duskdet._images import Pixels
-from duskdet._opencv import opencv
+from duskdet._image.loading import Pixels
+from duskdet._image.opencv import opencv
+from duskdet._io.terminal import report
 
 _ESCAPE = 27
 

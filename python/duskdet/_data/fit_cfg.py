@@ -7,10 +7,10 @@ import numpy as np
 
 from duskdet._data.anchors import anchor_unit, fit_anchors, format_anchors
 from duskdet._errors import CfgError, DataError, FileError
-from duskdet._files import as_path, existing_file
 from duskdet._geometry import Floats
-from duskdet._model import load_model, parse_model
-from duskdet._text import read_text
+from duskdet._inference.model import load_model, parse_model
+from duskdet._io.files import as_path, existing_file
+from duskdet._io.text import read_text
 from duskdet._warnings import warn
 
 _TEMPLATES = Path(__file__).parents[1] / "_templates"

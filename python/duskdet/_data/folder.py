@@ -11,9 +11,9 @@ from duskdet._data.fit_cfg import CfgEditor
 from duskdet._data.formats.collection import Collection, Picture
 from duskdet._data.labels import format_labels
 from duskdet._errors import DataError, FileError
-from duskdet._files import link_or_copy, write_file
-from duskdet._images import image_size
-from duskdet._paths import FOLDER_MARK
+from duskdet._image.loading import image_size
+from duskdet._io.files import link_or_copy, write_file
+from duskdet._io.paths import FOLDER_MARK
 
 # Darknet's rule of thumb for the length of a run.
 _LEAST_ITERATIONS, _ITERATIONS_PER_CLASS = 6000, 2000

@@ -7,8 +7,8 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from duskdet._errors import Error, FileError, ImageError, LimitError
-from duskdet._images import Pixels, load_image
-from duskdet._prefetch import map_ahead
+from duskdet._image.loading import Pixels, load_image
+from duskdet._io.prefetch import map_ahead
 
 _MOST_DECODERS = 32
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

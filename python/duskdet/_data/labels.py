@@ -8,8 +8,8 @@ import numpy as np
 from duskdet._data.faults import Fault, Faults
 from duskdet._errors import Error
 from duskdet._geometry import Floats
-from duskdet._paths import find_label_file, label_candidates
-from duskdet._text import read_lines
+from duskdet._io.paths import find_label_file, label_candidates
+from duskdet._io.text import read_lines
 
 MAX_BOXES = 100_000
 """In one image."""

@@ -8,8 +8,8 @@ from duskdet._data.faults import Fault, Faults
 from duskdet._data.labels import LabelReader, box_table
 from duskdet._errors import DataError
 from duskdet._geometry import Floats
-from duskdet._paths import PathResolver, label_candidates, read_image_list
-from duskdet._text import read_lines
+from duskdet._io.paths import PathResolver, label_candidates, read_image_list
+from duskdet._io.text import read_lines
 
 _ABSENT = Fault("Listed images that were not found", "They are skipped.")
 UNREADABLE_IMAGE = Fault("Images that cannot be read", "They are skipped.")

@@ -2,14 +2,14 @@
 
 from duskdet._data.faults import Faults
 from duskdet._data.image_store import ImageStore
-from duskdet._datafile import DataFile
-from duskdet._engine import LoadedModel
+from duskdet._evaluation.predictions import OnProgress, require_heads
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.scoring import Method, Metric
-from duskdet._evaluation.search import OnProgress, require_heads
 from duskdet._evaluation.validation import ValidationSet
-from duskdet._files import AnyPath
-from duskdet._ranks import Ranks
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import AnyPath
+from duskdet._io.ranks import Ranks
 
 
 def evaluate(

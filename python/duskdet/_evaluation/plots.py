@@ -5,9 +5,9 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from duskdet._evaluation.metrics.boxes import Roc
 from duskdet._evaluation.result import ClassScore, Evaluation
-from duskdet._figures import literal, save_figure
-from duskdet._metrics.boxes import Roc
+from duskdet._image.figures import literal, save_figure
 
 _NAMED_CLASSES = 10
 _MOST_FALSE_POSITIVES = 500

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from duskdet._files import AnyPath, as_path
-from duskdet._metrics.boxes import Curve, Roc
+from duskdet._evaluation.metrics.boxes import Curve, Roc
+from duskdet._io.files import AnyPath, as_path
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 
 from duskdet._data.faults import Faults
 from duskdet._data.formats.coco import CocoFile, CocoImage
-from duskdet._datafile import DataFile
+from duskdet._evaluation.predictions import Searched
 from duskdet._evaluation.scoring import Method
-from duskdet._evaluation.search import Searched
 from duskdet._evaluation.validation import ValidationSet
-from duskdet._files import replacing, write_file
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import replacing, write_file
 
 _COCO_CATEGORY_IDS = [k for k in range(1, 91) if k not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 

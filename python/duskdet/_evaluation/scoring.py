@@ -6,11 +6,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from duskdet._engine import check_fraction
 from duskdet._errors import ArgumentError
+from duskdet._evaluation.metrics import coco, darknet
+from duskdet._evaluation.metrics.boxes import Guesses, Roc, Truths
 from duskdet._evaluation.result import ClassScore, Evaluation
-from duskdet._metrics import coco, darknet
-from duskdet._metrics.boxes import Guesses, Roc, Truths
+from duskdet._inference.engine import check_fraction
 
 Metric = Literal["darknet", "coco", "fddb"]
 REPORTED_FALSE_POSITIVES = (20, 50, 100, 200, 1000)

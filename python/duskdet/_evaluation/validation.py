@@ -13,16 +13,16 @@ from duskdet._data.formats.fddb import read_ellipses
 from duskdet._data.image_store import ImageStore
 from duskdet._data.labels import box_table
 from duskdet._data.samples import Sample, read_difficult, read_samples
-from duskdet._datafile import DataFile
-from duskdet._engine import LoadedModel
 from duskdet._errors import DataError
+from duskdet._evaluation.metrics import coco
+from duskdet._evaluation.metrics.boxes import Truths
+from duskdet._evaluation.predictions import MAP_SEARCH, VALID_SEARCH, OnProgress, Searched, search_images
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.scoring import Method, score_coco, score_darknet, with_roc
-from duskdet._evaluation.search import MAP_SEARCH, VALID_SEARCH, OnProgress, Searched, search_images
 from duskdet._geometry import areas, corners
-from duskdet._metrics import coco
-from duskdet._metrics.boxes import Truths
-from duskdet._ranks import Ranks
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.datafile import DataFile
+from duskdet._io.ranks import Ranks
 
 Entry = TypeVar("Entry")
 
@@ -65,7 +65,7 @@ class ValidationSet:
         guesses = [result.clipped() if is_coco else result.guesses for result in results]
         evaluation = (score_coco if is_coco else score_darknet)(truths, guesses, self._names, self._method)
         if self._ellipses:
-            from duskdet._metrics import fddb
+            from duskdet._evaluation.metrics import fddb
 
             faces = [fddb.Faces(self._ellipses[result.index], *result.size) for result in results]
             evaluation = with_roc(evaluation, fddb.discrete_roc(faces, guesses))

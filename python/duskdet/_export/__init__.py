@@ -7,14 +7,15 @@ from typing import Any
 
 import onnx
 
-from duskdet import _core, _heads
-from duskdet._datafile import Names, class_names
-from duskdet._engine import weights_file
+from duskdet import _core
 from duskdet._errors import LimitError
 from duskdet._export.graph import Graph, Value
 from duskdet._export.ops import Operands, translate
-from duskdet._files import AnyPath, as_path, write_file
-from duskdet._model import load_model
+from duskdet._inference import heads as heads_module
+from duskdet._inference.engine import weights_file
+from duskdet._inference.model import load_model
+from duskdet._io.datafile import Names, class_names
+from duskdet._io.files import AnyPath, as_path, write_file
 
 FORMAT_VERSION = 1
 """Of the inputs, outputs and metadata that we write."""
@@ -86,7 +87,7 @@ def _translate_nodes(graph: Graph, nodes: list["_core.Node"], model: _core.Model
         graph.scope = f"layer_{node['layer']}"
         inputs, shapes = [values[i] for i in node["inputs"]], [nodes[i]["shape"] for i in node["inputs"]]
         if node["op"] == "ActivateHead":
-            values.append(_heads.own_output(heads[node["layer"]], inputs[0], shapes[0], graph))
+            values.append(heads_module.own_output(heads[node["layer"]], inputs[0], shapes[0], graph))
         else:
             values.append(translate(node["op"], Operands(inputs, shapes, node["shape"], node["attributes"])))
     return values
@@ -98,9 +99,9 @@ def _decoded_outputs(
     boxes, scores, count = [], [], 0
     for head, (value, shape) in zip(model.heads, tensors, strict=True):
         graph.scope = f"layer_{head.layer}"
-        slots = _heads.decode(head, value, shape, size, graph)
+        slots = heads_module.decode(head, value, shape, size, graph)
         boxes.append(slots.boxes)
-        of_head = _heads.scores(head, slots.confidence, slots.class_inputs, graph)
+        of_head = heads_module.scores(head, slots.confidence, slots.class_inputs, graph)
         scores.append(of_head.padded([0, 0, 0], [0, 0, model.classes - head.classes]))
         count += head.slots * (head.side**2 if head.kind == "detection" else shape[1] * shape[2])
     return {

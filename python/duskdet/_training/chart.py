@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from duskdet._figures import literal
+from duskdet._image.figures import literal
 from duskdet._training.history import History
 
 _MOST_POINTS = 4000

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from duskdet import _core
-from duskdet._datafile import DataFile
 from duskdet._errors import DataError, FileError
-from duskdet._files import link_or_copy, prepare_folder
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import link_or_copy, prepare_folder
 from duskdet._training.history import History
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity, file_digest
 from duskdet._training.start import Start

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from duskdet import _core
 from duskdet._data.image_store import ImageStore
-from duskdet._images import Pixels
+from duskdet._image.loading import Pixels
 
 _MOST_STEPS_AHEAD = 4
 _MOST_BYTES_AHEAD = 1 << 30

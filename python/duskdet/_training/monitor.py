@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from duskdet import _core
-from duskdet._engine import LoadedModel
 from duskdet._errors import NumericError
+from duskdet._evaluation.predictions import GPU_BATCH, MAP_SEARCH, search_batch
 from duskdet._evaluation.result import Evaluation
-from duskdet._evaluation.search import GPU_BATCH, MAP_SEARCH, search_batch
 from duskdet._evaluation.validation import ValidationSet
-from duskdet._ranks import Ranks
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.ranks import Ranks
 from duskdet._training.options import Options
 from duskdet._training.setup import Setup
 

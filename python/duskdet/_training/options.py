@@ -5,9 +5,9 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from duskdet._devices import engine_arguments
 from duskdet._errors import ArgumentError
-from duskdet._files import AnyPath
+from duskdet._inference.devices import engine_arguments
+from duskdet._io.files import AnyPath
 
 
 @dataclass(frozen=True)

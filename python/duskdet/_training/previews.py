@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from duskdet import _core
-from duskdet._drawing import class_colour, draw_outline, draw_text, encode_image
-from duskdet._files import write_file
 from duskdet._geometry import corners
+from duskdet._image.drawing import class_colour, draw_outline, draw_text, encode_image
+from duskdet._io.files import write_file
 from duskdet._training.setup import Setup
 
 _TEXT_SIZE = 11

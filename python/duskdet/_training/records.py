@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from duskdet._errors import FileError
-from duskdet._files import write_file
+from duskdet._io.files import write_file
 from duskdet._training.history import COLUMNS, History
 from duskdet._warnings import warn
 

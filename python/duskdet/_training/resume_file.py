@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet._errors import WeightsError
-from duskdet._files import unreadable
 from duskdet._geometry import Floats
+from duskdet._io.files import unreadable
 from duskdet._training.history import COLUMNS
 
 SUFFIX = ".resume"

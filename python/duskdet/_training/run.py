@@ -11,11 +11,11 @@ import numpy as np
 
 from duskdet import _core
 from duskdet._data.samples import Sample
-from duskdet._devices import choose_gpu
 from duskdet._errors import DataError
 from duskdet._evaluation.result import Evaluation
 from duskdet._geometry import Floats
-from duskdet._ranks import Ranks
+from duskdet._inference.devices import choose_gpu
+from duskdet._io.ranks import Ranks
 from duskdet._training.feed import Feed
 from duskdet._training.history import History
 from duskdet._training.monitor import Monitor

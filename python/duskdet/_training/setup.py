@@ -10,14 +10,14 @@ from duskdet._data.faults import Faults
 from duskdet._data.image_store import ImageStore, machine_memory
 from duskdet._data.samples import UNREADABLE_IMAGE, Sample, read_samples
 from duskdet._data.survey import Survey
-from duskdet._datafile import DataFile
 from duskdet._errors import CfgError, DataError, Error
+from duskdet._evaluation.predictions import OnProgress
 from duskdet._evaluation.scoring import Method
-from duskdet._evaluation.search import OnProgress
 from duskdet._evaluation.validation import ValidationSet
-from duskdet._files import as_path
-from duskdet._model import load_model
-from duskdet._ranks import Ranks
+from duskdet._inference.model import load_model
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import as_path
+from duskdet._io.ranks import Ranks
 from duskdet._training.checkpoints import Checkpoints
 from duskdet._training.options import Options
 from duskdet._training.start import Start, find_start

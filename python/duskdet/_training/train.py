@@ -2,8 +2,8 @@
 
 from duskdet._data.faults import Faults
 from duskdet._errors import ArgumentError
-from duskdet._files import AnyPath
-from duskdet._ranks import Ranks
+from duskdet._io.files import AnyPath
+from duskdet._io.ranks import Ranks
 from duskdet._training.options import Options
 from duskdet._training.results import Training
 from duskdet._training.run import OnStep, Run

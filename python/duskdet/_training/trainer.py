@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from duskdet import _core
-from duskdet._devices import engine_arguments
-from duskdet._engine import weights_file
 from duskdet._errors import ArgumentError, DeviceError, NumericError
-from duskdet._files import AnyPath, as_path, prepare_folder
-from duskdet._model import load_model
-from duskdet._network import as_input
-from duskdet._ranks import Ranks
+from duskdet._inference.devices import engine_arguments
+from duskdet._inference.engine import weights_file
+from duskdet._inference.model import load_model
+from duskdet._inference.network import as_input
+from duskdet._io.files import AnyPath, as_path, prepare_folder
+from duskdet._io.ranks import Ranks
 from duskdet._training.options import check_seed
 from duskdet._training.start import partial_start
 from duskdet._warnings import warn

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet import _core, _heads
+from duskdet import _core
 from duskdet._geometry import corners
-from duskdet._nms import losers, survivors
+from duskdet._inference import heads as heads_module
+from duskdet._inference.nms import losers, survivors
 
 
 @dataclass
@@ -58,9 +59,9 @@ def candidates(
     """In Darknet's order of visiting, before NMS."""
     found = []
     for head, x in zip(prediction.heads, prediction.head_inputs, strict=True):
-        slots = _heads.decode(head, x[None], x.shape, prediction.size)
+        slots = heads_module.decode(head, x[None], x.shape, prediction.size)
         chosen = slots.objectness[0, :, 0] > (-np.inf if head.kind in ("region", "detection") else threshold)
-        scores = _heads.scores(head, slots.confidence[0, chosen], slots.class_inputs[0, chosen])
+        scores = heads_module.scores(head, slots.confidence[0, chosen], slots.class_inputs[0, chosen])
         scores[scores <= threshold] = 0
         best = np.where(scores.any(axis=1), scores.argmax(axis=1), -1)
         boxes = slots.boxes[0, chosen]

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet import _core, _images
+from duskdet import _core
 from duskdet._errors import ArgumentError
-from duskdet._files import AnyPath, as_path
+from duskdet._image import loading
+from duskdet._io.files import AnyPath, as_path
 
 _FLOAT_POINTER = ctypes.POINTER(ctypes.c_float)
 
@@ -23,8 +24,8 @@ class IMAGE:
         self.w, self.h, self.c = int(w), int(h), int(c)
         if min(self.w, self.h, self.c) < 0:
             raise ArgumentError(f"an IMAGE cannot be {w}×{h}×{c}.")
-        _images.check_size(self.w, self.h, "the IMAGE")
-        self._pixels: _images.Pixels | None = None
+        loading.check_size(self.w, self.h, "the IMAGE")
+        self._pixels: loading.Pixels | None = None
         self._floats = data
 
     @property
@@ -88,7 +89,7 @@ def load_image(path: AnyPath, w: int = 0, h: int = 0) -> IMAGE:
 
 
 def read_image(path: AnyPath, channels: int) -> IMAGE:
-    pixels = _images.load_image(as_path(path, "the image"), channels, channel_order="rgb")
+    pixels = loading.load_image(as_path(path, "the image"), channels, channel_order="rgb")
     image = IMAGE(pixels.shape[1], pixels.shape[0], channels)
     image._pixels = pixels
     return image

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet import _core, _heads
-from duskdet._datafile import DataFile, read_names
+from duskdet import _core
 from duskdet._detections import Rows
-from duskdet._devices import choose_gpu
-from duskdet._drawing import Colour
-from duskdet._engine import LoadedModel, check_fraction
 from duskdet._errors import ArgumentError, CfgError
-from duskdet._files import AnyPath, as_path
+from duskdet._image.drawing import Colour
+from duskdet._inference import heads
+from duskdet._inference.devices import choose_gpu
+from duskdet._inference.engine import LoadedModel, check_fraction
+from duskdet._io.datafile import DataFile, read_names
+from duskdet._io.files import AnyPath, as_path
 from duskdet.darknet._candidates import (
     DETECTION,
     DETNUMPAIR,
@@ -74,7 +75,7 @@ class Output:
 
     @cached_property
     def _values(self) -> NDArray[np.float32]:
-        return np.ravel(_heads.own_output(self._head, self._x, self._x.shape[1:]) if self._head else self._x)
+        return np.ravel(heads.own_output(self._head, self._x, self._x.shape[1:]) if self._head else self._x)
 
     def __len__(self) -> int:
         return self._x.size

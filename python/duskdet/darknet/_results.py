@@ -5,10 +5,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from duskdet._cli.terminal import printable
-from duskdet._drawing import Colour, class_colour, draw_outline, draw_text
 from duskdet._errors import ArgumentError
-from duskdet._images import Pixels
+from duskdet._image.drawing import Colour, class_colour, draw_outline, draw_text
+from duskdet._image.loading import Pixels
+from duskdet._io.terminal import printable
 from duskdet.darknet._candidates import DETECTION
 
 Box: TypeAlias = tuple[float, float, float, float]

@@ -10,7 +10,7 @@ Any other name, such as `blobFromImage`, `NMSBoxes` or `DNN_TARGET_CUDA`, is tha
 
 from typing import Any
 
-from duskdet._opencv import opencv as _opencv
+from duskdet._image.opencv import opencv as _opencv
 from duskdet.dnn._detection_model import DetectionModel
 from duskdet.dnn._net import Net, readNet, readNetFromDarknet
 

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet._engine import as_size, check_fraction
 from duskdet._errors import ArgumentError, CfgError
-from duskdet._nms import survivors
-from duskdet._opencv import opencv
+from duskdet._image.opencv import opencv
+from duskdet._inference.engine import as_size, check_fraction
+from duskdet._inference.nms import survivors
 from duskdet.dnn._net import Blob, Net, readNet
 
 Scalar: TypeAlias = float | Sequence[float]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from duskdet import _core, _heads
+from duskdet import _core
 from duskdet._geometry import corners
-from duskdet._nms import losers
+from duskdet._inference import heads as heads_module
+from duskdet._inference.nms import losers
 
 # OpenCV's prefix for a layer's name, and its type.
 _SECTIONS = {
@@ -77,13 +78,13 @@ def head_rows(
     section, is_region = model.sections[head.layer + 1], head.kind == "region"
     floor = section.real("thresh", _REGION_FLOOR if is_region else _YOLO_FLOOR)
     nms = _REGION_NMS if is_region else section.real("nms_threshold", 0)
-    slots = _heads.decode(head, x, x.shape[1:], size)
+    slots = heads_module.decode(head, x, x.shape[1:], size)
     rows = np.zeros((*slots.boxes.shape[:2], 5 + head.classes), np.float32)
     rows[:, :, :4], rows[:, :, 4:5] = slots.boxes, slots.objectness
     # A score is at most the slot's confidence where the classes have probabilities.
     bounded = head.softmax or head.kind in ("yolo", "Gaussian_yolo")
     likely = np.nonzero(slots.confidence[:, :, 0] > (floor if bounded else -np.inf))
-    scores = _heads.scores(head, slots.confidence[likely], slots.class_inputs[likely])
+    scores = heads_module.scores(head, slots.confidence[likely], slots.class_inputs[likely])
     rows[:, :, 5:][likely] = np.where(scores > floor, scores, 0)
     if own_nms and nms > 0:
         for image in rows:

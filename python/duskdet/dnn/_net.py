@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError
-from duskdet._filekind import FileKind, file_kind
-from duskdet._files import as_path, existing_file, write_file
-from duskdet._network import Network, as_input
-from duskdet._opencv import opencv
+from duskdet._image.opencv import opencv
+from duskdet._inference.network import Network, as_input
+from duskdet._io.filekind import FileKind, file_kind
+from duskdet._io.files import as_path, existing_file, write_file
 from duskdet._warnings import warn
 from duskdet.dnn._layers import Layer, head_rows, opencv_layers
 

@@ -19,9 +19,9 @@ from duskdet._data.formats.collection import (
 )
 from duskdet._data.formats.turning import find_turns, turned
 from duskdet._errors import DataError
-from duskdet._images import Turn
-from duskdet._metrics.boxes import Truths
-from duskdet._text import read_text
+from duskdet._evaluation.metrics.boxes import Truths
+from duskdet._image.loading import Turn
+from duskdet._io.text import read_text
 
 _ABSENT = Fault("Annotated images that were not found", "They are skipped.")
 _PARTS = ("images", "categories", "annotations")

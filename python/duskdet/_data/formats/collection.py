@@ -11,8 +11,8 @@ import numpy as np
 from duskdet._data.faults import Faults
 from duskdet._data.labels import NO_AREA, box_table
 from duskdet._errors import DataError
-from duskdet._files import walk
 from duskdet._geometry import Floats
+from duskdet._io.files import walk
 
 _HELD_OUT_SHARE = 0.2
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train)(?:ing|val)?|(val)(?:id|idation)?|(test)(?:ing)?)(?![a-z])")

@@ -9,8 +9,8 @@ from duskdet._data.formats.collection import Collection, Picture, files_beneath,
 from duskdet._data.samples import UNREADABLE_IMAGE
 from duskdet._errors import DataError, Error
 from duskdet._geometry import Floats
-from duskdet._images import image_size
-from duskdet._text import read_lines, read_text
+from duskdet._image.loading import image_size
+from duskdet._io.text import read_lines, read_text
 
 TRAINING_FOLDS, VALIDATION_FOLDS = range(1, 9), range(9, 11)
 

@@ -10,7 +10,7 @@ import numpy as np
 from duskdet._data.faults import Fault, Faults
 from duskdet._errors import Error
 from duskdet._geometry import Floats
-from duskdet._images import Turn, exif_turn, image_size
+from duskdet._image.loading import Turn, exif_turn, image_size
 
 Size: TypeAlias = tuple[float, float]
 

@@ -22,10 +22,10 @@ from duskdet._data.formats.collection import (
 )
 from duskdet._data.formats.turning import Size, find_turns, turned
 from duskdet._errors import DataError, Error
-from duskdet._filekind import IMAGE_SUFFIXES
-from duskdet._files import read_bytes
-from duskdet._images import Turn, image_size
-from duskdet._text import read_lines
+from duskdet._image.loading import Turn, image_size
+from duskdet._io.filekind import IMAGE_SUFFIXES
+from duskdet._io.files import read_bytes
+from duskdet._io.text import read_lines
 
 _MALFORMED = Fault("Annotations that cannot be read", "Correct or remove them.", fatal=True)
 _NO_IMAGE = Fault("Annotations without an image of the same name", "They are skipped.")

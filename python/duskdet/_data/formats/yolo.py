@@ -14,11 +14,11 @@ from duskdet._data.formats.collection import (
     split_named_in,
 )
 from duskdet._data.labels import LabelReader
-from duskdet._datafile import read_names
 from duskdet._errors import DataError
-from duskdet._filekind import IMAGE_SUFFIXES
-from duskdet._paths import plain_spelling
-from duskdet._text import read_lines, read_text
+from duskdet._io.datafile import read_names
+from duskdet._io.filekind import IMAGE_SUFFIXES
+from duskdet._io.paths import plain_spelling
+from duskdet._io.text import read_lines, read_text
 
 _NAME_FILES = (".names", ".labels", "classes.txt", "class_list.txt", "labelmap.txt", ".yaml", ".yml")
 _LIST_FILES = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")

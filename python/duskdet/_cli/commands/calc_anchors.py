@@ -1,0 +1,55 @@
+"""Fit anchors to the boxes of the training list.
+
+Writes anchors.txt and counters_per_class.txt into the working folder. For a [region] head, give the size of
+its grid (13 for an input of 416) as the width and height.
+
+Examples:
+  duskdet detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from duskdet._cli.parser import Parser, integer_from
+from duskdet._data.anchors import fit_anchors, shape_overlaps
+from duskdet._data.faults import Faults
+from duskdet._data.samples import read_samples
+from duskdet._io.datafile import DataFile, read_names
+from duskdet._io.filekind import FileKind
+from duskdet._io.files import write_file
+
+# Up to this width the anchors are taken to be in cells, which need decimals.
+_WIDEST_GRID = 32
+
+
+def configure(parser: Parser) -> None:
+    parser.add_file("data", FileKind.DATA, "names the training list")
+    parser.add_argument("-num_of_clusters", type=integer_from(1), default=5, metavar="K", help="default: 5")
+    parser.add_argument(
+        "-width", type=integer_from(1), required=True, metavar="W", help="the network's width"
+    )
+    parser.add_argument("-height", type=integer_from(1), required=True, metavar="H", help="and its height")
+    parser.add_argument("-dont_show", action="store_true", help="accepted; no window is opened in any case")
+    parser.refuse("-show", "`duskdet check DATA CFG` reports the box sizes and how well the anchors fit.")
+
+
+def run(args: argparse.Namespace) -> int:
+    data, faults = DataFile(args.data), Faults()
+    classes = data.integer("classes") or len(read_names(data.file("names")))
+    samples = faults.settled(faults.attempt(read_samples, data.file("train"), classes, faults))
+    boxes = np.concatenate([sample.boxes for sample in samples])
+    sizes = boxes[:, 3:] * (args.width, args.height)
+    anchors = fit_anchors(sizes, args.num_of_clusters)
+
+    style = "3.0f" if args.width > _WIDEST_GRID else ".4f"
+    listed = ", ".join(f"{width:{style}},{height:{style}}" for width, height in anchors)
+    counts = np.bincount(boxes[:, 0].astype(np.int64), minlength=classes)
+    counters = f"counters_per_class = {', '.join(map(str, counts))}"
+    write_file(Path("anchors.txt"), listed)
+    write_file(Path("counters_per_class.txt"), counters)
+    print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
+    print(f" avg IoU = {shape_overlaps(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
+    print(f"anchors = {listed}")
+    return 0

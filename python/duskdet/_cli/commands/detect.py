@@ -1,0 +1,221 @@
+"""Find objects in images, folders, lists, patterns, videos and cameras.
+
+A SOURCE is an image, a folder (with its subfolders), a text file that lists images, a pattern such as
+'photos/**/*.jpg', a video, a stream's address or a camera's number. With `-`, or with a model and no SOURCE,
+the paths of images are read from standard input. Without CFG and WEIGHTS, the built-in model finds faces, by
+default in a sample photograph.
+
+The objects of a single image are printed. Unless --json, --save or --labels is given, so are those of
+several, and a single image is drawn in predictions.jpg.
+
+Examples:
+  duskdet detect
+  duskdet detect photo.jpg
+  duskdet detect yolov4-tiny.cfg yolov4-tiny.weights dog.jpg --names coco.names
+  duskdet detect obj.cfg obj.weights photos/ --names obj.names --json found.json --save annotated/
+  duskdet detect obj.cfg obj.weights aerial.tif --tile 608 --json -
+"""
+
+import argparse
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from duskdet._cli import outputs, searching
+from duskdet._cli.launch import add_gpus_flag, run_on_ranks
+from duskdet._cli.output_folder import OutputFolder
+from duskdet._cli.parser import Parser, UsageError, kind_of_file
+from duskdet._errors import FileError
+from duskdet._image.video import video_name
+from duskdet._inference.detector import BUILT_IN_MODEL
+from duskdet._inference.pipeline import Found, Pipeline
+from duskdet._inference.sources import Still, Video, expand
+from duskdet._io.filekind import FileKind
+from duskdet._io.files import as_path
+from duskdet._io.ranks import Ranks
+from duskdet._io.terminal import report
+
+_MODEL_SUFFIXES = {".cfg": FileKind.CFG, ".weights": FileKind.WEIGHTS, ".backup": FileKind.WEIGHTS}
+_MOST_FILES_TO_OPEN = 4
+
+
+def configure(parser: Parser) -> None:
+    parser.usage = "%(prog)s [CFG WEIGHTS] [SOURCE ...] [flags]"
+    parser.add_argument("files", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("--names", metavar="FILE", help="the class names: a .names or a .data file")
+    add = parser.add_argument_group("outputs").add_argument
+    add("--json", metavar="FILE", help="write every image's boxes to FILE; - is standard output")
+    add("--save", metavar="DIR", help="write an annotated copy of each image and video into DIR")
+    add("--labels", metavar="DIR", help="write a Darknet label file for each image into DIR")
+    parser.add_argument(
+        "--nvjpeg", action="store_true", help="decode JPEGs on the GPU; for --json and --labels"
+    )
+    searching.add_image_flags(parser)
+    searching.add_search_flags(parser)
+    add_gpus_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_on_ranks(_detect, args)
+
+
+def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
+    args.cfg, args.weights, sources = _split_files(args)
+    if not sources and args.cfg is None:
+        if args.save_labels:
+            raise UsageError("-save_labels writes beside each image, so name some.")
+        report("note", "no image was named, so this is the sample: the astronaut Eileen Collins (NASA).")
+        sources = [str(BUILT_IN_MODEL.with_name("sample.jpg"))]
+    if args.json and args.out and os.path.realpath(args.json) == os.path.realpath(args.out):
+        raise UsageError(f"--json and -out both name {args.json}. Their formats differ: name two files.")
+    writes_files = bool(args.json or args.save or args.labels)
+    if args.nvjpeg and (args.save or not writes_files):
+        raise UsageError(
+            "--nvjpeg leaves no pixels to draw on. Use it with --json or --labels, and without --save."
+        )
+    is_dialogue = not sources and not writes_files and ranks.size == 1
+    listed = _expand(sources or ["-"], args.save) if ranks.is_first and not is_dialogue else []
+    items = ranks.gather(listed)[0]
+    has_video = any(isinstance(item, Video) for item in items)
+    if has_video and args.save_labels:
+        raise UsageError("-save_labels is for images. For the frames of a video, use --labels DIR.")
+    if has_video and ranks.size > 1:
+        raise UsageError("ranks share images, not the frames of a video. Run one process for each video.")
+
+    if ranks.size > 1:
+        args.threads = args.threads or ranks.threads
+    detector = searching.load_detector(args, args.names)
+    pipeline = searching.make_pipeline(detector, args, nvjpeg=args.nvjpeg)
+    if is_dialogue:
+        results = searching.results_from_stdin(pipeline, prompt=True)
+    else:
+        results = (
+            pipeline.run(items) if ranks.size == 1 else _on_ranks(pipeline, items, ranks, bool(args.save))
+        )
+    if not ranks.is_first:
+        return searching.deliver(results, [])
+    if args.cfg is not None and args.names is None:
+        _hint_at_names(as_path(args.cfg))
+
+    chosen = _file_outputs(args, items, sources)
+    is_one_image = len(items) == 1 and not has_video
+    if "-" not in (args.json, args.out) and (args.ext_output or is_one_image or not writes_files):
+        chosen.insert(0, outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output))
+    elif not is_one_image and sys.stderr.isatty() and not (args.json == "-" and sys.stdout.isatty()):
+        chosen.append(_progress_bar(None if has_video else len(items)))
+    if not writes_files and (is_dialogue or is_one_image):
+        chosen += searching.picture_outputs(args, at_once=not searching.stdin_is_a_file())
+    elif not writes_files and not args.dont_show and len(items) == 1:
+        chosen.append(outputs.window("duskdet"))
+    return searching.deliver(results, chosen)
+
+
+def _on_ranks(pipeline: Pipeline, items: list[Still | Video], ranks: Ranks, draws: bool) -> searching.Results:
+    """Each rank searches a share, and the first gets every result. Pixels travel only if it `draws` them."""
+
+    def lightened(result: outputs.Result) -> outputs.Result:
+        if draws or ranks.is_first or not isinstance(result, Found):
+            return result
+        return result._replace(frame=replace(result.frame, image=np.empty((0, 0, 3), np.uint8)))
+
+    with contextlib.closing(pipeline.run(ranks.share(items))) as own:
+        yield from ranks.collect(map(lightened, own), len(items))
+
+
+def _split_files(args: argparse.Namespace) -> tuple[str | None, str | None, list[str]]:
+    """The cfg, the weights and the sources. The first two are known by their content, else by their names."""
+    files: list[str] = args.files
+    # A shell's pattern can give thousands of files, so the later ones are known by their names alone.
+    kinds = [
+        *map(_model_file_kind, files[:_MOST_FILES_TO_OPEN]),
+        *map(_kind_by_suffix, files[_MOST_FILES_TO_OPEN:]),
+    ]
+    if FileKind.DATA in kinds:
+        data = files[kinds.index(FileKind.DATA)]
+        corrected = shlex.join([*(file for file in files if file != data), "--names", data])
+        raise UsageError(
+            f"{data} looks like a .data file, which goes after --names:\n  duskdet detect {corrected}"
+        )
+    if FileKind.CFG not in kinds and FileKind.WEIGHTS not in kinds:
+        return None, None, files
+    if len(kinds) < 2 or kinds[0] is FileKind.WEIGHTS or kinds[1] in (FileKind.IMAGE, FileKind.VIDEO):
+        missing = "cfg" if FileKind.WEIGHTS in kinds else "weights file"
+        if FileKind.CFG not in kinds or FileKind.WEIGHTS not in kinds:
+            raise UsageError(f"the {missing} is missing. Run:\n  duskdet detect CFG WEIGHTS SOURCE")
+    args.check_order([FileKind.CFG, FileKind.WEIGHTS], kinds)
+    return files[0], files[1], files[2:]
+
+
+def _model_file_kind(file: str) -> FileKind | None:
+    kind = kind_of_file(file)
+    is_clear = kind in (FileKind.CFG, FileKind.WEIGHTS, FileKind.DATA, FileKind.IMAGE, FileKind.VIDEO)
+    return kind if is_clear else _kind_by_suffix(file)
+
+
+def _kind_by_suffix(file: str) -> FileKind | None:
+    return _MODEL_SUFFIXES.get("." + file.rpartition(".")[2].lower())
+
+
+def _expand(sources: list[str], output_folder: str | None) -> list[Still | Video]:
+    items: list[Still | Video] = []
+    for source in sources:
+        try:
+            if source == "-":
+                items += searching.stills_on_stdin()
+            elif source.isdecimal() and len(source) <= 3 and not os.path.lexists(source):
+                items += expand(int(source))
+            else:
+                items += expand(source, excluding=as_path(output_folder) if output_folder else None)
+        except FileError as error:
+            if len(sources) == 1:
+                raise
+            items.append(Still(source, error))
+    if not items:
+        raise UsageError(
+            "no image was named, and standard input holds no paths. See `duskdet detect --help`."
+        )
+    return items
+
+
+def _hint_at_names(cfg: Path) -> None:
+    nearby = (cfg.with_suffix(suffix) for suffix in (".names", ".data"))
+    example = next((shlex.quote(str(path)) for path in nearby if path.is_file()), "FILE")
+    report("note", f"classes are shown by number. To name them, add --names {example}")
+
+
+def _file_outputs(
+    args: argparse.Namespace, items: list[Still | Video], typed: list[str]
+) -> list[searching.Output]:
+    names = [item.name if isinstance(item, Still) else video_name(item.source) for item in items]
+    chosen = searching.darknet_outputs(args)
+    if args.json:
+        chosen.append(outputs.own_json(args.json))
+    if args.save:
+        folder = OutputFolder(args.save, names, typed)
+        folder.claim_if_among_sources()
+        chosen += outputs.annotated_copies(folder)
+    if args.labels:
+        folder = OutputFolder(args.labels, names, typed)
+        folder.refuse_to_overwrite_labels()
+        chosen.append(outputs.labels_in_folder(folder))
+    return chosen
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int | None) -> Iterator[outputs.Write]:
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=" images") as bar:
+
+        def advance(result: outputs.Result) -> None:
+            if total is None and isinstance(result, Found) and result.video and result.frame.index == 0:
+                bar.total = bar.n + result.video.length if result.video.length else None
+            bar.update()
+
+        yield advance

@@ -1,0 +1,114 @@
+"""Darknet's `detector demo`: detect in a video, a stream or a camera, with a window where there is a display.
+
+Escape, `q` or Ctrl-C stops it, and leaves whole files.
+
+Examples:
+  duskdet detector demo coco.data yolov4-tiny.cfg yolov4-tiny.weights -c 0
+  duskdet detector demo obj.data obj.cfg obj.weights clip.mp4 -dont_show -out_filename result.mp4
+"""
+
+import argparse
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from duskdet._cli import darknet_formats, outputs, searching
+from duskdet._cli.parser import Parser, UsageError, integer_from
+from duskdet._image.video import check_video_suffix
+from duskdet._inference.pipeline import Found
+from duskdet._inference.sources import Video, is_stream_address
+from duskdet._io.filekind import FileKind
+from duskdet._io.files import as_path, existing_file
+from duskdet._io.terminal import printable, report
+
+# How much of the printed rate is that of the latest frame.
+_RATE_SMOOTHING = 0.1
+
+
+def configure(parser: Parser) -> None:
+    searching.add_model_files(parser)
+    parser.add_file(
+        "video", FileKind.VIDEO, "a video file or a stream's address (default: a camera)", optional=True
+    )
+    searching.add_search_flags(parser)
+    add = parser.add_argument_group("video").add_argument
+    add(
+        "-c",
+        dest="camera",
+        type=integer_from(0),
+        default=0,
+        metavar="N",
+        help="the camera's number (default 0)",
+    )
+    add("-s", dest="skip", type=integer_from(0), default=0, metavar="N", help="skip N frames after each one")
+    add("-out_filename", metavar="FILE", help="write the annotated video, at the source's rate")
+    add(
+        "-prefix",
+        metavar="P",
+        help="write the annotated frames as P_00000001.jpg and so on, and open no window",
+    )
+    add("-json_file_output", metavar="FILE", help="write Darknet's JSON, one element for each frame")
+    add("-dontdraw_bbox", action="store_true", help="leave the frames as they are")
+    add("-time_limit_sec", type=integer_from(0), default=0, metavar="S", help="stop after S seconds")
+    add("-benchmark", action="store_true", help="print only the frame rate, and open no window")
+    add("-avgframes", type=integer_from(1), help=argparse.SUPPRESS)
+    for flag in ("-json_port", "-mjpeg_port", "-http_post_host"):
+        parser.refuse(
+            flag, "duskdet serves and posts nothing. Use -json_file_output, or Detector.stream in Python."
+        )
+    parser.refuse("-out", "for a video, use -json_file_output FILE or -out_filename FILE.")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.avgframes is not None:
+        report("note", "-avgframes has no effect: each frame gets its own boxes.")
+    video = Video(args.camera)
+    if args.video is not None:
+        video = Video(args.video if is_stream_address(args.video) else existing_file(args.video, "the video"))
+    chosen = _outputs(args, video)
+    pipeline = searching.make_pipeline(searching.load_with_data_file(args), args, frame_step=args.skip + 1)
+    return searching.deliver(pipeline.run([video]), chosen)
+
+
+def _outputs(args: argparse.Namespace, video: Video) -> list[searching.Output]:
+    draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
+    chosen: list[searching.Output] = []
+    if args.json_file_output:
+        chosen.append(outputs.darknet_json(args.json_file_output))
+    if args.out_filename:
+        path = as_path(args.out_filename)
+        check_video_suffix(path)
+        if isinstance(video.source, Path) and path.exists() and path.samefile(video.source):
+            raise UsageError(f"-out_filename would overwrite the source, {path}. Name another file.")
+        chosen.append(outputs.videos(lambda _: path, draw, args.skip + 1))
+    if args.prefix:
+        chosen.append(
+            outputs.pictures(lambda found: Path(f"{args.prefix}_{found.frame.index + 1:08}.jpg"), draw)
+        )
+    if not (args.dont_show or args.prefix or args.benchmark):
+        chosen.append(outputs.window("Demo", draw))
+    return [*chosen, _printed_frames(args)]
+
+
+@contextlib.contextmanager
+def _printed_frames(args: argparse.Namespace) -> Iterator[outputs.Write]:
+    start = previous = time.perf_counter()
+    frames, interval = 0, 0.0
+
+    def write(result: outputs.Result) -> None:
+        nonlocal previous, frames, interval
+        if not isinstance(result, Found):
+            return
+        now = time.perf_counter()
+        frames += 1
+        interval += (now - previous - interval) * max(_RATE_SMOOTHING, 1 / frames)
+        previous = now
+        boxes = darknet_formats.frame_lines(result.frame.detections, coordinates=args.ext_output)
+        rates = f"FPS:{1 / interval:.1f} \t AVG_FPS:{frames / (now - start):.1f}"
+        lines = [rates] if args.benchmark else ["Objects:", "", *boxes, "", rates]
+        print(printable("\n".join(lines)), flush=True)
+        if 0 < args.time_limit_sec <= now - start:
+            raise outputs.Stop
+
+    yield write

@@ -1,0 +1,63 @@
+"""Score a model on the `valid` list: Darknet's mAP, COCO's twelve figures, or FDDB's discrete ROC.
+
+Examples:
+  duskdet detector map obj.data yolov4-tiny.cfg backup/yolov4-tiny_best.weights
+  duskdet detector map voc.data yolov3.cfg yolov3.weights -points 11 -iou_thresh 0.75
+  duskdet detector map obj.data yolov4-tiny.cfg yolov4-tiny.weights --metric coco --plot curves.png
+"""
+
+import argparse
+from typing import get_args
+
+from duskdet._cli.launch import run_on_ranks
+from duskdet._cli.list_flags import add_list_arguments, image_counter
+from duskdet._cli.parser import Parser, fraction, integer_from
+from duskdet._evaluation.evaluate import score_model
+from duskdet._evaluation.scoring import Method, Metric
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import as_path
+from duskdet._io.ranks import Ranks
+from duskdet._io.terminal import printable
+
+
+def configure(parser: Parser) -> None:
+    add_list_arguments(parser)
+    parser.add_argument("--metric", choices=get_args(Metric), default="darknet", help="default: darknet")
+    parser.add_argument(
+        "-iou_thresh", type=fraction, default=0.5, metavar="T", help="the IoU of a match (default: 0.5)"
+    )
+    parser.add_argument(
+        "-points",
+        type=integer_from(0),
+        default=0,
+        metavar="P",
+        help="recall points: 0 for the whole area (default), 11 as in VOC 2007, 101 as in COCO",
+    )
+    parser.add_argument(
+        "-thresh", type=fraction, default=0.25, metavar="T", help="the score for TP and FP (default: 0.25)"
+    )
+    parser.add_argument("--plot", metavar="FILE", help="draw the curves into a PNG, SVG or PDF file")
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_on_ranks(_score, args)
+
+
+def _score(args: argparse.Namespace, ranks: Ranks) -> int:
+    method = Method(args.metric, args.iou_thresh, args.points, args.thresh)
+    if args.plot:
+        from duskdet._image.figures import check_figure_path
+
+        check_figure_path(as_path(args.plot))
+    data, loaded = (
+        DataFile(args.data),
+        LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
+    )
+    with image_counter(ranks) as count:
+        evaluation = score_model(data, loaded, method, args.letterbox, args.exif, ranks, count)
+    if ranks.is_first:
+        print(printable(evaluation.report))
+        if args.plot:
+            evaluation.plot(args.plot)
+    return 0

@@ -1,0 +1,48 @@
+"""Darknet's `detector test`: print the objects in an image, and draw them in predictions.jpg.
+
+Without IMAGE, the paths of images are read from standard input, one on each line.
+
+Examples:
+  duskdet detector test coco.data yolov4-tiny.cfg yolov4-tiny.weights dog.jpg -ext_output
+  duskdet detector test obj.data obj.cfg obj.weights -dont_show -out result.json < list.txt
+"""
+
+import argparse
+import sys
+
+from duskdet._cli import outputs, searching
+from duskdet._cli.commands.info import layer_table
+from duskdet._cli.parser import Parser, UsageError
+from duskdet._inference.sources import Still
+from duskdet._io.filekind import FileKind
+from duskdet._io.files import as_path, existing_file
+
+
+def configure(parser: Parser) -> None:
+    searching.add_model_files(parser)
+    parser.add_file("image", FileKind.IMAGE, "the image to search", optional=True)
+    searching.add_search_flags(parser)
+    searching.add_image_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.image is not None:
+        if as_path(args.image, "the image").is_dir():
+            raise UsageError(f"{args.image} is a folder. `duskdet detect` searches folders.")
+        existing_file(args.image)
+    detector = searching.load_with_data_file(args)
+    pipeline = searching.make_pipeline(detector, args)
+    model = detector._loaded.model
+    print(layer_table(model, *detector.size), file=sys.stderr)
+    if args.image is None:
+        results = searching.results_from_stdin(pipeline, prompt=True)
+    else:
+        results = pipeline.run([Still(args.image, args.image)])
+    return searching.deliver(
+        results,
+        [
+            outputs.printed_lines(model, coordinates=args.ext_output),
+            *searching.darknet_outputs(args),
+            *searching.picture_outputs(args, at_once=not searching.stdin_is_a_file()),
+        ],
+    )

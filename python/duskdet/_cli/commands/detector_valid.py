@@ -1,0 +1,89 @@
+"""Write every detection on the `valid` list in the form that COCO's or VOC's own tools read.
+
+In the .data file, `eval` chooses the form (coco or voc) and `results` the folder.
+
+Examples:
+  duskdet detector valid coco.data yolov4.cfg yolov4.weights
+  duskdet detector valid voc.data yolov2.cfg yolov2.weights -out comp4_det_val_
+"""
+
+import argparse
+import os
+
+from duskdet._cli.launch import run_on_ranks
+from duskdet._cli.list_flags import add_list_arguments, image_counter
+from duskdet._cli.parser import Parser
+from duskdet._data.faults import Faults
+from duskdet._data.image_store import ImageStore
+from duskdet._data.samples import find_images
+from duskdet._errors import DataError
+from duskdet._evaluation import result_files
+from duskdet._evaluation.predictions import VALID_SEARCH, require_heads, search_images
+from duskdet._evaluation.validation import read_annotations
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import prepare_folder, write_file
+from duskdet._io.ranks import Ranks
+from duskdet._io.terminal import printable
+
+
+def configure(parser: Parser) -> None:
+    add_list_arguments(parser)
+    parser.add_argument(
+        "-out",
+        metavar="NAME",
+        help="the start of the files' names (default: coco_results or comp4_det_test_)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_on_ranks(_write_results, args)
+
+
+def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
+    data = DataFile(args.data)
+    form = data.text("eval", "voc")
+    if form not in ("coco", "voc"):
+        raise DataError(f"{data.where('eval')}: eval={form} is not supported. Write eval=coco or eval=voc.")
+    loaded = LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads)
+    require_heads(loaded)
+    model, faults = loaded.model, Faults()
+    names = data.class_names(model.classes, loaded.cfg)
+    images = list(dict.fromkeys(image for _, image in find_images(data.file("valid"), faults)))
+    faults.settle()
+    stated = (
+        read_annotations(data, images, model.classes) if form == "coco" and "annotations" in data else None
+    )
+    folder = prepare_folder(data.output_folder("results", "results"))
+    path = folder / f"{args.out or 'coco_results'}.json"
+    if stated and path.exists() and path.samefile(data.file("annotations")):
+        raise DataError(f"the results would overwrite the annotations, {path}. Give -out another name.")
+
+    store = ImageStore(model.channels, args.exif, loaded.threads)
+    letterbox = model.letterbox if args.letterbox is None else args.letterbox
+    with image_counter(ranks) as count:
+        results = search_images(loaded, images, store, VALID_SEARCH, letterbox, ranks, count)
+    if not ranks.is_first:
+        return 0
+
+    if form == "voc":
+        prefix = f"{folder}{os.sep}{'comp4_det_test_' if args.out is None else args.out}"
+        written = (
+            f"{len(result_files.write_voc_results(prefix, results, images, names))} files, {prefix}*.txt"
+        )
+    else:
+        written = str(path)
+        if stated:
+            result_files.write_coco_results(
+                path, results, [one.id for one in stated.images], stated.category_ids
+            )
+        else:
+            result_files.write_coco_results(
+                path, results, result_files.image_ids(images), result_files.category_ids(names)
+            )
+            if truth := result_files.labels_as_coco(data, names, images, results):
+                truth_path = path.with_stem(f"{path.stem}_truth")
+                write_file(truth_path, truth.to_json())
+                written += f", and the labels with the same ids to {truth_path}"
+    print(printable(f"Wrote the detections in {len(results):,} images to {written}"))
+    return 0

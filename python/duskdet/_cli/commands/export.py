@@ -1,0 +1,54 @@
+"""Write a model as an ONNX file, for ONNX Runtime, TensorRT, OpenVINO, phones and browsers.
+
+The input `images` is N x C x H x W, RGB from 0 to 1. The outputs are `boxes` (N x slots x 4: centre and size
+as fractions) and `scores` (N x slots x classes), before NMS. Needs: pip install onnx
+
+Examples:
+  duskdet export yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.onnx --names coco.names
+  duskdet export obj.cfg obj.weights obj.onnx --raw --batch dynamic --size 640x384
+"""
+
+import argparse
+import importlib.util
+
+from duskdet._cli.parser import Parser, UsageError, integer_from, kind_of_file, width_by_height
+from duskdet._errors import Error
+from duskdet._io.filekind import FileKind
+from duskdet._io.terminal import printable
+
+
+def configure(parser: Parser) -> None:
+    parser.add_file("cfg", FileKind.CFG, "the network's cfg")
+    parser.add_file("weights", FileKind.WEIGHTS, "its weights")
+    parser.add_file("out", FileKind.BINARY, "the .onnx file to write")
+    add = parser.add_argument
+    add("--names", metavar="FILE", help="class names for the metadata: a .names or a .data file")
+    add("--raw", action="store_true", help="give the tensors that feed the heads, in the cfg's order")
+    add("--size", type=width_by_height, metavar="WxH", help="the input size (default: the cfg's)")
+    add("--batch", type=_batch, default=1, metavar="N", help="the batch size (default 1), or `dynamic`")
+
+
+def _batch(text: str) -> int | None:
+    return None if text == "dynamic" else integer_from(1)(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    if (kind := kind_of_file(args.out)) and not args.out.lower().endswith(".onnx"):
+        raise UsageError(
+            f"{args.out} is {kind.value}, and would be overwritten. Name a file ending in .onnx."
+        )
+    if importlib.util.find_spec("onnx") is None:
+        raise Error("export needs the onnx package: pip install onnx")
+    from duskdet._export import export_onnx
+
+    exported = export_onnx(
+        args.cfg, args.weights, args.out, names=args.names, size=args.size, batch=args.batch, raw=args.raw
+    )
+    print(printable(f"Wrote {args.out}"))
+    for role, tensors in (("input", exported.graph.input), ("output", exported.graph.output)):
+        for tensor in tensors:
+            shape = " x ".join(
+                axis.dim_param or str(axis.dim_value) for axis in tensor.type.tensor_type.shape.dim
+            )
+            print(f"  {role:6} {tensor.name}: {shape}")
+    return 0

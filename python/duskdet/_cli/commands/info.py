@@ -1,0 +1,66 @@
+"""Show how duskdet was built and which devices it can use, or the layers of a cfg.
+
+Examples:
+  duskdet info
+  duskdet info yolov4-tiny.cfg --size 608
+"""
+
+import argparse
+
+from duskdet import _core
+from duskdet._cli.parser import Parser, width_by_height
+from duskdet._inference.model import load_model
+from duskdet._io.filekind import FileKind
+from duskdet._io.terminal import printable
+
+
+def configure(parser: Parser) -> None:
+    parser.add_file("cfg", FileKind.CFG, "a cfg whose layers to list", optional=True)
+    parser.add_argument("--size", type=width_by_height, metavar="WxH", help="input size (default: the cfg's)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.cfg is None:
+        print(_build_and_devices())
+    else:
+        model = load_model(args.cfg)
+        print(layer_table(model, *(args.size or (model.width, model.height))))
+    return 0
+
+
+def _build_and_devices() -> str:
+    build, survey = _core.build_info(), _core.survey_gpus()
+    rows = [
+        ("compiler", build["compiler"]),
+        ("GPU build", f"yes, CUDA {build['cuda_version']}" if build["gpu"] else "no"),
+        ("cuDNN build", f"yes, cuDNN {build['cudnn_version']}" if build["cudnn"] else "no"),
+        ("CPU", f"{_core.default_threads()} threads; kernels: {', '.join(_core.usable_instruction_sets())}"),
+    ]
+    for index, gpu in enumerate(survey.devices):
+        capability = ".".join(map(str, gpu.compute_capability))
+        memory = f"{gpu.memory_bytes / 2**30:.0f} GiB"
+        rows.append((f"cuda:{index}", f"{gpu.name}, compute capability {capability}, {memory}"))
+    if survey.problem:
+        rows.append(("GPU", f"none usable: {survey.problem}"))
+    return "\n".join(f"{label:12} {value}" for label, value in rows)
+
+
+def layer_table(model: _core.Model, width: int, height: int) -> str:
+    shapes, flops = model.layer_shapes(width, height), model.layer_flops(width, height)
+    parameters, layers = model.layer_parameters(), model.layers
+    detail_width = max(len(layer.detail) for layer in layers)
+    output = "output (W x H x C)"
+    lines = [f"layer {'kind':15} {'':{detail_width}} {output:>20} {'parameters':>11} {'BFLOPs':>8}"]
+    for index, layer in enumerate(layers):
+        channels, rows, columns = shapes[index]
+        output = f"{columns} x {rows:>4} x {channels:>4}"
+        line = f"{index:5} {layer.kind:15} {layer.detail:{detail_width}} {output:>20}"
+        cost = (
+            f" {parameters[index]:11,} {flops[index] / 1e9:8.3f}" if parameters[index] or flops[index] else ""
+        )
+        lines.append(line + cost)
+    lines.append(
+        f"Input {width} x {height} x {model.channels}, {model.classes} classes, "
+        f"{sum(parameters):,} parameters, {sum(flops) / 1e9:.3f} BFLOPs"
+    )
+    return printable("\n".join(lines))

@@ -1,0 +1,1 @@
+"""Pictures and video: reading, drawing and writing them."""

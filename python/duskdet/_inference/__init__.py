@@ -1,0 +1,1 @@
+"""Running a model: the detector, the bare network, and what feeds them images."""

@@ -1,0 +1,149 @@
+"""From what a user names (files, folders, lists, patterns, streams, cameras) to single images and videos."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from duskdet._errors import ArgumentError, DataError, Error, FileError
+from duskdet._image.loading import ImageLike, is_pil_image
+from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
+from duskdet._io.files import as_path, existing_file, walk
+from duskdet._io.paths import read_image_list
+from duskdet._warnings import warn
+
+Source: TypeAlias = "int | ImageLike | Iterable[int | ImageLike]"
+
+_STREAM_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/dev/video|.* ! appsink")
+_LEFT_OUT_OF_FOLDERS = {
+    "videos": (VIDEO_SUFFIXES, "Name them, or give a pattern such as 'FOLDER/*.mp4'."),
+    "HEIC photographs": (frozenset({".heic", ".heif"}), "Convert them to JPEG."),
+}
+
+
+class Still(NamedTuple):
+    name: str
+    """The path, as the user would write it; empty for an image in memory."""
+    image: ImageLike | Error
+    """An error stands for an entry of a list that has no file."""
+
+
+@dataclass(frozen=True)
+class Video:
+    source: Path | str | int
+
+
+def expand(source: Source, *, excluding: Path | None = None) -> Iterator[Still | Video]:
+    """The images and videos of `source`, in a stable order. Folders are searched apart from `excluding`."""
+    if isinstance(source, int):
+        if isinstance(source, bool) or not 0 <= source < 1000:
+            raise ArgumentError(f"a camera's number must be from 0 to 999, not {source!r}.")
+        yield Video(source)
+    elif isinstance(source, str | os.PathLike):
+        yield from _expand_name(source, excluding)
+    elif _is_one_image(source):
+        yield Still("", source)  # type: ignore[arg-type]
+    elif isinstance(source, Iterable):
+        for part in lasting(source):
+            try:
+                yield from expand(part, excluding=excluding)
+            except FileError as error:
+                yield Still(str(part), error)
+    else:
+        raise ArgumentError(
+            "the source must be an image, a folder, a list, a pattern, a video or a camera's number, "
+            f"not {source!r}."
+        )
+
+
+def lasting(images: Iterable[Any]) -> Iterable[Any]:
+    """`images`, safe to read ahead: a generator may fill one array again for each frame."""
+    if not isinstance(images, Iterator):
+        return images
+    return (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+
+
+def is_stream_address(source: str) -> bool:
+    """A URL, a camera's device file or a GStreamer pipeline."""
+    return _STREAM_ADDRESS.match(source) is not None
+
+
+def _is_one_image(source: object) -> bool:
+    if hasattr(source, "shape"):
+        return len(source.shape) != 4
+    return isinstance(source, bytes | bytearray | memoryview) or is_pil_image(source)
+
+
+def _expand_name(source: str | os.PathLike[str], excluding: Path | None) -> Iterator[Still | Video]:
+    path = as_path(source, "the source")
+    if os.path.isdir(path):
+        yield from (Still(file, file) for file in _images_beneath(path, excluding))
+    elif os.path.isfile(path):
+        yield from _expand_file(path, os.fsdecode(source))
+    elif isinstance(source, str) and is_stream_address(source):
+        yield Video(source)
+    elif os.path.exists(path):
+        yield Still(str(path), path)
+    elif re.search(r"[*?]|\[.+\]", str(path)):
+        yield from _matches(str(path))
+    else:
+        existing_file(path)
+
+
+def _expand_file(path: Path, name: str) -> Iterator[Still | Video]:
+    suffix = path.suffix.lower()
+    kind = FileKind.IMAGE if suffix in IMAGE_SUFFIXES else file_kind(path)
+    if kind is FileKind.VIDEO or suffix in VIDEO_SUFFIXES:
+        yield Video(path)
+    elif kind in (FileKind.TEXT, FileKind.EMPTY):
+        entries = read_image_list(path)
+        if not entries:
+            raise DataError(f"{path} is empty. A list has one image's path on each line.")
+        for entry in entries:
+            if entry.path is None:
+                yield Still(entry.written, FileError(f"{path}:{entry.line}: {entry.written} does not exist."))
+            else:
+                yield _still_or_video(str(entry.path))
+    else:
+        yield Still(name, path)
+
+
+def _still_or_video(file: str) -> Still | Video:
+    return Video(Path(file)) if _suffix(file) in VIDEO_SUFFIXES else Still(file, file)
+
+
+def _suffix(file: str) -> str:
+    return os.path.splitext(file)[1].lower()
+
+
+def _matches(pattern: str) -> Iterator[Still | Video]:
+    known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    files = sorted(file for file in glob.glob(pattern, recursive=True) if _suffix(file) in known)
+    if not files:
+        raise FileError(f"{pattern} matches no image or video (the working folder is {Path.cwd()}).")
+    return map(_still_or_video, files)
+
+
+def _images_beneath(top: Path, excluding: Path | None) -> list[str]:
+    found = [(os.path.join(folder, name), _suffix(name)) for folder, name in walk(top, excluding=excluding)]
+    files = [file for file, suffix in found if suffix in IMAGE_SUFFIXES]
+    for what, (suffixes, remedy) in _LEFT_OUT_OF_FOLDERS.items():
+        if others := [file for file, suffix in found if suffix in suffixes]:
+            message = (
+                f"{top} holds {what} ({len(others):,}), such as {others[0]}, which are left out. {remedy}"
+            )
+            if not files:
+                raise FileError(message)
+            warn(message)
+    if not files:
+        raise FileError(
+            f"{top} holds no images (names ending in .jpg, .png, .bmp, .tif, .webp and the like)."
+        )
+    return files

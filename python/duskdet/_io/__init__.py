@@ -1,0 +1,1 @@
+"""Files, text, the terminal and other processes."""

@@ -1,0 +1,143 @@
+"""Darknet's .data and .names files."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+from duskdet._errors import ArgumentError, DataError
+from duskdet._io.filekind import FileKind, file_kind, wrong_kind
+from duskdet._io.files import AnyPath, as_path
+from duskdet._io.paths import PathResolver, plain_spelling
+from duskdet._io.text import read_lines, read_text
+from duskdet._warnings import warn
+
+Names: TypeAlias = AnyPath | Iterable[str]
+
+
+class DataFile:
+    """A .data file: `key = value` lines, most of which name other files."""
+
+    def __init__(self, path: AnyPath) -> None:
+        self.path = as_path(path, "the .data file")
+        self._resolver = PathResolver(self.path)
+        self._entries: dict[str, tuple[str, int]] = {}
+        lines = read_lines(self.path, FileKind.DATA.value)
+        if (kind := file_kind(self.path)) is not FileKind.DATA:
+            raise DataError(
+                f"{wrong_kind(self.path, kind, FileKind.DATA.value)} "
+                "A .data file has lines such as `classes = 2` and `names = obj.names`."
+            )
+        for number, line in lines:
+            if line[0] not in "#;":
+                self._add(line, number)
+
+    def _add(self, line: str, number: int) -> None:
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if not equals:
+            warn(f"{self.path}:{number}: {line!r} is ignored, as it is not of the form `key = value`.")
+        elif value:
+            first_value, first_line = self._entries.setdefault(key.lower(), (value, number))
+            if first_value != value:
+                warn(f"{self.path}:{number}: `{key}` is set twice; as in Darknet, line {first_line} counts.")
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    def where(self, key: str) -> str:
+        """ "file:line" of a key, or the file alone if the key is absent."""
+        return f"{self.path}:{self._entries[key][1]}" if key in self else str(self.path)
+
+    def text(self, key: str, default: str = "") -> str:
+        return re.sub(r"\s+#.*", "", self._entries[key][0]) if key in self else default
+
+    def integer(self, key: str) -> int | None:
+        """The value of a key that holds a count, or None if it is absent."""
+        if key not in self:
+            return None
+        value = self._entries[key][0]
+        if match := re.fullmatch(r"\+?([0-9]{1,18})(\.0*)?\s*([#;].*)?", value):
+            return int(match[1])
+        raise DataError(f"{self.where(key)}: `{key}` must be a whole number, not {value!r}.")
+
+    def file(self, key: str) -> Path:
+        """The existing file that `key` names. An absent key or file is an error."""
+        if key not in self:
+            similar = difflib.get_close_matches(key, self._entries, n=1, cutoff=0.7)
+            hint = f" Line {self._entries[similar[0]][1]} has `{similar[0]}`." if similar else ""
+            raise DataError(f"{self.path} has no `{key}`. Add a line `{key} = FILE`.{hint}")
+        return self._resolver.require(*self._entries[key])
+
+    def output_folder(self, key: str, default: str) -> Path:
+        """The folder that `key` names: one that exists in the usual places, else one in the first of them."""
+        written = self.text(key, default)
+        existing = self._resolver.find_as_written(written, os.path.isdir)
+        return existing or self._resolver.first_folder / as_path(plain_spelling(written))
+
+    def names_file(self) -> Path:
+        return self.file("labels" if "labels" in self and "names" not in self else "names")
+
+    def class_names(self, classes: int, cfg_name: object) -> list[str]:
+        """One name for each of the `classes` of the cfg called `cfg_name`."""
+        path = self.names_file()
+        declared = self.integer("classes")
+        also = "" if declared is None else f", and {self.where('classes')} says classes={declared}"
+        names = _fit(read_names(path, classes), str(path), classes, f"{cfg_name} has {classes} classes{also}")
+        if declared is not None and declared != classes:
+            warn(
+                f"{self.where('classes')}: classes={declared}, but {cfg_name} has {classes} classes and "
+                f"{path} names them all. The cfg counts: write classes={classes}."
+            )
+        return names
+
+
+def read_names(path: Path, classes: int | None = None) -> list[str]:
+    """The names in a .names file. Blank lines between names keep their ids if `classes` allows."""
+    text = read_text(path, "a list of class names").rstrip()
+    if (kind := file_kind(path)) is FileKind.CFG:
+        raise DataError(wrong_kind(path, kind, "a list of class names"))
+    lines = [line.strip() for line in text.split("\n")] if text else []
+    names = [line for line in lines if line]
+    if len(names) == len(lines) or classes in (None, len(lines)):
+        return lines
+    where = f"{path}:{lines.index('') + 1}"
+    if len(names) != classes:
+        raise DataError(
+            f"{where}: a blank line makes the class ids ambiguous. The file has {len(lines)} entries with "
+            f"its blank lines and {len(names)} without, but the model has {classes} classes. Write one name "
+            "per line."
+        )
+    warn(
+        f"{where}: blank lines are skipped, since the {classes} names fit the model without them. Remove "
+        "them."
+    )
+    return names
+
+
+def class_names(names: Names, classes: int, cfg_name: object) -> list[str]:
+    """One name per class, from a .names file, a .data file or the names themselves."""
+    expected = f"{cfg_name} has {classes} classes"
+    if isinstance(names, str | bytes | os.PathLike):
+        path = as_path(names, "names")
+        if file_kind(path) is FileKind.DATA:
+            return DataFile(path).class_names(classes, cfg_name)
+        return _fit(read_names(path, classes), str(path), classes, expected)
+    return _fit(listed_names(names), "the list given as `names`", classes, expected)
+
+
+def listed_names(names: Iterable[str]) -> list[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, set | dict) else None
+    if listed is None or not all(isinstance(name, str) for name in listed):
+        raise ArgumentError("names must be a .names file, a .data file or a list of strings in class order.")
+    return [str(name) for name in listed]
+
+
+def _fit(names: list[str], source: str, classes: int, expected: str) -> list[str]:
+    counts = f"{source} has {len(names)} names, but {expected}."
+    if len(names) < classes:
+        raise DataError(f"{counts} Give one name per class, each on its own line, or correct `classes`.")
+    if len(names) > classes:
+        warn(f"{counts} The first {classes} are used: check that these are this model's names.")
+    return names[:classes]
