@@ -49,3 +49,4 @@ target_link_libraries(_core PRIVATE
 # Another library in the process, such as PyTorch, has its own CUDA runtime: ours must stay private.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _core LIBRARY DESTINATION duskdet)
+install(DIRECTORY cfg/ DESTINATION duskdet/_templates FILES_MATCHING PATTERN "*.cfg")
