@@ -16,7 +16,7 @@ import duskdet
 from backends import CUDA, REFERENCE, TUNED_CPU, Backend, on
 from random_networks import small_detector
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 MOST_PROGRAMS = 8
 
 

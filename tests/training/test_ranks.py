@@ -99,7 +99,7 @@ def test_the_examples_of_the_manual_run(launcher, tmp_path):
     """Two ranks on this CPU stand in for each launcher and its GPUs."""
     shapes = write_shape_set(tmp_path, max_batches=2)
     shapes.data.rename("obj.data"), shapes.cfg.rename("yolov4.cfg")
-    page = (Path(__file__).parents[1] / "docs/scaling.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/scaling.md").read_text("utf-8")
     examples = re.findall(r"^[\w =-]*\bduskdet (detector [^#\n]*)", page, re.M)
     assert len(examples) == 3
     for example in set(map(str.strip, examples)):

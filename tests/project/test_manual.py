@@ -13,7 +13,7 @@ from duskdet import darknet
 from labelled_sets import command
 from toy_model import board, save_board, write_model
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 @pytest.fixture

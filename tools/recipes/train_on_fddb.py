@@ -1,6 +1,6 @@
 """Train a cfg from scratch on FDDB's folds 1-8, and report speed, memory and the scores on folds 9-10.
 
-  python tools/train_on_fddb.py FDDB OUT cfg/tiny-yolo-face.cfg
+  python tools/recipes/train_on_fddb.py FDDB OUT cfg/tiny-yolo-face.cfg
 
 It then runs `duskdet detector test`, with the cfg as it was trained, on the CPU and on each family of GPU
 kernels. The exit status is 1 unless all find the same faces.

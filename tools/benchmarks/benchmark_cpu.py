@@ -1,6 +1,6 @@
 """Compare CPU inference with OpenVINO, ONNX Runtime and OpenCV 4, and profile it against the peak.
 
-    python tools/benchmark_cpu.py [MODEL ...] [--threads 2] [--map]
+    python tools/benchmarks/benchmark_cpu.py [MODEL ...] [--threads 2] [--map]
 
 A peer that is not installed is left out. OpenCV 4 may lie in a folder of its own, named by DUSKDET_OPENCV4.
 The exit status is 1 if a target is missed.

@@ -1,7 +1,7 @@
 """All that programs may rely on is listed in public_surface.txt.
 
 What a release has offered stays for good, so a line may be added to or extended, and never taken away.
-To rewrite the list: python tests/test_public_surface.py > tests/public_surface.txt
+To rewrite the list: python tests/project/test_public_surface.py > tests/public_surface.txt
 """
 
 import argparse
@@ -82,7 +82,7 @@ def describe():
 
 
 def test_the_public_surface_is_the_listed_one():
-    assert describe() == Path(__file__).with_name("public_surface.txt").read_text("utf-8").splitlines()
+    assert describe() == (Path(__file__).parents[1] / "public_surface.txt").read_text("utf-8").splitlines()
 
 
 def test_nothing_else_looks_public():

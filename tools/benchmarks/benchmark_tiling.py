@@ -1,6 +1,6 @@
 """Measure what tiles gain on a large image: a montage of the first images of FDDB's folds 9 and 10.
 
-python tools/benchmark_tiling.py CFG WEIGHTS FDDB_FOLDER [--grid 10] [--picture montage.png]
+python tools/benchmarks/benchmark_tiling.py CFG WEIGHTS FDDB_FOLDER [--grid 10] [--picture montage.png]
 """
 
 import argparse

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from labelled_sets import child_environment
 
-QUICKSTART = Path(__file__).resolve().parents[1] / "tools" / "quickstart.py"
+QUICKSTART = Path(__file__).resolve().parents[2] / "tools" / "quickstart.py"
 
 
 def test_a_missing_compiler_gets_the_remedy(tmp_path):

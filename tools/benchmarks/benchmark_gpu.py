@@ -1,6 +1,6 @@
 """Time duskdet on a GPU beside PyTorch, and measure the whole path from files to boxes.
 
-    python tools/benchmark_gpu.py [--profile] [--chart FILE] [--only PART ...] [--models NAME ...]
+    python tools/benchmarks/benchmark_gpu.py [--profile] [--chart FILE] [--only PART ...] [--models NAME ...]
 
 The parts are `network` (with the peers; several minutes, most of it torch.compile), `latency`, `start`,
 `folder` and `accuracy`. The models and images come from the test data: see benchmark_models.py.

@@ -1,6 +1,6 @@
 """Measure what Python adds to a detection, and the rate at which it can take a folder of JPEGs to JSON.
 
-    python tools/benchmark_python.py CFG WEIGHTS FOLDER [--real [--nvjpeg]]
+    python tools/benchmarks/benchmark_python.py CFG WEIGHTS FOLDER [--real [--nvjpeg]]
 
 By default the engine is replaced by a stand-in for a GPU, which returns recorded boxes and only waits. The
 decoders are sixteen threads that decode a thumbnail and wait as long as the whole image takes. What is left

@@ -1,7 +1,7 @@
 """Check that memory stays level in long use, and that cost grows no faster than the job.
 
-    python tools/benchmark_limits.py memory CFG WEIGHTS IMAGE [--device D] [--size 64]
-    python tools/benchmark_limits.py growth [--device D]
+    python tools/benchmarks/benchmark_limits.py memory CFG WEIGHTS IMAGE [--device D] [--size 64]
+    python tools/benchmarks/benchmark_limits.py growth [--device D]
 
 The exit status is 1 if memory grows, or if ten times the job takes over twenty times as long.
 """

@@ -15,7 +15,7 @@ import duskdet
 from duskdet._training.resume_file import VERSION
 from training_tools import stored_floats
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 
 pytestmark = pytest.mark.filterwarnings("error::duskdet.DuskdetWarning")
 

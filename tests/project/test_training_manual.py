@@ -12,7 +12,7 @@ import duskdet
 from labelled_sets import SIDE, command, shapes_cfg, write_shape_set
 from published_layouts import fddb_source, voc_source, write, write_image
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore::duskdet.DuskdetWarning")
 
 

@@ -1,6 +1,6 @@
 """Time the check, a training step and the mAP on very large sets, each also at a tenth of the size.
 
-  python tools/benchmark_large_sets.py
+  python tools/benchmarks/benchmark_large_sets.py
 
 The images are tiny and generated, so that the times are those of the bookkeeping and not of a network. They
 are processor time over all threads, which other programs disturb least.

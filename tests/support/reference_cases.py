@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[3] / "shared"))
 
 
 def files(pattern):

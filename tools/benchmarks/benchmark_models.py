@@ -18,7 +18,7 @@ from duskdet import _core
 from duskdet._image.loading import Pixels, load_image
 from duskdet._inference.model import load_model
 
-DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[2] / "shared"))
+DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[3] / "shared"))
 
 CPU_BASELINES = ("yolo-fastest-1.1", "yolov3-tiny", "yolov4-tiny-face", "yolov3", "yolov4")
 GPU_BASELINES = ("yolo-fastest-1.1", "yolov4-tiny", "yolov3", "yolov4", "yolov7")

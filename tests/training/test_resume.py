@@ -228,7 +228,7 @@ def test_a_full_disk_is_an_error_that_leaves_the_last_checkpoint_whole(tmp_path,
 
 def test_a_run_survives_being_killed(tmp_path):
     shapes = write_shape_set(tmp_path, max_batches=100)
-    tool = Path(__file__).parents[1] / "tools/kill_training.py"
+    tool = Path(__file__).parents[2] / "tools/kill_training.py"
     with start([sys.executable, tool, *shapes.files, "--kills", 3], tmp_path) as job:
         out, err = job.communicate(timeout=300)
     assert job.returncode == 0 and out.startswith("3 kills"), out + err

@@ -16,7 +16,7 @@ from duskdet._inference.model import load_model
 from labelled_sets import command, start
 from published_layouts import fddb_source
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 CFG, WEIGHTS = (BUILT_IN_MODEL.with_suffix(suffix) for suffix in (".cfg", ".weights"))
 SAMPLE = BUILT_IN_MODEL.with_name("sample.jpg")
 EYES_AND_MOUTH = np.array([[203, 101], [247, 104], [223, 146]])
@@ -77,7 +77,7 @@ def test_the_recipe_of_the_manual_runs_and_ends_in_a_model(tmp_path, monkeypatch
 
 
 def test_the_boxes_of_altered_copies_follow_their_ellipses(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tools")
+    monkeypatch.syspath_prepend(ROOT / "tools/recipes")
     variants = pytest.importorskip("face_variants")
     image, ellipse = np.zeros((300, 400, 3), np.uint8), np.array([[70, 35, 1.2, 180, 140]])
     cv2.ellipse(image, ((180, 140), (140, 70), np.degrees(1.2)), (0, 0, 255), -1)

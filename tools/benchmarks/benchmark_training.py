@@ -1,7 +1,7 @@
 """Time whole training steps beside PyTorch's bare forward and backward pass on the same network.
 
-  python tools/benchmark_training.py                 the CPU, in fp32
-  python tools/benchmark_training.py --device cuda   a GPU, in bf16
+  python tools/benchmarks/benchmark_training.py                 the CPU, in fp32
+  python tools/benchmarks/benchmark_training.py --device cuda   a GPU, in bf16
 
 duskdet's step includes sampling, augmentation, the loss and the update. PyTorch's has none of these: it gets
 a tensor that is already on the device, and the sum of the heads' inputs for a loss. The exit status is 1 if a
