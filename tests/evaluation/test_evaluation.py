@@ -12,7 +12,7 @@ import duskdet
 from duskdet import _core
 from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
-from duskdet._evaluation import search
+from duskdet._evaluation import predictions
 from duskdet._evaluation.metrics import coco, fddb
 from duskdet._evaluation.metrics.boxes import Guesses
 from duskdet._image.loading import image_size
@@ -97,7 +97,7 @@ def test_the_library_gives_figures_and_prints_nothing(toy, capfd):
 
 def test_a_last_batch_that_is_not_full_counts_once(toy, monkeypatch):
     one_by_one = evaluate(toy)
-    monkeypatch.setattr(search, "_CPU_BATCH", 2)
+    monkeypatch.setattr(predictions, "_CPU_BATCH", 2)
     assert evaluate(toy).report == one_by_one.report
 
 

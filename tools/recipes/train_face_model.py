@@ -1,7 +1,7 @@
 """Train the built-in face model, from the published FDDB folder to its files and its scores.
 
-  python tools/recipes/train_face_model.py choose FDDB OUT   trains on folds 1-6, and scores settings on folds 7-8
-  python tools/recipes/train_face_model.py final FDDB OUT    trains on folds 1-8, and scores once on folds 9-10
+  python tools/recipes/train_face_model.py choose FDDB OUT   trains on folds 1-6, and scores on 7-8
+  python tools/recipes/train_face_model.py final FDDB OUT    trains on folds 1-8, and scores once on 9-10
 
 `choose` never reads folds 9 and 10. `final` writes OUT/face.cfg, face.weights and face.names, the files of
 python/duskdet/_builtin.

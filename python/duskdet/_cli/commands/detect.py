@@ -27,7 +27,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duskdet._cli import outputs, searching
+from duskdet._cli import detection, outputs
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
@@ -56,8 +56,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument(
         "--nvjpeg", action="store_true", help="decode JPEGs on the GPU; for --json and --labels"
     )
-    searching.add_image_flags(parser)
-    searching.add_search_flags(parser)
+    detection.add_image_flags(parser)
+    detection.add_search_flags(parser)
     add_gpus_flag(parser)
 
 
@@ -90,16 +90,16 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
 
     if ranks.size > 1:
         args.threads = args.threads or ranks.threads
-    detector = searching.load_detector(args, args.names)
-    pipeline = searching.make_pipeline(detector, args, nvjpeg=args.nvjpeg)
+    detector = detection.load_detector(args, args.names)
+    pipeline = detection.make_pipeline(detector, args, nvjpeg=args.nvjpeg)
     if is_dialogue:
-        results = searching.results_from_stdin(pipeline, prompt=True)
+        results = detection.results_from_stdin(pipeline, prompt=True)
     else:
         results = (
             pipeline.run(items) if ranks.size == 1 else _on_ranks(pipeline, items, ranks, bool(args.save))
         )
     if not ranks.is_first:
-        return searching.deliver(results, [])
+        return detection.deliver(results, [])
     if args.cfg is not None and args.names is None:
         _hint_at_names(as_path(args.cfg))
 
@@ -110,13 +110,13 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     elif not is_one_image and sys.stderr.isatty() and not (args.json == "-" and sys.stdout.isatty()):
         chosen.append(_progress_bar(None if has_video else len(items)))
     if not writes_files and (is_dialogue or is_one_image):
-        chosen += searching.picture_outputs(args, at_once=not searching.stdin_is_a_file())
+        chosen += detection.picture_outputs(args, at_once=not detection.stdin_is_a_file())
     elif not writes_files and not args.dont_show and len(items) == 1:
         chosen.append(outputs.window("duskdet"))
-    return searching.deliver(results, chosen)
+    return detection.deliver(results, chosen)
 
 
-def _on_ranks(pipeline: Pipeline, items: list[Still | Video], ranks: Ranks, draws: bool) -> searching.Results:
+def _on_ranks(pipeline: Pipeline, items: list[Still | Video], ranks: Ranks, draws: bool) -> detection.Results:
     """Each rank searches a share, and the first gets every result. Pixels travel only if it `draws` them."""
 
     def lightened(result: outputs.Result) -> outputs.Result:
@@ -167,7 +167,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[Still | Video
     for source in sources:
         try:
             if source == "-":
-                items += searching.stills_on_stdin()
+                items += detection.stills_on_stdin()
             elif source.isdecimal() and len(source) <= 3 and not os.path.lexists(source):
                 items += expand(int(source))
             else:
@@ -191,9 +191,9 @@ def _hint_at_names(cfg: Path) -> None:
 
 def _file_outputs(
     args: argparse.Namespace, items: list[Still | Video], typed: list[str]
-) -> list[searching.Output]:
+) -> list[detection.Output]:
     names = [item.name if isinstance(item, Still) else video_name(item.source) for item in items]
-    chosen = searching.darknet_outputs(args)
+    chosen = detection.darknet_outputs(args)
     if args.json:
         chosen.append(outputs.own_json(args.json))
     if args.save:

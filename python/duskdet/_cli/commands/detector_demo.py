@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from duskdet._cli import darknet_formats, outputs, searching
+from duskdet._cli import darknet_formats, detection, outputs
 from duskdet._cli.parser import Parser, UsageError, integer_from
 from duskdet._image.video import check_video_suffix
 from duskdet._inference.pipeline import Found
@@ -27,11 +27,11 @@ _RATE_SMOOTHING = 0.1
 
 
 def configure(parser: Parser) -> None:
-    searching.add_model_files(parser)
+    detection.add_model_files(parser)
     parser.add_file(
         "video", FileKind.VIDEO, "a video file or a stream's address (default: a camera)", optional=True
     )
-    searching.add_search_flags(parser)
+    detection.add_search_flags(parser)
     add = parser.add_argument_group("video").add_argument
     add(
         "-c",
@@ -67,13 +67,13 @@ def run(args: argparse.Namespace) -> int:
     if args.video is not None:
         video = Video(args.video if is_stream_address(args.video) else existing_file(args.video, "the video"))
     chosen = _outputs(args, video)
-    pipeline = searching.make_pipeline(searching.load_with_data_file(args), args, frame_step=args.skip + 1)
-    return searching.deliver(pipeline.run([video]), chosen)
+    pipeline = detection.make_pipeline(detection.load_with_data_file(args), args, frame_step=args.skip + 1)
+    return detection.deliver(pipeline.run([video]), chosen)
 
 
-def _outputs(args: argparse.Namespace, video: Video) -> list[searching.Output]:
+def _outputs(args: argparse.Namespace, video: Video) -> list[detection.Output]:
     draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
-    chosen: list[searching.Output] = []
+    chosen: list[detection.Output] = []
     if args.json_file_output:
         chosen.append(outputs.darknet_json(args.json_file_output))
     if args.out_filename:

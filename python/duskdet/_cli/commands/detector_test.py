@@ -10,7 +10,7 @@ Examples:
 import argparse
 import sys
 
-from duskdet._cli import outputs, searching
+from duskdet._cli import detection, outputs
 from duskdet._cli.commands.info import layer_table
 from duskdet._cli.parser import Parser, UsageError
 from duskdet._inference.sources import Still
@@ -19,10 +19,10 @@ from duskdet._io.files import as_path, existing_file
 
 
 def configure(parser: Parser) -> None:
-    searching.add_model_files(parser)
+    detection.add_model_files(parser)
     parser.add_file("image", FileKind.IMAGE, "the image to search", optional=True)
-    searching.add_search_flags(parser)
-    searching.add_image_flags(parser)
+    detection.add_search_flags(parser)
+    detection.add_image_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,19 +30,19 @@ def run(args: argparse.Namespace) -> int:
         if as_path(args.image, "the image").is_dir():
             raise UsageError(f"{args.image} is a folder. `duskdet detect` searches folders.")
         existing_file(args.image)
-    detector = searching.load_with_data_file(args)
-    pipeline = searching.make_pipeline(detector, args)
+    detector = detection.load_with_data_file(args)
+    pipeline = detection.make_pipeline(detector, args)
     model = detector._loaded.model
     print(layer_table(model, *detector.size), file=sys.stderr)
     if args.image is None:
-        results = searching.results_from_stdin(pipeline, prompt=True)
+        results = detection.results_from_stdin(pipeline, prompt=True)
     else:
         results = pipeline.run([Still(args.image, args.image)])
-    return searching.deliver(
+    return detection.deliver(
         results,
         [
             outputs.printed_lines(model, coordinates=args.ext_output),
-            *searching.darknet_outputs(args),
-            *searching.picture_outputs(args, at_once=not searching.stdin_is_a_file()),
+            *detection.darknet_outputs(args),
+            *detection.picture_outputs(args, at_once=not detection.stdin_is_a_file()),
         ],
     )
