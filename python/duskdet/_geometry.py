@@ -1,11 +1,25 @@
 """The geometry of boxes that are rows of an array."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Truths:
+    """The labelled objects of one image, in pixels."""
+
+    xyxy: Floats
+    class_id: Integers
+    ignored: Flags
+    """Difficult objects and crowds: finding one earns nothing and costs nothing."""
+    area: Floats
+    """Decides COCO's size class. Its labels give the area of the outline, which is less than the box's."""
 
 
 def corners(centred: Floats) -> Floats:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from duskdet._evaluation.metrics import coco, darknet, fddb
-from duskdet._evaluation.metrics.boxes import Guesses, Truths, curve_of_hits
-from duskdet._geometry import areas
+from duskdet._evaluation.metrics.boxes import Guesses, curve_of_hits
+from duskdet._geometry import Truths, areas
 
 A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from duskdet._errors import ArgumentError
 from duskdet._evaluation.metrics import coco, darknet
-from duskdet._evaluation.metrics.boxes import Guesses, Roc, Truths
+from duskdet._evaluation.metrics.boxes import Guesses, Roc
 from duskdet._evaluation.result import ClassScore, Evaluation
+from duskdet._geometry import Truths
 from duskdet._inference.engine import check_fraction
 
 Metric = Literal["darknet", "coco", "fddb"]

@@ -15,11 +15,10 @@ from duskdet._data.labels import box_table
 from duskdet._data.samples import Sample, read_difficult, read_samples
 from duskdet._errors import DataError
 from duskdet._evaluation.metrics import coco
-from duskdet._evaluation.metrics.boxes import Truths
 from duskdet._evaluation.predictions import MAP_SEARCH, VALID_SEARCH, OnProgress, Searched, search_images
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.scoring import Method, score_coco, score_darknet, with_roc
-from duskdet._geometry import areas, corners
+from duskdet._geometry import Truths, areas, corners
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
 from duskdet._io.ranks import Ranks

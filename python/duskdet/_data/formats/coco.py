@@ -19,7 +19,7 @@ from duskdet._data.formats.collection import (
 )
 from duskdet._data.formats.turning import find_turns, turned
 from duskdet._errors import DataError
-from duskdet._evaluation.metrics.boxes import Truths
+from duskdet._geometry import Truths
 from duskdet._image.loading import Turn
 from duskdet._io.text import read_text
 

@@ -9,18 +9,6 @@ from duskdet._geometry import Flags, Floats, Integers
 
 
 @dataclass(frozen=True)
-class Truths:
-    """The labelled objects of one image, in pixels."""
-
-    xyxy: Floats
-    class_id: Integers
-    ignored: Flags
-    """Difficult objects and crowds: finding one earns nothing and costs nothing."""
-    area: Floats
-    """Decides COCO's size class. Its labels give the area of the outline, which is less than the box's."""
-
-
-@dataclass(frozen=True)
 class Guesses:
     """The detections in one image, in pixels, not clipped."""
 

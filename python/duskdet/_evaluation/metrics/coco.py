@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._evaluation.metrics.boxes import Curve, Guesses, Truths, curve_of_hits, mean_precision_at
-from duskdet._geometry import Flags, Floats, Integers, areas, overlaps
+from duskdet._evaluation.metrics.boxes import Curve, Guesses, curve_of_hits, mean_precision_at
+from duskdet._geometry import Flags, Floats, Integers, Truths, areas, overlaps
 
 RECALL_POINTS = 101
 _RECALLS = np.linspace(0, 1, RECALL_POINTS)  # Rounded as in pycocotools.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._evaluation.metrics.boxes import Curve, Guesses, Truths, curve_of_hits
-from duskdet._geometry import Flags, Floats, Integers, overlaps
+from duskdet._evaluation.metrics.boxes import Curve, Guesses, curve_of_hits
+from duskdet._geometry import Flags, Floats, Integers, Truths, overlaps
 
 # Bounds the IoU matrix of an image with thousands of boxes.
 _GUESSES_AT_ONCE = 512
