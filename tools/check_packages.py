@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MOST_WHEEL_BYTES = 60_000_000
+MAX_WHEEL_BYTES = 60_000_000
 # A card runs the code of an earlier one of its own major version: 80 serves 86 and 89 too.
 # The PTX for 75 lets any card test that code, with CUDA_FORCE_PTX_JIT=1.
 ARCHITECTURES = "75;80-real;90a-real;100-real;120"
@@ -58,7 +58,7 @@ def build_sdist(scratch: Path) -> Path:
     return next(scratch.glob("sdist/*.tar.gz"))
 
 
-def try_out(name: str, scratch: Path, *requirement: str | Path) -> None:
+def smoke_test(name: str, scratch: Path, *requirement: str | Path) -> None:
     programs = new_environment(scratch / f"with-{name}", *requirement)
     printed = run(programs / "duskdet", "detect", folder=programs.parent)
     if "face: " not in printed:
@@ -80,14 +80,14 @@ def main() -> None:
         if "wheel" in args.only:
             wheel = args.wheel.resolve() if args.wheel else build_wheel(scratch)
             print(f"{wheel.name}: {wheel.stat().st_size / 1e6:.1f} MB", flush=True)
-            if wheel.stat().st_size > MOST_WHEEL_BYTES:
+            if wheel.stat().st_size > MAX_WHEEL_BYTES:
                 sys.exit("the wheel is too large")
-            try_out("wheel", scratch, wheel)
+            smoke_test("wheel", scratch, wheel)
         if "sdist" in args.only:
-            try_out("sdist", scratch, CPU_ONLY, build_sdist(scratch))
+            smoke_test("sdist", scratch, CPU_ONLY, build_sdist(scratch))
         if "git" in args.only:
             commit = run("git", "rev-parse", "HEAD", folder=ROOT).strip()
-            try_out("git", scratch, CPU_ONLY, f"git+{ROOT.as_uri()}@{commit}")
+            smoke_test("git", scratch, CPU_ONLY, f"git+{ROOT.as_uri()}@{commit}")
 
 
 if __name__ == "__main__":

@@ -31,12 +31,12 @@ def areas(xyxy: Floats) -> Floats:
     return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
 
 
-def overlaps(guesses: Floats, truths: Floats, crowd: Flags | None = None) -> Floats:
-    """The guesses × truths matrix of IoU. Against a crowd it is the share of the guess that lies inside."""
-    near = np.maximum(guesses[:, None, :2], truths[None, :, :2])
-    far = np.minimum(guesses[:, None, 2:], truths[None, :, 2:])
+def overlaps(boxes: Floats, truths: Floats, crowd: Flags | None = None) -> Floats:
+    """The boxes × truths matrix of IoU. Against a crowd it is the share of the box that lies inside."""
+    near = np.maximum(boxes[:, None, :2], truths[None, :, :2])
+    far = np.minimum(boxes[:, None, 2:], truths[None, :, 2:])
     common = np.maximum(far - near, 0).prod(axis=2)
-    own = areas(guesses)[:, None]
+    own = areas(boxes)[:, None]
     union = own + areas(truths) - common
     if crowd is not None:
         union = np.where(crowd, own, union)

@@ -14,7 +14,7 @@ from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._evaluation import predictions
 from duskdet._evaluation.metrics import coco, fddb
-from duskdet._evaluation.metrics.boxes import Guesses
+from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._image.loading import image_size
 from labelled_sets import command, write_list
 from toy_model import NAMES, board, write_model
@@ -201,12 +201,12 @@ def test_coco_figures_equal_the_published_reference(shared):
     folder = shared / "data/coco-eval-reference"
     truth, found = (read_coco_file(next((folder / part).glob("*.json"))) for part in ("gts", "dets"))
     document = json.loads(next((folder / "dets").glob("*.json")).read_text())
-    guesses = []
+    predictions = []
     for image in truth.images:
         boxes = next(other.truths for other in found.images if other.id == image.id)
         scores = [row["score"] for row in document["annotations"] if row["image_id"] == image.id]
-        guesses.append(Guesses(boxes.xyxy, boxes.class_id, np.array(scores)))
-    figures = coco.score([image.truths for image in truth.images], guesses, len(truth.names)).figures
+        predictions.append(Predictions(boxes.xyxy, boxes.class_id, np.array(scores)))
+    figures = coco.score([image.truths for image in truth.images], predictions, len(truth.names)).figures
     assert figures == pytest.approx(json.loads((folder / "expected.json").read_text()), abs=1e-3)
 
 
@@ -215,13 +215,13 @@ def test_the_fddb_curve_equals_that_of_the_benchmarks_own_tool(shared):
     for path in (shared / "data/fddb/FDDB-folds").glob("*ellipseList.txt"):
         ellipses |= fddb_layout.read_ellipses(path)
     lines = iter((shared / "data/fddb-scorer-check/predict.txt").read_text().splitlines())
-    faces, guesses = [], []
+    faces, predictions = [], []
     for name in lines:
         rows = np.array([next(lines).split() for _ in range(int(next(lines)))], float).reshape(-1, 5)
         faces.append(fddb.Faces(ellipses[name], *image_size(shared / f"data/fddb/originalPics/{name}.jpg")))
         xyxy = np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4]])
-        guesses.append(Guesses(xyxy, np.zeros(len(rows), int), rows[:, 4]))
-    roc = fddb.discrete_roc(faces, guesses)
+        predictions.append(Predictions(xyxy, np.zeros(len(rows), int), rows[:, 4]))
+    roc = fddb.discrete_roc(faces, predictions)
     saved = np.loadtxt(shared / "data/fddb-scorer-check/tempDiscROC.txt")
     for count in (50, 100, 200, 308):
         assert roc.rate_at(count) == pytest.approx(saved[saved[:, 1] <= count, 0].max(), abs=0.002)

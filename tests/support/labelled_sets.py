@@ -22,7 +22,7 @@ COMMAND = [sys.executable, "-m", "duskdet"]
 
 
 @dataclass
-class Outcome:
+class CommandResult:
     status: int
     out: str
     err: str
@@ -32,7 +32,7 @@ def command(*words):
     """Run `duskdet` in this process."""
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         status = main([str(word) for word in words])
-    return Outcome(status, out.getvalue(), err.getvalue())
+    return CommandResult(status, out.getvalue(), err.getvalue())
 
 
 def child_environment():

@@ -157,7 +157,7 @@ def small_detector(seed=0, classes=3, nms_kind="default"):
     return net
 
 
-class RandomGrower:
+class RandomMotifs:
     """Appends motifs that invite the engine's fusions and aliases, with sizes that do not suit them."""
 
     def __init__(self, network):
@@ -172,7 +172,7 @@ class RandomGrower:
     def activation(self):
         return self.pick("leaky", "leaky", "mish", *ACTIVATIONS)
 
-    def here(self):
+    def last_index(self):
         return len(self.net.outputs) - 1
 
     def channels(self):
@@ -182,7 +182,7 @@ class RandomGrower:
         small = min(self.net.last.shape[2:]) < 8
         return (1, 1) if small else self.pick((1, 1), (1, 1), (1, 1), (2, 2), (1, 2))
 
-    def peers(self):
+    def same_size_layers(self):
         """Layers of the last one's height and width."""
         return [i for i, y in enumerate(self.net.outputs) if y.shape[2:] == self.net.last.shape[2:]]
 
@@ -204,13 +204,13 @@ class RandomGrower:
         )
 
     def residual(self):
-        source, channels = self.here(), self.channels()
+        source, channels = self.last_index(), self.channels()
         self.net.convolution(self.width(), activation=self.activation())
         self.net.convolution(channels, 3, activation=self.activation())
         self.net.shortcut(source, activation=self.pick("linear", "linear", "leaky", "tanh"))
 
     def inverted_residual(self):
-        source, channels, strides = self.here(), self.channels(), self.strides()
+        source, channels, strides = self.last_index(), self.channels(), self.strides()
         if self.pick(True, True, False):
             self.net.convolution(self.width(), activation=self.activation())
         self.net.convolution(
@@ -221,14 +221,14 @@ class RandomGrower:
             self.net.shortcut(source)
 
     def cross_stage(self):
-        source, activation = self.here(), self.activation()
+        source, activation = self.last_index(), self.activation()
         left = self.net.convolution(self.pick(32, 64, 20), activation=activation)
         self.net.route(source)
         self.net.convolution(self.width(), activation=activation)
         self.residual()
-        self.net.route(self.here(), left)
+        self.net.route(self.last_index(), left)
 
-    def pyramid(self):
+    def spp(self):
         source = self.net.convolution(self.pick(8, 13, 32))
         levels = []
         for size in self.pick((5, 9, 13), (3,), (2, 5)):
@@ -243,20 +243,25 @@ class RandomGrower:
             self.net.convolution(self.width(), activation=self.activation())
             self.net.upsample(self.pick(2, 2, 3))
 
-    def join(self):
-        layers = [self.here(), *(self.pick(*self.peers()) for _ in range(self.pick(0, 1, 2)))]
+    def concat(self):
+        layers = [
+            self.last_index(),
+            *(self.pick(*self.same_size_layers()) for _ in range(self.pick(0, 1, 2))),
+        ]
         halves = all(self.net.outputs[layer].shape[1] % 2 == 0 for layer in layers) and self.pick(True, False)
         self.net.route(*layers, groups=1 + halves, group_id=self.pick(0, int(halves)))
         if self.channels() > 200:
             self.net.convolution(self.width())
 
-    def long_sum(self):
-        same = [layer for layer in self.peers() if self.net.outputs[layer].shape == self.net.last.shape]
+    def multi_shortcut(self):
+        same = [
+            layer for layer in self.same_size_layers() if self.net.outputs[layer].shape == self.net.last.shape
+        ]
         self.net.shortcut(
             *(self.pick(*same) for _ in range(self.pick(1, 2, 5))), activation=self.pick("linear", "tanh")
         )
 
-    def grow(self, motifs):
+    def append(self, motifs):
         self.plain()
         for _ in range(motifs):
             self.pick(
@@ -265,11 +270,11 @@ class RandomGrower:
                 self.residual,
                 self.inverted_residual,
                 self.cross_stage,
-                self.pyramid,
+                self.spp,
                 self.resize,
-                self.join,
-                self.join,
-                self.long_sum,
+                self.concat,
+                self.concat,
+                self.multi_shortcut,
                 self.net.squeeze_and_excite,
             )()
 
@@ -278,5 +283,5 @@ def random_network(seed):
     sizes = np.random.default_rng([seed, 1])
     height, width = sizes.integers(5, 40, 2)
     network = Network(seed, sizes.choice([1, 1, 2, 3]), sizes.choice([1, 3, 3, 4, 6]), height, width)
-    RandomGrower(network).grow(8)
+    RandomMotifs(network).append(8)
     return network

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-import head_rules
+import reference_losses
 from backends import assert_close
 from duskdet._errors import CfgError
 from training_tools import BEST_CPU, cfg_of, differentiate, on_each_device
@@ -71,7 +71,11 @@ def test_a_head_follows_darknets_rules(backend, kind):
             0, 0.8, (4 if kind == "region" else 3, entries, HEIGHT // STRIDE, WIDTH // STRIDE)
         )
         raw[:, -CLASSES:] -= 1
-        raw = (head_rules.sigmoid(raw) if keys.get("new_coords") else raw).astype(np.float32).astype(float)
+        raw = (
+            (reference_losses.sigmoid(raw) if keys.get("new_coords") else raw)
+            .astype(np.float32)
+            .astype(float)
+        )
         # So many boxes on so small a grid that slots are claimed twice. One lies on the far edge.
         boxes = random.uniform([0, 0, 0, 0, 0.1, 0.1], [0, CLASSES, 1, 1, 0.6, 0.6], (12, 6)).astype(
             np.float32
@@ -82,10 +86,10 @@ def test_a_head_follows_darknets_rules(backend, kind):
 
         if kind == "region":
             keys |= {"anchors": ANCHORS / STRIDE, "focal_loss": keys["focal_loss"] * keys["softmax"]}
-            expected, cost = head_rules.region(raw, anchors, keys, truths, seen)
+            expected, cost = reference_losses.region(raw, anchors, keys, truths, seen)
         else:
             keys |= {"anchors": ANCHORS, "mask": mask}
-            expected, cost = head_rules.Yolo(raw, anchors, mask, keys, kind != "yolo").run(truths)
+            expected, cost = reference_losses.Yolo(raw, anchors, mask, keys, kind != "yolo").run(truths)
         found, found_cost = run_head(backend, kind, keys, raw, boxes, seen)
         assert np.allclose(found, expected, rtol=1e-4, atol=1e-5 * np.abs(expected).max()), (seed, keys)
         assert found_cost == pytest.approx(cost, rel=1e-4), (seed, keys)

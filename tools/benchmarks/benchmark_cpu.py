@@ -24,7 +24,7 @@ import numpy as np
 
 import duskdet
 from benchmark_models import CPU_BASELINES, DATA, OTHERS, BenchmarkModel, find_model, photograph
-from cpu_race import Entrant, prepare_files, race
+from cpu_comparison import EngineSetup, prepare_files, time_in_turns
 from cpu_worker import seconds_of
 from duskdet import _core
 from duskdet._inference.model import load_model
@@ -33,31 +33,31 @@ Record = dict[str, Any]
 """All that was measured on one model, as JSON holds it."""
 
 PEERS = {"openvino": "OpenVINO", "onnxruntime": "ONNX Runtime", "opencv": "OpenCV 4"}
-RIVALS = ("openvino", "onnxruntime")
+ONNX_PEERS = ("openvino", "onnxruntime")
 BATCH, MANY_THREADS = 4, 16
 MB = 2**20
 
 
 def installed_peers() -> list[str]:
     has_opencv4 = "DUSKDET_OPENCV4" in os.environ or cv2.__version__.startswith("4.")
-    return [peer for peer in RIVALS if importlib.util.find_spec(peer)] + ["opencv"] * has_opencv4
+    return [peer for peer in ONNX_PEERS if importlib.util.find_spec(peer)] + ["opencv"] * has_opencv4
 
 
 def has_bf16() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
 
 
-def list_entrants(threads: int, peers: Sequence[str]) -> list[Entrant]:
-    entrants = [Entrant(engine, threads) for engine in ("duskdet", *peers)]
+def list_setups(threads: int, peers: Sequence[str]) -> list[EngineSetup]:
+    setups = [EngineSetup(engine, threads) for engine in ("duskdet", *peers)]
     both = [engine for engine in ("duskdet", "openvino") if engine in ("duskdet", *peers)]
     if has_bf16():
-        entrants += [Entrant(engine, threads, precision="bf16") for engine in both]
+        setups += [EngineSetup(engine, threads, precision="bf16") for engine in both]
     if "avx512" in _core.usable_instruction_sets():
-        entrants += [Entrant(engine, threads, avx2=True) for engine in both]
+        setups += [EngineSetup(engine, threads, avx2=True) for engine in both]
     if _core.default_threads() >= MANY_THREADS:
-        entrants += [Entrant(engine, MANY_THREADS) for engine in both]
-    entrants += [Entrant("duskdet", 1), Entrant("duskdet", threads, batch=BATCH)]
-    return list(dict.fromkeys(entrants))
+        setups += [EngineSetup(engine, MANY_THREADS) for engine in both]
+    setups += [EngineSetup("duskdet", 1), EngineSetup("duskdet", threads, batch=BATCH)]
+    return list(dict.fromkeys(setups))
 
 
 def measure_peak(threads: int, folder: Path) -> float:
@@ -94,8 +94,8 @@ def detect_overhead(model: BenchmarkModel, threads: int) -> float:
 
 
 def measure(model: BenchmarkModel, args: argparse.Namespace, folder: Path) -> Record:
-    files = prepare_files(model, folder, onnx=any(peer in RIVALS for peer in args.peers))
-    results = race(list_entrants(args.threads, args.peers), files, args.rounds)
+    files = prepare_files(model, folder, onnx=any(peer in ONNX_PEERS for peer in args.peers))
+    results = time_in_turns(list_setups(args.threads, args.peers), files, args.rounds)
     engine = _core.Engine(load_model(model.cfg), os.fsencode(model.weights), threads=args.threads)
     profile = engine.profile(1, model.width, model.height, args.rounds)
     return {
@@ -166,11 +166,11 @@ class Report:
 
     def _figure(self, record: Record, engine: str, key: str = "seconds", **options: Any) -> float:
         """NaN for what was not measured."""
-        result = record["results"].get(str(Entrant(engine, **{"threads": self._threads, **options})))
+        result = record["results"].get(str(EngineSetup(engine, **{"threads": self._threads, **options})))
         return float(result[key]) if result else np.nan
 
-    def _lead(
-        self, record: Record, peers: Sequence[str] = RIVALS, key: str = "seconds", **options: Any
+    def _speedup(
+        self, record: Record, peers: Sequence[str] = ONNX_PEERS, key: str = "seconds", **options: Any
     ) -> float:
         """The best peer's figure over ours."""
         best = np.fmin.reduce([self._figure(record, peer, key, **options) for peer in peers])
@@ -188,7 +188,7 @@ class Report:
                     _rounded(self._figure(record, engine, key, **options) / unit)
                     for engine in ("duskdet", *peers)
                 ),
-                "-" if np.isnan(lead := self._lead(record, key=key, **options)) else f"{lead:.2f}x",
+                "-" if np.isnan(lead := self._speedup(record, key=key, **options)) else f"{lead:.2f}x",
             ]
             for record in self._records.values()
         ]
@@ -241,27 +241,27 @@ class Report:
 
     def check_targets(self) -> None:
         models, mean = self._baselines, statistics.geometric_mean
-        leads = [self._lead(record) for record in models]
+        leads = [self._speedup(record) for record in models]
         self.require(
             "fp32: mean lead over the faster of OpenVINO and ONNX Runtime, at least 1.4", leads, mean, low=1.4
         )
         self.require("fp32: least lead, at least 1", leads, min, low=1)
         self.require(
             "fp32: least lead over OpenCV 4, at least 1",
-            (self._lead(record, ["opencv"]) for record in models),
+            (self._speedup(record, ["opencv"]) for record in models),
             min,
             low=1,
         )
         self.require(
             "bf16: mean lead over OpenVINO, at least 1.1",
-            (self._lead(record, precision="bf16") for record in models),
+            (self._speedup(record, precision="bf16") for record in models),
             mean,
             low=1.1,
         )
         forced = "avx512" in _core.usable_instruction_sets()
         self.require(
             "AVX2: least lead over OpenVINO, at least 1",
-            (self._lead(record, ["openvino"], avx2=forced) for record in models),
+            (self._speedup(record, ["openvino"], avx2=forced) for record in models),
             min,
             low=1,
         )
@@ -273,7 +273,7 @@ class Report:
         )
         self.require(
             "Load to first boxes: least lead, at least 1",
-            (self._lead(record, key="load") for record in models),
+            (self._speedup(record, key="load") for record in models),
             min,
             low=1,
         )
@@ -295,7 +295,7 @@ class Report:
         """The allowance is half of the lighter peer's peak, or else weights, arena and 60 MB."""
         peak = self._figure(record, "duskdet", "peak_bytes")
         return float(
-            np.fmin(2 / self._lead(record, key="peak_bytes"), peak / (record["own_bytes"] + 60 * MB))
+            np.fmin(2 / self._speedup(record, key="peak_bytes"), peak / (record["own_bytes"] + 60 * MB))
         )
 
 

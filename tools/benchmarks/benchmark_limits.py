@@ -41,7 +41,7 @@ def megabytes_in_use(device: str) -> NDArray[np.float64]:
     return np.array([host, float(subprocess.check_output(query))])
 
 
-def stays_level(name: str, job: Callable[[int], object], count: int, device: str) -> bool:
+def memory_is_flat(name: str, job: Callable[[int], object], count: int, device: str) -> bool:
     readings = []
     for index in range(count):
         job(index)
@@ -64,8 +64,8 @@ def check_memory(args: argparse.Namespace) -> bool:
     def detect(index: int) -> None:
         detector.detect(forms[index % len(forms)], threshold=0.01).to_json()
 
-    level = stays_level("detections", detect, DETECTIONS, detector.device)
-    return stays_level("loads", lambda _: load().detect(image), LOADS, detector.device) and level
+    level = memory_is_flat("detections", detect, DETECTIONS, detector.device)
+    return memory_is_flat("loads", lambda _: load().detect(image), LOADS, detector.device) and level
 
 
 def write_model(folder: Path, side: int, layers: int = 0) -> tuple[Path, Path]:

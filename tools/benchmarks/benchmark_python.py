@@ -40,7 +40,7 @@ LARGE_IMAGES = 320
 CALLS, RUNS = 5000, 3
 
 
-class WaitingEngine:
+class SimulatedEngine:
     description = "a stand-in"
 
     def __init__(self, rows: Rows, seconds_per_image: float) -> None:
@@ -54,10 +54,10 @@ class WaitingEngine:
 
 
 @contextlib.contextmanager
-def standing_in_for_a_gpu(rows: Rows, seconds_per_image: float) -> Iterator[None]:
+def simulated_gpu(rows: Rows, seconds_per_image: float) -> Iterator[None]:
     with (
         mock.patch.object(devices, "choose_gpu", return_value=0),
-        mock.patch.object(_core, "Engine", return_value=WaitingEngine(rows, seconds_per_image)),
+        mock.patch.object(_core, "Engine", return_value=SimulatedEngine(rows, seconds_per_image)),
         mock.patch.object(_core, "default_threads", lambda: CORES),
     ):
         yield
@@ -74,7 +74,7 @@ def median_seconds(call: Callable[[], object], repeats: int) -> float:
 
 def report_overhead(args: argparse.Namespace, rows: Rows) -> None:
     image = np.zeros((480, 640, 3), np.uint8)
-    with standing_in_for_a_gpu(rows, 0):
+    with simulated_gpu(rows, 0):
         detector = duskdet.Detector(args.cfg, args.weights)
         calls: dict[str, Callable[[], object]] = {
             "Detector.detect(array)": lambda: detector.detect(image),
@@ -130,7 +130,7 @@ def report_ceiling(args: argparse.Namespace, files: list[Path], rows: Rows) -> N
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        standing_in_for_a_gpu(rows, ENGINE_SECONDS_PER_IMAGE),
+        simulated_gpu(rows, ENGINE_SECONDS_PER_IMAGE),
         mock.patch.object(simplejpeg, "decode_jpeg", decode_slowly),
     ):
         for index in range(len(files)):

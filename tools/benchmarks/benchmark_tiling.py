@@ -18,7 +18,7 @@ from duskdet._image.loading import Pixels, load_image
 
 CELL = 450
 """The longest side of FDDB's images."""
-LEAST_OVERLAP = 0.5
+MIN_OVERLAP = 0.5
 
 
 def montage(folder: Path, grid: int) -> tuple[Pixels, Floats, list[tuple[Pixels, tuple[int, int]]]]:
@@ -39,7 +39,7 @@ def report(name: str, boxes: Floats, faces: Floats, seconds: float) -> None:
     free = np.ones(len(faces), bool)
     for shares in overlaps(boxes, faces):
         best = np.argmax(shares * free)
-        free[best] &= shares[best] <= LEAST_OVERLAP
+        free[best] &= shares[best] <= MIN_OVERLAP
     found = int((~free).sum())
     print(f"{name:24}{found / len(faces):8.1%}{len(boxes) - found:13}{seconds:10.2f}")
 

@@ -28,7 +28,7 @@ from duskdet import _core
 from duskdet._inference.devices import nvidia_library_folders
 
 MODELS = {"cpu": ("partial-yolo-fastest-conv109", "yolov4-tiny-face"), "cuda": ("yolov4-tiny-face",)}
-LEAST_RATIO = {"cpu": 1.0, "cuda": 1.2}
+MIN_RATIO = {"cpu": 1.0, "cuda": 1.2}
 IMAGES = 256
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -140,11 +140,11 @@ def own_steps(trainer: _core.Trainer) -> Steps:
     return steps
 
 
-def median_seconds(contestants: list[Steps], rounds: int, count: int) -> list[float]:
+def median_seconds(trainers: list[Steps], rounds: int, count: int) -> list[float]:
     """They take turns, so that a busy machine slows them alike. The first round warms up."""
-    samples: list[list[float]] = [[] for _ in contestants]
+    samples: list[list[float]] = [[] for _ in trainers]
     for _ in range(rounds + 1):
-        for steps, own in zip(contestants, samples, strict=True):
+        for steps, own in zip(trainers, samples, strict=True):
             began = time.perf_counter()
             steps(count)
             own.append((time.perf_counter() - began) / count)
@@ -169,7 +169,7 @@ def show_kernels(steps: Steps, count: int) -> None:
         print(f"  {sum(times) / count:8.1f} us  {len(times) / count:5.1f} x  {label}")
 
 
-def pace(seconds: float, batch: int) -> str:
+def step_time(seconds: float, batch: int) -> str:
     return f"{seconds * 1e3:8.2f} ms {batch / seconds:9,.1f} images/s"
 
 
@@ -186,12 +186,14 @@ def compare(name: str, args: argparse.Namespace) -> bool:
     count = 20 if args.device == "cuda" else 1
     ours, *theirs = median_seconds([own_steps(trainer), *peers], args.rounds, count)
     print(f"{found.label}, batch {trainer.batch}, {trainer.description}")
-    print(f"  duskdet {pace(ours, trainer.batch)}, {trainer.peak_bytes / 1e9:.2f} GB")
+    print(f"  duskdet {step_time(ours, trainer.batch)}, {trainer.peak_bytes / 1e9:.2f} GB")
     if theirs:
-        print(f"  PyTorch {pace(min(theirs), trainer.batch)}: duskdet is {min(theirs) / ours:.2f}x as fast")
+        print(
+            f"  PyTorch {step_time(min(theirs), trainer.batch)}: duskdet is {min(theirs) / ours:.2f}x as fast"
+        )
     if args.profile:
         show_kernels(own_steps(trainer), count)
-    return not theirs or min(theirs) / ours >= LEAST_RATIO[args.device]
+    return not theirs or min(theirs) / ours >= MIN_RATIO[args.device]
 
 
 def main() -> int:

@@ -1,6 +1,6 @@
 """One engine with one model, in a process of its own, so that its load time and memory are its own too.
 
-cpu_race.py starts it with a JSON object of settings, and asks for timings a line at a time.
+cpu_comparison.py starts it with a JSON object of settings, and asks for timings a line at a time.
 """
 
 import json

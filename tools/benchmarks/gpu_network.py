@@ -21,7 +21,7 @@ REPEATS = {1: 200, 32: 20}
 # Both fp16 outputs are compared with duskdet's fp32, by the norm of the difference over that of the tensor.
 # Another network would be off by about 1. Single values say little: with seeded weights yolov7's logits pass
 # 1,000, and rounding just its input to fp16 moves some of its outputs by 0.7.
-MOST_PEER_ERROR, MOST_ERROR_RATIO = 0.1, 1.5
+MAX_PEER_ERROR, MAX_ERROR_RATIO = 0.1, 1.5
 # What an H100 reaches in a large matrix product and a large copy.
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
 
@@ -148,7 +148,7 @@ def print_table(rows: list[Row]) -> None:
 
 def check_outputs(rows: list[Row]) -> None:
     def agrees(row: Row) -> bool:
-        return row.peer_error <= MOST_PEER_ERROR and row.own_error <= MOST_ERROR_RATIO * row.peer_error
+        return row.peer_error <= MAX_PEER_ERROR and row.own_error <= MAX_ERROR_RATIO * row.peer_error
 
     if wrong := [row.label for row in rows if not agrees(row)]:
         raise SystemExit(f"PyTorch's outputs disagree with ours on {', '.join(wrong)}")

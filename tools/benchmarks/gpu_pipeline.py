@@ -48,7 +48,7 @@ def report_latency(scratch: Path) -> None:
             print(f"  {model.label:20}{seconds * 1e3:7.3f} ms  {setting}", flush=True)
 
 
-def start_afresh(model: BenchmarkModel, cache: str, tune: bool) -> tuple[float, int]:
+def measure_cold_start(model: BenchmarkModel, cache: str, tune: bool) -> tuple[float, int]:
     """Seconds and bytes of GPU memory from a bare CUDA context to the first boxes. Runs in a new process."""
     os.environ["DUSKDET_CACHE"] = cache
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -77,7 +77,7 @@ def report_start(scratch: Path) -> None:
     with tempfile.TemporaryDirectory() as cache:
         for label, tune in (("empty cache", False), ("tuning", True), ("warm cache", False)):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, memory = pool.submit(start_afresh, model, cache, tune).result()
+                seconds, memory = pool.submit(measure_cold_start, model, cache, tune).result()
             print(f"  {label:20}{seconds:7.2f} s {memory / 1e6:7.0f} MB", flush=True)
 
 

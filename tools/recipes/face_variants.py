@@ -23,8 +23,8 @@ Ellipses = NDArray[np.float64]
 
 MONTAGE_SIDE = 448
 # FDDB labels few faces that are narrower.
-SMALLEST_FACE = 20
-LEAST_VISIBLE_SHARE = 0.35
+MIN_FACE_SIDE = 20
+MIN_VISIBLE_SHARE = 0.35
 GREY = (128, 128, 128)
 
 
@@ -40,7 +40,7 @@ def make_variant(photos: Sequence[Photo], number: int) -> tuple[bytes, NDArray[n
     if rng.random() < 0.35:
         image, boxes = _montage(photos, rng)
     else:
-        image, faces = _covered(photos[number % len(photos)], photos, rng)
+        image, faces = _occluded(photos[number % len(photos)], photos, rng)
         size = image.shape[1], image.shape[0]
         image, boxes = _view(image, faces, np.divide(size, 2), 1, size, rng)
     quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 96))]
@@ -54,9 +54,9 @@ def _montage(photos: Sequence[Photo], rng: np.random.Generator) -> tuple[Image, 
     canvas, boxes = np.empty((MONTAGE_SIDE, MONTAGE_SIDE, 3), np.uint8), []
     columns, rows = ([0, int(MONTAGE_SIDE * rng.uniform(0.35, 0.65)), MONTAGE_SIDE] for _ in range(2))
     for (left, right), (top, bottom) in itertools.product(*map(itertools.pairwise, (columns, rows))):
-        image, faces = _covered(photos[int(rng.integers(len(photos)))], photos, rng)
+        image, faces = _occluded(photos[int(rng.integers(len(photos)))], photos, rng)
         size, extent = np.array([right - left, bottom - top]), np.array(image.shape[1::-1])
-        scale = min(1, max(rng.uniform(0.3, 0.8), SMALLEST_FACE / (2 * faces[:, 1].min())))
+        scale = min(1, max(rng.uniform(0.3, 0.8), MIN_FACE_SIDE / (2 * faces[:, 1].min())))
         centre = faces[rng.integers(len(faces)), 3:] + rng.uniform(-0.45, 0.45, 2) * size / scale
         margin = np.minimum(size / scale, extent) / 2
         tile, found = _view(
@@ -67,11 +67,11 @@ def _montage(photos: Sequence[Photo], rng: np.random.Generator) -> tuple[Image, 
     return canvas, np.concatenate(boxes)
 
 
-def _covered(photo: Photo, photos: Sequence[Photo], rng: np.random.Generator) -> tuple[Image, Ellipses]:
+def _occluded(photo: Photo, photos: Sequence[Photo], rng: np.random.Generator) -> tuple[Image, Ellipses]:
     """The photograph with some faces partly hidden, by a piece of another one or by another's head."""
     image, faces = load_image(photo.path), list(photo.faces)
     for major, minor, _, x, y in photo.faces:
-        if rng.random() > 0.3 or minor < SMALLEST_FACE:
+        if rng.random() > 0.3 or minor < MIN_FACE_SIDE:
             continue
         donor = photos[int(rng.integers(len(photos)))]
         source, direction = load_image(donor.path), rng.uniform(0, 2 * np.pi)
@@ -81,20 +81,20 @@ def _covered(photo: Photo, photos: Sequence[Photo], rng: np.random.Generator) ->
             scale = rng.uniform(0.9, 1.4) * minor / head[1]
             # Whoever stands in front is beside or below, not above.
             centre = np.array([x, y]) + np.array([outward[0], abs(outward[1])]) * rng.uniform(1.6, 2.1)
-            if not _hides_another(centre, 1.6 * head[0] * scale, np.array(faces), (x, y)):
+            if not _occludes_another(centre, 1.6 * head[0] * scale, np.array(faces), (x, y)):
                 _paste(image, source, head[3:], scale, np.array([*head[:2] * scale * 1.1, head[2], *centre]))
                 faces.append(np.array([*head[:2] * scale, head[2], *centre]))
         else:
             centre = np.array([x, y]) + outward * rng.uniform(0.6, 1.2)
             radii = minor * rng.uniform(0.7, 1.6), minor * rng.uniform(0.3, 0.8)
             spots = rng.random((8, 2)) * source.shape[1::-1]
-            clear = [spot for spot in spots if not _hides_another(spot, minor, donor.faces)]
-            if clear and not _hides_another(centre, radii[0], np.array(faces), (x, y)):
+            clear = [spot for spot in spots if not _occludes_another(spot, minor, donor.faces)]
+            if clear and not _occludes_another(centre, radii[0], np.array(faces), (x, y)):
                 _paste(image, source, clear[0], 2, np.array([*radii, direction + np.pi / 2, *centre]))
     return image, np.array(faces)
 
 
-def _hides_another(
+def _occludes_another(
     centre: NDArray[np.float64], radius: float, faces: Ellipses, meant: tuple[float, float] = (-1, -1)
 ) -> bool:
     others = faces[(faces[:, 3:] != meant).any(axis=1)]
@@ -142,7 +142,7 @@ def _view(
     )
     area, whole_area = ((edges[:, 2:] - edges[:, :2]).prod(axis=1) for edges in (inside, whole))
     narrowest = 2 * scale * faces[:, 1].min()
-    return _degraded(window, narrowest, rng), inside[area > LEAST_VISIBLE_SHARE * whole_area]
+    return _degraded(window, narrowest, rng), inside[area > MIN_VISIBLE_SHARE * whole_area]
 
 
 def _degraded(image: Image, narrowest_face: float, rng: np.random.Generator) -> Image:

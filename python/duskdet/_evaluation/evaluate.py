@@ -4,7 +4,7 @@ from duskdet._data.faults import Faults
 from duskdet._data.image_store import ImageStore
 from duskdet._evaluation.predictions import OnProgress, require_heads
 from duskdet._evaluation.result import Evaluation
-from duskdet._evaluation.scoring import Method, Metric
+from duskdet._evaluation.scoring import Metric, MetricSettings
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
@@ -33,11 +33,11 @@ def evaluate(
 
     >>> evaluate("obj.data", "yolov4-tiny.cfg", "backup/yolov4-tiny_best.weights").map50
     """
-    method = Method(metric, iou, points)
+    settings = MetricSettings(metric, iou, points)
     return score_model(
         DataFile(data),
         LoadedModel(cfg, weights, device, precision, threads),
-        method,
+        settings,
         letterbox,
         exif,
         Ranks(),
@@ -47,7 +47,7 @@ def evaluate(
 def score_model(
     data: DataFile,
     loaded: LoadedModel,
-    method: Method,
+    settings: MetricSettings,
     letterbox: bool | None,
     exif: bool,
     ranks: Ranks,
@@ -56,7 +56,7 @@ def score_model(
     require_heads(loaded)
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)
-    validation = faults.settled(faults.attempt(ValidationSet, data, names, method, faults))
+    validation = faults.settled(faults.attempt(ValidationSet, data, names, settings, faults))
     letterbox = model.letterbox if letterbox is None else bool(letterbox)
     return validation.score(
         loaded, ImageStore(model.channels, exif, loaded.threads), letterbox, ranks, on_progress

@@ -10,7 +10,7 @@ from duskdet._evaluation.result import ClassScore, Evaluation
 from duskdet._image.figures import literal, save_figure
 
 _NAMED_CLASSES = 10
-_MOST_FALSE_POSITIVES = 500
+_MAX_FALSE_POSITIVES = 500
 
 
 def plot_curves(evaluation: Evaluation, path: Path) -> None:
@@ -38,5 +38,5 @@ def _plot_precision(axes: Axes, classes: list[ClassScore]) -> None:
 def _plot_roc(axes: Axes, roc: Roc) -> None:
     axes.step(roc.false_positives, roc.rate, where="post")
     axes.set(xlabel="false positives", ylabel="share of faces found", ylim=(0, 1.01))
-    axes.set_xlim(0, min(_MOST_FALSE_POSITIVES, max(1, int(roc.false_positives.max(initial=0)))))
+    axes.set_xlim(0, min(_MAX_FALSE_POSITIVES, max(1, int(roc.false_positives.max(initial=0)))))
     axes.grid(alpha=0.3)

@@ -12,40 +12,40 @@ from duskdet._data.faults import Faults
 from duskdet._data.image_store import ImageStore
 from duskdet._data.samples import UNREADABLE_IMAGE
 from duskdet._errors import CfgError, DataError, Error
-from duskdet._evaluation.metrics.boxes import Guesses
+from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._geometry import corners
 from duskdet._image.loading import Pixels
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.ranks import Ranks
 
 _CPU_BATCH, GPU_BATCH = 1, 16
-_MOST_BYTES_PER_BATCH = 256 << 20
+_MAX_BYTES_PER_BATCH = 256 << 20
 
 OnProgress = Callable[[int, int], object]
 """Called with the number of images done, and their total."""
 
 
 @dataclass(frozen=True)
-class Search:
-    score_floor: float
+class Postprocessing:
+    score_threshold: float
     nms: float
     nms_in_pixels: bool
 
 
-MAP_SEARCH = Search(0.005, 0.45, nms_in_pixels=False)
-VALID_SEARCH = Search(0.001, 0.6, nms_in_pixels=True)
+MAP_POSTPROCESSING = Postprocessing(0.005, 0.45, nms_in_pixels=False)
+VALID_POSTPROCESSING = Postprocessing(0.001, 0.6, nms_in_pixels=True)
 """Darknet's `map` and `valid` each have their own settings, and published figures depend on them."""
 
 
 @dataclass(frozen=True)
-class Searched:
+class ImagePredictions:
     index: int
     """The image's place among those given."""
     size: tuple[int, int]
-    guesses: Guesses
+    predictions: Predictions
 
-    def clipped(self) -> Guesses:
-        return replace(self.guesses, xyxy=self.guesses.xyxy.clip(0, self.size * 2))
+    def clipped(self) -> Predictions:
+        return replace(self.predictions, xyxy=self.predictions.xyxy.clip(0, self.size * 2))
 
 
 def require_heads(loaded: LoadedModel) -> None:
@@ -53,20 +53,20 @@ def require_heads(loaded: LoadedModel) -> None:
         raise CfgError(f"{loaded.cfg} has no detection head, such as [yolo], so it finds no boxes.")
 
 
-def search_images(
+def predict_images(
     loaded: LoadedModel,
     images: Sequence[Path],
     store: ImageStore,
-    search: Search,
+    postprocessing: Postprocessing,
     letterbox: bool,
     ranks: Ranks,
     on_progress: OnProgress | None = None,
-) -> list[Searched]:
-    """Unreadable images are left out, with a warning. Each rank searches a share, and gets all results."""
+) -> list[ImagePredictions]:
+    """Unreadable images are left out, with a warning. Each rank predicts a shard, and gets all results."""
     own = {index: images[index] for index in ranks.share(range(len(images)))}
-    found, unreadable = list[Searched](), list[str]()
+    found, unreadable = list[ImagePredictions](), list[str]()
     for batch in _batches(own, store, _CPU_BATCH if loaded.gpu < 0 else GPU_BATCH, unreadable):
-        found += search_batch(loaded, batch, search, letterbox)
+        found += predict_batch(loaded, batch, postprocessing, letterbox)
         if on_progress:
             on_progress(found[-1].index + 1, len(images))
     results = sorted(chain(*ranks.gather(found)), key=lambda result: result.index)
@@ -89,16 +89,16 @@ def _batches(
                 unreadable.append(str(pixels))
                 continue
             batch[index] = pixels
-            if len(batch) == size or sum(held.nbytes for held in batch.values()) > _MOST_BYTES_PER_BATCH:
+            if len(batch) == size or sum(held.nbytes for held in batch.values()) > _MAX_BYTES_PER_BATCH:
                 yield batch
                 batch = {}
     if batch:
         yield batch
 
 
-def search_batch(
-    loaded: LoadedModel, batch: dict[int, Pixels], search: Search, letterbox: bool
-) -> list[Searched]:
+def predict_batch(
+    loaded: LoadedModel, batch: dict[int, Pixels], postprocessing: Postprocessing, letterbox: bool
+) -> list[ImagePredictions]:
     found = loaded.run(
         lambda engine: engine.detect(
             list(batch.values()),
@@ -106,15 +106,15 @@ def search_batch(
             height=loaded.model.height,
             letterbox=letterbox,
             bgr=False,
-            threshold=search.score_floor,
-            nms=search.nms,
-            nms_in_pixels=search.nms_in_pixels,
+            threshold=postprocessing.score_threshold,
+            nms=postprocessing.nms,
+            nms_in_pixels=postprocessing.nms_in_pixels,
         )
     )
     results = []
     for (index, pixels), rows in zip(batch.items(), found, strict=True):
         size = pixels.shape[1], pixels.shape[0]
         xyxy = corners(np.stack([rows[field] for field in "xywh"], axis=1, dtype=np.float64)) * (size * 2)
-        guesses = Guesses(xyxy, rows["class_id"].astype(np.int64), rows["score"].astype(np.float64))
-        results.append(Searched(index, size, guesses))
+        predictions = Predictions(xyxy, rows["class_id"].astype(np.int64), rows["score"].astype(np.float64))
+        results.append(ImagePredictions(index, size, predictions))
     return results

@@ -9,8 +9,8 @@ import numpy as np
 
 from duskdet._data.faults import Faults
 from duskdet._data.formats.coco import CocoFile, CocoImage
-from duskdet._evaluation.predictions import Searched
-from duskdet._evaluation.scoring import Method
+from duskdet._evaluation.predictions import ImagePredictions
+from duskdet._evaluation.scoring import MetricSettings
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import replacing, write_file
@@ -32,15 +32,18 @@ def image_ids(images: Sequence[Path]) -> list[int]:
 
 
 def write_coco_results(
-    path: Path, results: Sequence[Searched], images: Sequence[int | str], categories: Sequence[int]
+    path: Path, results: Sequence[ImagePredictions], images: Sequence[int | str], categories: Sequence[int]
 ) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write("[")
         separator = "\n"
         for result in results:
-            image, guesses = json.dumps(images[result.index]), result.clipped()
+            image, predictions = json.dumps(images[result.index]), result.clipped()
             for (left, top, right, bottom), class_id, score in zip(
-                guesses.xyxy.tolist(), guesses.class_id.tolist(), guesses.score.tolist(), strict=True
+                predictions.xyxy.tolist(),
+                predictions.class_id.tolist(),
+                predictions.score.tolist(),
+                strict=True,
             ):
                 file.write(
                     f'{separator}{{"image_id":{image}, "category_id":{categories[class_id]}, '
@@ -51,11 +54,11 @@ def write_coco_results(
 
 
 def labels_as_coco(
-    data: DataFile, names: list[str], images: Sequence[Path], results: Sequence[Searched]
+    data: DataFile, names: list[str], images: Sequence[Path], results: Sequence[ImagePredictions]
 ) -> CocoFile | None:
     """The labels as ground truth with the ids of the results. None for a list without sound labels."""
     faults = Faults()
-    validation = faults.attempt(ValidationSet, data, names, Method(), faults)
+    validation = faults.attempt(ValidationSet, data, names, MetricSettings(), faults)
     if validation is None or faults.errors:
         return None
     sample_of, ids = {sample.image: sample for sample in validation.samples}, image_ids(images)
@@ -68,7 +71,7 @@ def labels_as_coco(
 
 
 def write_voc_results(
-    prefix: str, results: Sequence[Searched], images: Sequence[Path], names: Sequence[str]
+    prefix: str, results: Sequence[ImagePredictions], images: Sequence[Path], names: Sequence[str]
 ) -> list[Path]:
     """One file for each class, named `prefix` and the class."""
     ids = _first_distinct(
@@ -80,11 +83,11 @@ def write_voc_results(
     stems = _first_distinct(safe, [f"{name}_{k}" for k, name in enumerate(safe)])
     lines: list[list[str]] = [[] for _ in names]
     for result in results:
-        guesses = result.guesses
+        predictions = result.predictions
         # VOC counts pixels from 1.
-        edges = np.clip(guesses.xyxy + 1, (1, 1, -np.inf, -np.inf), (np.inf, np.inf, *result.size))
+        edges = np.clip(predictions.xyxy + 1, (1, 1, -np.inf, -np.inf), (np.inf, np.inf, *result.size))
         for (left, top, right, bottom), class_id, score in zip(
-            edges.tolist(), guesses.class_id.tolist(), guesses.score.tolist(), strict=True
+            edges.tolist(), predictions.class_id.tolist(), predictions.score.tolist(), strict=True
         ):
             lines[class_id].append(f"{ids[result.index]} {score:f} {left:f} {top:f} {right:f} {bottom:f}\n")
     paths = [Path(f"{prefix}{stem}.txt") for stem in stems]

@@ -8,18 +8,18 @@ import numpy as np
 
 from duskdet._errors import ArgumentError
 from duskdet._evaluation.metrics import coco, darknet
-from duskdet._evaluation.metrics.boxes import Guesses, Roc
+from duskdet._evaluation.metrics.boxes import Predictions, Roc
 from duskdet._evaluation.result import ClassScore, Evaluation
 from duskdet._geometry import Truths
 from duskdet._inference.engine import check_fraction
 
 Metric = Literal["darknet", "coco", "fddb"]
 REPORTED_FALSE_POSITIVES = (20, 50, 100, 200, 1000)
-_MOST_POINTS = 100_000
+_MAX_POINTS = 100_000
 
 
 @dataclass(frozen=True)
-class Method:
+class MetricSettings:
     metric: Metric = "darknet"
     iou: float = 0.5
     points: int = 0
@@ -32,9 +32,7 @@ class Method:
         check_fraction(self.iou, "iou")
         check_fraction(self.threshold, "threshold")
         if not (
-            isinstance(self.points, int | np.integer)
-            and self.points != 1
-            and 0 <= self.points <= _MOST_POINTS
+            isinstance(self.points, int | np.integer) and self.points != 1 and 0 <= self.points <= _MAX_POINTS
         ):
             raise ArgumentError(
                 f"points must be 0 for the whole area, or a count such as 11 or 101, not {self.points!r}."
@@ -46,23 +44,26 @@ class Method:
 
 
 def score_darknet(
-    truths: Sequence[Truths], guesses: Sequence[Guesses], names: Sequence[str], method: Method
+    truths: Sequence[Truths],
+    predictions: Sequence[Predictions],
+    names: Sequence[str],
+    settings: MetricSettings,
 ) -> Evaluation:
-    ranking = darknet.rank(truths, guesses, len(names), method.iou)
-    classes = _class_scores(ranking, names, method)
+    ranking = darknet.rank(truths, predictions, len(names), settings.iou)
+    classes = _class_scores(ranking, names, settings)
     mean = sum(one.ap or 0 for one in classes) / len(names)
     true, false = sum(one.true_positives for one in classes), sum(one.false_positives for one in classes)
     objects = int(ranking.truths.sum())
     precision, recall = true / max(true + false, 1), true / max(objects, 1)
     f1 = 2 * true / max(true + false + objects, 1)
-    mean_iou = float(ranking.iou[ranking.hit & (ranking.score > method.threshold)].sum()) / max(
+    mean_iou = float(ranking.iou[ranking.true_positive & (ranking.score > settings.threshold)].sum()) / max(
         true + false, 1
     )
 
     interpolation = (
-        f"{method.points} Recall-points" if method.points else "Area-Under-Curve for each unique Recall"
+        f"{settings.points} Recall-points" if settings.points else "Area-Under-Curve for each unique Recall"
     )
-    counted = f" for conf_thresh = {method.threshold:.2f},"
+    counted = f" for conf_thresh = {settings.threshold:.2f},"
     # Scripts parse these lines, so they are Darknet's to the last space.
     lines = [
         f" detections_count = {len(ranking.score)}, unique_truth_count = {objects}  ",
@@ -76,13 +77,13 @@ def score_darknet(
         f"{counted} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ",
         f"{counted} TP = {true}, FP = {false}, FN = {objects - true}, average IoU = {mean_iou * 100:.2f} % ",
         "",
-        f" IoU threshold = {method.iou * 100:.0f} %, used {interpolation} ",
-        f" mean average precision (mAP@{method.iou:.2f}) = {mean:.6f}, or {mean * 100:.2f} % ",
+        f" IoU threshold = {settings.iou * 100:.0f} %, used {interpolation} ",
+        f" mean average precision (mAP@{settings.iou:.2f}) = {mean:.6f}, or {mean * 100:.2f} % ",
     ]
     return Evaluation(
         map50=mean
-        if method.iou == 0.5
-        else score_darknet(truths, guesses, names, replace(method, iou=0.5)).map,
+        if settings.iou == 0.5
+        else score_darknet(truths, predictions, names, replace(settings, iou=0.5)).map,
         map=mean,
         classes=classes,
         figures={"precision": precision, "recall": recall, "F1": f1, "IoU": mean_iou},
@@ -93,10 +94,13 @@ def score_darknet(
 
 
 def score_coco(
-    truths: Sequence[Truths], guesses: Sequence[Guesses], names: Sequence[str], method: Method
+    truths: Sequence[Truths],
+    predictions: Sequence[Predictions],
+    names: Sequence[str],
+    settings: MetricSettings,
 ) -> Evaluation:
-    scores = coco.score(truths, guesses, len(names))
-    counts = _class_scores(darknet.rank(truths, guesses, len(names), method.iou), names, method)
+    scores = coco.score(truths, predictions, len(names))
+    counts = _class_scores(darknet.rank(truths, predictions, len(names), settings.iou), names, settings)
     classes = [
         replace(one, ap=ap, curve=curve)
         for one, ap, curve in zip(counts, scores.class_ap, scores.curves, strict=True)
@@ -131,15 +135,17 @@ def with_roc(evaluation: Evaluation, roc: Roc) -> Evaluation:
     return replace(evaluation, roc=roc, figures=figures, report="\n".join(lines))
 
 
-def _class_scores(ranking: darknet.Ranking, names: Sequence[str], method: Method) -> list[ClassScore]:
-    confident = ranking.score > method.threshold
+def _class_scores(
+    ranking: darknet.Ranking, names: Sequence[str], settings: MetricSettings
+) -> list[ClassScore]:
+    confident = ranking.score > settings.threshold
     true, false = (
         np.bincount(ranking.class_id[confident & chosen], minlength=len(names)).tolist()
-        for chosen in (ranking.hit, ~ranking.hit)
+        for chosen in (ranking.true_positive, ~ranking.true_positive)
     )
     return [
         ClassScore(
-            name, count, curve.average_precision(method.points) if count else None, true[k], false[k], curve
+            name, count, curve.average_precision(settings.points) if count else None, true[k], false[k], curve
         )
         for k, (name, count, curve) in enumerate(
             zip(names, ranking.truths.tolist(), ranking.curves(), strict=True)

@@ -15,9 +15,15 @@ from duskdet._data.labels import box_table
 from duskdet._data.samples import Sample, read_difficult, read_samples
 from duskdet._errors import DataError
 from duskdet._evaluation.metrics import coco
-from duskdet._evaluation.predictions import MAP_SEARCH, VALID_SEARCH, OnProgress, Searched, search_images
+from duskdet._evaluation.predictions import (
+    MAP_POSTPROCESSING,
+    VALID_POSTPROCESSING,
+    ImagePredictions,
+    OnProgress,
+    predict_images,
+)
 from duskdet._evaluation.result import Evaluation
-from duskdet._evaluation.scoring import Method, score_coco, score_darknet, with_roc
+from duskdet._evaluation.scoring import MetricSettings, score_coco, score_darknet, with_roc
 from duskdet._geometry import Truths, areas, corners
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
@@ -27,8 +33,8 @@ Entry = TypeVar("Entry")
 
 
 class ValidationSet:
-    def __init__(self, data: DataFile, names: list[str], method: Method, faults: Faults) -> None:
-        self._names, self._method = names, method
+    def __init__(self, data: DataFile, names: list[str], settings: MetricSettings, faults: Faults) -> None:
+        self._names, self._settings = names, settings
         listing = data.file("valid")
         self.samples = read_samples(listing, len(names), faults)
         self._images = [sample.image for sample in self.samples]
@@ -36,10 +42,10 @@ class ValidationSet:
         if "difficult" in data:
             self._difficult = read_difficult(data.file("difficult"), listing, len(names), faults)
         self._annotations = []
-        if method.metric == "coco" and "annotations" in data:
+        if settings.metric == "coco" and "annotations" in data:
             self._annotations = read_annotations(data, self._images, len(names)).images
         self._ellipses = []
-        if method.metric == "fddb":
+        if settings.metric == "fddb":
             if "ellipses" not in data:
                 raise DataError(
                     f"{data.path} has no `ellipses`, which the FDDB score needs. See `duskdet init fddb`."
@@ -57,17 +63,19 @@ class ValidationSet:
         on_progress: OnProgress | None = None,
     ) -> Evaluation:
         # The COCO mode scores exactly the boxes that `detector valid` writes.
-        is_coco = self._method.metric == "coco"
-        search = VALID_SEARCH if is_coco else MAP_SEARCH
-        results = search_images(loaded, self._images, store, search, letterbox, ranks, on_progress)
+        is_coco = self._settings.metric == "coco"
+        postprocessing = VALID_POSTPROCESSING if is_coco else MAP_POSTPROCESSING
+        results = predict_images(loaded, self._images, store, postprocessing, letterbox, ranks, on_progress)
         truths = [self._truths_of(result) for result in results]
-        guesses = [result.clipped() if is_coco else result.guesses for result in results]
-        evaluation = (score_coco if is_coco else score_darknet)(truths, guesses, self._names, self._method)
+        predictions = [result.clipped() if is_coco else result.predictions for result in results]
+        evaluation = (score_coco if is_coco else score_darknet)(
+            truths, predictions, self._names, self._settings
+        )
         if self._ellipses:
             from duskdet._evaluation.metrics import fddb
 
             faces = [fddb.Faces(self._ellipses[result.index], *result.size) for result in results]
-            evaluation = with_roc(evaluation, fddb.discrete_roc(faces, guesses))
+            evaluation = with_roc(evaluation, fddb.discrete_roc(faces, predictions))
         limit = (
             f"at most {coco.DETECTION_LIMIT} detections per image and class"
             if is_coco
@@ -76,7 +84,7 @@ class ValidationSet:
         conditions = (
             f" {len(results):,} images, {'letterboxed' if letterbox else 'stretched'} to "
             f"{loaded.model.width}x{loaded.model.height}, {loaded.precision}; "
-            f"score floor {search.score_floor}, NMS {search.nms}, {limit}"
+            f"score floor {postprocessing.score_threshold}, NMS {postprocessing.nms}, {limit}"
         )
         return replace(evaluation, report=f"{conditions}\n{evaluation.report}")
 
@@ -87,7 +95,7 @@ class ValidationSet:
             xyxy, boxes[:, 0].astype(np.int64), np.arange(len(boxes)) >= len(sample.boxes), areas(xyxy)
         )
 
-    def _truths_of(self, result: Searched) -> Truths:
+    def _truths_of(self, result: ImagePredictions) -> Truths:
         if not self._annotations:
             return self.truths(self.samples[result.index], result.size)
         # The images may have been resized since they were labelled.

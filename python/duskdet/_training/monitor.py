@@ -11,7 +11,7 @@ import numpy as np
 
 from duskdet import _core
 from duskdet._errors import NumericError
-from duskdet._evaluation.predictions import GPU_BATCH, MAP_SEARCH, search_batch
+from duskdet._evaluation.predictions import GPU_BATCH, MAP_POSTPROCESSING, predict_batch
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._inference.engine import LoadedModel
@@ -42,7 +42,9 @@ class Monitor:
         with warnings.catch_warnings(), contextlib.suppress(NumericError):
             warnings.simplefilter("ignore")
             with self._snapshot(trainer) as loaded:
-                search_batch(loaded, dict.fromkeys(range(GPU_BATCH), blank), MAP_SEARCH, model.letterbox)
+                predict_batch(
+                    loaded, dict.fromkeys(range(GPU_BATCH), blank), MAP_POSTPROCESSING, model.letterbox
+                )
 
     def score(self, trainer: _core.Trainer) -> Evaluation:
         with self._snapshot(trainer) as loaded:

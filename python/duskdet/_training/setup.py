@@ -12,7 +12,7 @@ from duskdet._data.samples import UNREADABLE_IMAGE, Sample, read_samples
 from duskdet._data.survey import Survey
 from duskdet._errors import CfgError, DataError, Error
 from duskdet._evaluation.predictions import OnProgress
-from duskdet._evaluation.scoring import Method
+from duskdet._evaluation.scoring import MetricSettings
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile
@@ -63,7 +63,7 @@ def check_setup(
     listed = faults.attempt(lambda: read_samples(data.file("train"), classes, faults)) or []
     validation = None
     if options.evaluate:
-        validation = faults.attempt(ValidationSet, data, names or [""] * classes, Method(), faults)
+        validation = faults.attempt(ValidationSet, data, names or [""] * classes, MetricSettings(), faults)
     held_out = validation.samples if validation else []
 
     budget = options.cache_bytes

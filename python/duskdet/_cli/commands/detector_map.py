@@ -13,7 +13,7 @@ from duskdet._cli.launch import run_on_ranks
 from duskdet._cli.list_flags import add_list_arguments, image_counter
 from duskdet._cli.parser import Parser, fraction, integer_from
 from duskdet._evaluation.evaluate import score_model
-from duskdet._evaluation.scoring import Method, Metric
+from duskdet._evaluation.scoring import Metric, MetricSettings
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import as_path
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _score(args: argparse.Namespace, ranks: Ranks) -> int:
-    method = Method(args.metric, args.iou_thresh, args.points, args.thresh)
+    settings = MetricSettings(args.metric, args.iou_thresh, args.points, args.thresh)
     if args.plot:
         from duskdet._image.figures import check_figure_path
 
@@ -55,7 +55,7 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
     with image_counter(ranks) as count:
-        evaluation = score_model(data, loaded, method, args.letterbox, args.exif, ranks, count)
+        evaluation = score_model(data, loaded, settings, args.letterbox, args.exif, ranks, count)
     if ranks.is_first:
         print(printable(evaluation.report))
         if args.plot:

@@ -18,7 +18,7 @@ from duskdet._data.image_store import ImageStore
 from duskdet._data.samples import find_images
 from duskdet._errors import DataError
 from duskdet._evaluation import result_files
-from duskdet._evaluation.predictions import VALID_SEARCH, require_heads, search_images
+from duskdet._evaluation.predictions import VALID_POSTPROCESSING, predict_images, require_heads
 from duskdet._evaluation.validation import read_annotations
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
@@ -62,7 +62,7 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     store = ImageStore(model.channels, args.exif, loaded.threads)
     letterbox = model.letterbox if args.letterbox is None else args.letterbox
     with image_counter(ranks) as count:
-        results = search_images(loaded, images, store, VALID_SEARCH, letterbox, ranks, count)
+        results = predict_images(loaded, images, store, VALID_POSTPROCESSING, letterbox, ranks, count)
     if not ranks.is_first:
         return 0
 

@@ -9,7 +9,7 @@ from duskdet._geometry import Flags, Floats, Integers
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Predictions:
     """The detections in one image, in pixels, not clipped."""
 
     xyxy: Floats
@@ -49,8 +49,8 @@ def mean_precision_at(curve: Curve, recalls: NDArray[np.floating]) -> float:
     return float(np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)].mean())
 
 
-def curve_of_hits(hits: Flags, truths: int) -> Curve:
+def precision_recall_curve(true_positive: Flags, truths: int) -> Curve:
     """The curve of ranked detections. Each precision is the best at that recall or beyond."""
-    found = np.cumsum(hits)
-    precision = found / np.arange(1, len(hits) + 1)
+    found = np.cumsum(true_positive)
+    precision = found / np.arange(1, len(true_positive) + 1)
     return Curve(found / max(truths, 1), np.maximum.accumulate(precision[::-1])[::-1])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._evaluation.metrics.boxes import Curve, Guesses, curve_of_hits, mean_precision_at
+from duskdet._evaluation.metrics.boxes import Curve, Predictions, mean_precision_at, precision_recall_curve
 from duskdet._geometry import Flags, Floats, Integers, Truths, areas, overlaps
 
 RECALL_POINTS = 101
@@ -28,28 +28,28 @@ class CocoScores:
 
 
 @dataclass(frozen=True)
-class _Verdicts:
-    """Detections of one class. `hit` and `excused` are sizes × thresholds × detections."""
+class _Matches:
+    """Detections of one class. `true_positive` and `ignored` are sizes × thresholds × detections."""
 
     score: Floats
-    place: Integers
+    rank: Integers
     """The rank within its own image."""
-    hit: Flags
-    excused: Flags
+    true_positive: Flags
+    ignored: Flags
     truths: Integers
     """Per size."""
 
 
-def score(truths: Sequence[Truths], guesses: Sequence[Guesses], classes: int) -> CocoScores:
-    by_class: list[list[_Verdicts]] = [[] for _ in range(classes)]
-    for truth, guess in zip(truths, guesses, strict=True):
-        for class_id in np.union1d(truth.class_id, guess.class_id).tolist():
-            by_class[class_id].append(_judge(truth, guess, class_id))
+def score(truths: Sequence[Truths], predictions: Sequence[Predictions], classes: int) -> CocoScores:
+    by_class: list[list[_Matches]] = [[] for _ in range(classes)]
+    for truth, predicted in zip(truths, predictions, strict=True):
+        for class_id in np.union1d(truth.class_id, predicted.class_id).tolist():
+            by_class[class_id].append(_match(truth, predicted, class_id))
 
     # NaN marks a class without objects of a size, which the means leave out.
     precision = np.full((len(_SIZES), len(_THRESHOLDS), classes), np.nan)
     recall = {limit: precision.copy() for limit in (1, 10, DETECTION_LIMIT)}
-    curves = [curve_of_hits(np.zeros(0, np.bool_), 0)] * classes
+    curves = [precision_recall_curve(np.zeros(0, np.bool_), 0)] * classes
     for class_id, images in enumerate(by_class):
         if not images:
             continue
@@ -57,9 +57,13 @@ def score(truths: Sequence[Truths], guesses: Sequence[Guesses], classes: int) ->
         for size in np.flatnonzero(ranked.truths):
             count = ranked.truths[size]
             for limit, table in recall.items():
-                table[size, :, class_id] = (ranked.hit[size] & (ranked.place < limit)).sum(axis=1) / count
-            for level, (hit, excused) in enumerate(zip(ranked.hit[size], ranked.excused[size], strict=True)):
-                curve = curve_of_hits(hit[~excused], count)
+                table[size, :, class_id] = (ranked.true_positive[size] & (ranked.rank < limit)).sum(
+                    axis=1
+                ) / count
+            for level, (true_positive, ignored) in enumerate(
+                zip(ranked.true_positive[size], ranked.ignored[size], strict=True)
+            ):
+                curve = precision_recall_curve(true_positive[~ignored], count)
                 precision[size, level, class_id] = mean_precision_at(curve, _RECALLS)
                 if size == level == 0:
                     curves[class_id] = curve
@@ -85,39 +89,43 @@ def _outside_sizes(area: Floats) -> Flags:
     return (area < _SIZE_BOUNDS[:, :1]) | (area > _SIZE_BOUNDS[:, 1:])
 
 
-def _judge(truth: Truths, guess: Guesses, class_id: int) -> _Verdicts:
+def _match(truth: Truths, predicted: Predictions, class_id: int) -> _Matches:
     """Match one class of one image greedily, at every size and threshold at once."""
-    rows = np.flatnonzero(guess.class_id == class_id)
-    rows = rows[np.argsort(-guess.score[rows], kind="stable")][:DETECTION_LIMIT]
+    rows = np.flatnonzero(predicted.class_id == class_id)
+    rows = rows[np.argsort(-predicted.score[rows], kind="stable")][:DETECTION_LIMIT]
     # Reversed, because of two equal overlaps the benchmark takes the later object and argmax the earlier.
     columns = np.flatnonzero(truth.class_id == class_id)[::-1]
     crowd = truth.ignored[columns]
-    uncounted = crowd | _outside_sizes(truth.area[columns])
-    iou = overlaps(guess.xyxy[rows], truth.xyxy[columns], crowd)
+    truth_ignored = crowd | _outside_sizes(truth.area[columns])
+    iou = overlaps(predicted.xyxy[rows], truth.xyxy[columns], crowd)
 
     grid = (len(_SIZES), len(_THRESHOLDS))
-    hit = np.zeros((*grid, len(rows)), np.bool_)
-    excused = np.broadcast_to(_outside_sizes(areas(guess.xyxy[rows]))[:, None], hit.shape).copy()
-    free = np.ones((*grid, len(columns)), np.bool_)
+    true_positive = np.zeros((*grid, len(rows)), np.bool_)
+    ignored = np.broadcast_to(
+        _outside_sizes(areas(predicted.xyxy[rows]))[:, None], true_positive.shape
+    ).copy()
+    unmatched = np.ones((*grid, len(columns)), np.bool_)
     for row in np.flatnonzero((iou >= _THRESHOLDS[0]).any(axis=1)):
-        eligible = free & (iou[row] >= _THRESHOLDS[:, None])
+        eligible = unmatched & (iou[row] >= _THRESHOLDS[:, None])
         # Any counted object is preferred to every uncounted one.
-        merit = np.where(eligible, iou[row] + ~uncounted[:, None], -1)
+        priority = np.where(eligible, iou[row] + ~truth_ignored[:, None], -1)
         size, level = np.nonzero(eligible.any(axis=2))
-        chosen = merit.argmax(axis=2)[size, level]
-        free[size, level, chosen] = crowd[chosen]
-        excused[size, level, row] = uncounted[size, chosen]
-        hit[size, level, row] = ~uncounted[size, chosen]
-    return _Verdicts(guess.score[rows], np.arange(len(rows)), hit, excused, (~uncounted).sum(axis=1))
+        chosen = priority.argmax(axis=2)[size, level]
+        unmatched[size, level, chosen] = crowd[chosen]
+        ignored[size, level, row] = truth_ignored[size, chosen]
+        true_positive[size, level, row] = ~truth_ignored[size, chosen]
+    return _Matches(
+        predicted.score[rows], np.arange(len(rows)), true_positive, ignored, (~truth_ignored).sum(axis=1)
+    )
 
 
-def _merge(images: Sequence[_Verdicts]) -> _Verdicts:
+def _merge(images: Sequence[_Matches]) -> _Matches:
     scores = np.concatenate([image.score for image in images])
     order = np.argsort(-scores, kind="stable")
-    return _Verdicts(
+    return _Matches(
         score=scores[order],
-        place=np.concatenate([image.place for image in images])[order],
-        hit=np.concatenate([image.hit for image in images], axis=2)[..., order],
-        excused=np.concatenate([image.excused for image in images], axis=2)[..., order],
+        rank=np.concatenate([image.rank for image in images])[order],
+        true_positive=np.concatenate([image.true_positive for image in images], axis=2)[..., order],
+        ignored=np.concatenate([image.ignored for image in images], axis=2)[..., order],
         truths=np.sum([image.truths for image in images], axis=0),
     )

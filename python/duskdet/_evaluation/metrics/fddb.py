@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from duskdet._evaluation.metrics.boxes import Guesses, Roc
+from duskdet._evaluation.metrics.boxes import Predictions, Roc
 from duskdet._geometry import Floats, Integers
 from duskdet._image.opencv import opencv
 
@@ -23,30 +23,32 @@ class Faces:
     height: int
 
 
-def discrete_roc(faces: Sequence[Faces], guesses: Sequence[Guesses]) -> Roc:
-    gains = np.concatenate([_gains(*pair) for pair in zip(faces, guesses, strict=True)])
-    score = np.concatenate([guess.score for guess in guesses])
+def discrete_roc(faces: Sequence[Faces], predictions: Sequence[Predictions]) -> Roc:
+    increments = np.concatenate(
+        [_true_positive_increments(*pair) for pair in zip(faces, predictions, strict=True)]
+    )
+    score = np.concatenate([predicted.score for predicted in predictions])
     order = np.argsort(-score, kind="stable")
-    found = np.cumsum(gains[order])
+    found = np.cumsum(increments[order])
     # No threshold falls between two equal scores.
     cuts = np.flatnonzero(np.diff(score[order], append=-np.inf))
     total = sum(len(image.ellipses) for image in faces)
     return Roc(threshold=score[order][cuts], false_positives=cuts + 1 - found[cuts], rate=found[cuts] / total)
 
 
-def _gains(faces: Faces, guess: Guesses) -> Integers:
+def _true_positive_increments(faces: Faces, predicted: Predictions) -> Integers:
     """By how much each detection changes the count of faces found, once the threshold lets it in."""
-    overlap = _pixel_overlaps(guess.xyxy, faces)
-    order = np.argsort(-guess.score, kind="stable")
+    overlap = _pixel_overlaps(predicted.xyxy, faces)
+    order = np.argsort(-predicted.score, kind="stable")
     touching = order[overlap[order].any(axis=1)]
     found = [0]
     for admitted in range(1, len(touching) + 1):
         candidates = overlap[touching[:admitted]]
         pairs = linear_sum_assignment(candidates, maximize=True)
         found.append(int((candidates[pairs] > MATCH_OVERLAP).sum()))
-    gains = np.zeros(len(order), np.int64)
-    gains[touching] = np.diff(found)
-    return gains
+    increments = np.zeros(len(order), np.int64)
+    increments[touching] = np.diff(found)
+    return increments
 
 
 def _pixel_overlaps(xyxy: Floats, faces: Faces) -> Floats:

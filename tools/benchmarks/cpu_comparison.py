@@ -26,7 +26,7 @@ TOLERANCE = {"fp32": 1e-3, "bf16": 0.15}
 
 
 @dataclass(frozen=True)
-class Entrant:
+class EngineSetup:
     engine: str
     threads: int
     precision: str = "fp32"
@@ -74,13 +74,13 @@ def prepare_files(model: BenchmarkModel, folder: Path, *, onnx: bool) -> dict[st
 
 
 class Worker:
-    def __init__(self, process: "subprocess.Popen[str]", entrant: Entrant) -> None:
-        self._process, self._entrant = process, entrant
+    def __init__(self, process: "subprocess.Popen[str]", setup: EngineSetup) -> None:
+        self._process, self._setup = process, setup
 
     def answer(self) -> Any:
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
-            raise SystemExit(f"{self._entrant} stopped: see its message above.")
+            raise SystemExit(f"{self._setup} stopped: see its message above.")
         return json.loads(line)
 
     def take_turn(self) -> list[float]:
@@ -90,47 +90,47 @@ class Worker:
 
 
 @contextlib.contextmanager
-def started(entrant: Entrant, files: dict[str, Any]) -> Iterator[Worker]:
+def start_worker(setup: EngineSetup, files: dict[str, Any]) -> Iterator[Worker]:
     environment = dict(os.environ, OPENBLAS_NUM_THREADS="1")
-    if entrant.avx2:
+    if setup.avx2:
         environment |= {"DUSKDET_KERNELS": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-    if entrant.engine == "opencv" and "DUSKDET_OPENCV4" in environment:
+    if setup.engine == "opencv" and "DUSKDET_OPENCV4" in environment:
         environment["PYTHONPATH"] = environment["DUSKDET_OPENCV4"]
     command = [
         sys.executable,
         str(Path(__file__).with_name("cpu_worker.py")),
-        json.dumps(files | vars(entrant)),
+        json.dumps(files | vars(setup)),
     ]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
     ) as process:
-        yield Worker(process, entrant)
+        yield Worker(process, setup)
 
 
-def race(entrants: list[Entrant], files: dict[str, Any], rounds: int) -> dict[str, Result]:
-    """Every entrant's outputs must equal the first one's."""
+def time_in_turns(setups: list[EngineSetup], files: dict[str, Any], rounds: int) -> dict[str, Result]:
+    """Every setup's outputs must equal the first one's."""
     results: dict[str, Result] = {}
     expected: list[Any] = []
     with contextlib.ExitStack() as stack:
         workers = {}
-        for entrant in entrants:
-            workers[entrant] = stack.enter_context(started(entrant, files))
-            report = workers[entrant].answer()
+        for setup in setups:
+            workers[setup] = stack.enter_context(start_worker(setup, files))
+            report = workers[setup].answer()
             with np.load(files["output"]) as arrays:
                 outputs = list(arrays.values())
             expected = expected or outputs
             error = max(
                 float(np.abs(a - b).max() / np.abs(b).max()) for a, b in zip(outputs, expected, strict=True)
             )
-            if not error <= TOLERANCE[entrant.precision]:
-                raise SystemExit(f"{entrant} is off by {error:.2g} on {files['cfg']}.")
-            results[str(entrant)] = Result(
+            if not error <= TOLERANCE[setup.precision]:
+                raise SystemExit(f"{setup} is off by {error:.2g} on {files['cfg']}.")
+            results[str(setup)] = Result(
                 seconds=0, load=report["load"], peak_bytes=report["peak_bytes"], error=error
             )
-        times: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
+        times: dict[EngineSetup, list[float]] = {setup: [] for setup in setups}
         for _ in range(rounds):
-            for entrant, worker in workers.items():
-                times[entrant] += worker.take_turn()
-    for entrant in entrants:
-        results[str(entrant)]["seconds"] = statistics.median(times[entrant]) / entrant.batch
+            for setup, worker in workers.items():
+                times[setup] += worker.take_turn()
+    for setup in setups:
+        results[str(setup)]["seconds"] = statistics.median(times[setup]) / setup.batch
     return results
