@@ -74,7 +74,7 @@ def measure_peak(threads: int, folder: Path) -> float:
         f"-DDUSKDET_ISA={best}",
     ]
     subprocess.run(
-        [*build, f"-I{tools.parent / 'csrc'}", tools / "peak.cpp", "-o", folder / "peak"], check=True
+        [*build, f"-I{tools.parents[1] / 'csrc'}", tools / "peak.cpp", "-o", folder / "peak"], check=True
     )
     return float(subprocess.check_output([folder / "peak", str(threads)]))
 
