@@ -14,8 +14,8 @@ from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.outputs import Result, Write
 from duskdet._cli.parser import Parser, fraction, width_by_height
 from duskdet._inference.detector import Detector
-from duskdet._inference.pipeline import Failure, Pipeline
-from duskdet._inference.sources import Still
+from duskdet._inference.runner import BatchRunner, Failure
+from duskdet._inference.sources import ImageSource
 from duskdet._io.datafile import DataFile, Names
 from duskdet._io.filekind import FileKind, unicode_encoding
 from duskdet._io.paths import plain_spelling
@@ -32,7 +32,7 @@ def add_model_files(parser: Parser) -> None:
     parser.add_file("weights", FileKind.WEIGHTS, "its weights")
 
 
-def add_search_flags(parser: Parser) -> None:
+def add_detection_flags(parser: Parser) -> None:
     add = parser.add_argument_group("detection").add_argument
     add(
         "--threshold", "-thresh", type=fraction, default=0.25, metavar="T", help="lowest score (default 0.25)"
@@ -97,9 +97,9 @@ def load_with_data_file(args: argparse.Namespace) -> Detector:
     return load_detector(args, DataFile(args.data).path)
 
 
-def make_pipeline(
+def make_runner(
     detector: Detector, args: argparse.Namespace, frame_step: int = 1, *, nvjpeg: bool = False
-) -> Pipeline:
+) -> BatchRunner:
     classes = None
     if args.classes is not None:
         names = detector.names
@@ -107,8 +107,8 @@ def make_pipeline(
             [args.classes] if args.classes in names else [word.strip() for word in args.classes.split(",")]
         )
         classes = [int(word) if word.isdecimal() and word not in names else word for word in words]
-    search = detector._search(args.threshold, args.nms, classes, "bgr", args.exif, args.tile)
-    return detector._pipeline(search, nvjpeg=nvjpeg, frame_step=frame_step)
+    options = detector._options(args.threshold, args.nms, classes, "bgr", args.exif, args.tile)
+    return detector._runner(options, nvjpeg=nvjpeg, frame_step=frame_step)
 
 
 def darknet_outputs(args: argparse.Namespace) -> list[Output]:
@@ -169,7 +169,7 @@ def stdin_is_a_file() -> bool:
         return False
 
 
-def stills_on_stdin() -> Iterator[Still]:
+def images_on_stdin() -> Iterator[ImageSource]:
     """One image for each line, as soon as the line arrives."""
     lines: Iterable[bytes] = iter(sys.stdin.buffer.readline, b"")
     for content in lines:
@@ -179,10 +179,10 @@ def stills_on_stdin() -> Iterator[Still]:
         as_typed = os.fsdecode(content).strip()
         text = as_typed if os.path.isfile(as_typed) else decode_text(content, "standard input")  # noqa: PTH113
         for written in filter(None, map(str.strip, text.split("\n"))):
-            yield Still(written, written if os.path.isfile(written) else plain_spelling(written))  # noqa: PTH113
+            yield ImageSource(written, written if os.path.isfile(written) else plain_spelling(written))  # noqa: PTH113
 
 
-def results_from_stdin(pipeline: Pipeline, *, prompt: bool) -> Results:
+def results_from_stdin(runner: BatchRunner, *, prompt: bool) -> Results:
     """Darknet's dialogue. A program on the other end of a pipe waits for each answer, so none is delayed."""
 
     def ask() -> None:
@@ -190,9 +190,9 @@ def results_from_stdin(pipeline: Pipeline, *, prompt: bool) -> Results:
             print(darknet_formats.PROMPT, end="", flush=True)
 
     ask()
-    stills = stills_on_stdin()
-    for group in [stills] if stdin_is_a_file() else ([still] for still in stills):
-        with contextlib.closing(pipeline.run(group)) as results:
+    sources = images_on_stdin()
+    for group in [sources] if stdin_is_a_file() else ([source] for source in sources):
+        with contextlib.closing(runner.run(group)) as results:
             for result in results:
                 yield result
                 ask()

@@ -20,14 +20,14 @@ from duskdet._cli.parser import UsageError
 from duskdet._cli.window import open_window
 from duskdet._image.loading import Pixels
 from duskdet._image.video import CODECS, VideoWriter, writing_video
-from duskdet._inference.pipeline import Failure, Found, Frame
+from duskdet._inference.runner import Failure, Frame, Success
 from duskdet._io.filekind import HEAD_BYTES, file_kind
 from duskdet._io.files import as_path, read_bytes, replacing, write_file
 from duskdet._io.paths import label_candidates
 from duskdet._io.terminal import printable
 from duskdet._warnings import warn
 
-Result: TypeAlias = Found | Failure
+Result: TypeAlias = Success | Failure
 Write: TypeAlias = Callable[[Result], None]
 Draw: TypeAlias = Callable[[Frame], Pixels]
 
@@ -58,7 +58,7 @@ def printed_lines(model: _core.Model, *, coordinates: bool) -> Iterator[Write]:
     heads = darknet_formats.head_lines(model)
 
     def write(result: Result) -> None:
-        if isinstance(result, Found):
+        if isinstance(result, Success):
             frame = result.frame
             name = f"{frame.source}, frame {frame.index}" if result.video else frame.source
             timing = f"{name}: Predicted in {result.seconds * 1000:f} milli-seconds."
@@ -124,7 +124,7 @@ def darknet_json(target: str) -> contextlib.AbstractContextManager[Write]:
 @contextmanager
 def labels_beside_images() -> Iterator[Write]:
     def write(result: Result) -> None:
-        if isinstance(result, Found):
+        if isinstance(result, Success):
             path = label_candidates(as_path(result.frame.source))[0]
             write_file(path, darknet_formats.label_file(result.frame.detections))
 
@@ -146,7 +146,7 @@ def predictions_picture(*, at_once: bool) -> Iterator[Write]:
             write_picture(PREDICTIONS, annotated(frame))
 
     def write(result: Result) -> None:
-        if isinstance(result, Found):
+        if isinstance(result, Success):
             last.append(result.frame)
             if at_once:
                 flush()
@@ -163,7 +163,7 @@ def window(title: str, draw: Draw = annotated) -> Iterator[Write]:
     def write(result: Result) -> None:
         if (
             screen
-            and isinstance(result, Found)
+            and isinstance(result, Success)
             and not screen.show(draw(result.frame), wait=not result.video)
         ):
             raise Stop
@@ -178,7 +178,7 @@ def window(title: str, draw: Draw = annotated) -> Iterator[Write]:
 @contextmanager
 def labels_in_folder(folder: OutputFolder) -> Iterator[Write]:
     def write(result: Result) -> None:
-        if isinstance(result, Found):
+        if isinstance(result, Success):
             frame = result.frame
             path = folder.path_for(frame.source, ".txt", f"_{frame.index:08}" if result.video else "")
             write_file(path, darknet_formats.label_file(frame.detections))
@@ -187,14 +187,14 @@ def labels_in_folder(folder: OutputFolder) -> Iterator[Write]:
 
 
 @contextmanager
-def pictures(path_of: Callable[[Found], Path | None], draw: Draw = annotated) -> Iterator[Write]:
+def pictures(path_of: Callable[[Success], Path | None], draw: Draw = annotated) -> Iterator[Write]:
     """Annotated pictures, drawn and encoded on other threads."""
     workers = min(_core.default_threads(), _MOST_ENCODERS)
     pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(workers) as pool:
 
         def write(result: Result) -> None:
-            if isinstance(result, Found) and (path := path_of(result)):
+            if isinstance(result, Success) and (path := path_of(result)):
                 pending.append(pool.submit(lambda: write_picture(path, draw(result.frame))))
             if len(pending) > workers:
                 pending.popleft().result()
@@ -205,14 +205,16 @@ def pictures(path_of: Callable[[Found], Path | None], draw: Draw = annotated) ->
 
 
 @contextmanager
-def videos(path_of: Callable[[Found], Path], draw: Draw = annotated, frame_step: int = 1) -> Iterator[Write]:
+def videos(
+    path_of: Callable[[Success], Path], draw: Draw = annotated, frame_step: int = 1
+) -> Iterator[Write]:
     """An annotated copy of each video, which plays at the speed of its source."""
     writer: VideoWriter | None = None
     with contextlib.ExitStack() as current:
 
         def write(result: Result) -> None:
             nonlocal writer
-            if isinstance(result, Found) and result.video:
+            if isinstance(result, Success) and result.video:
                 if writer is None or result.frame.index == 0:
                     current.close()
                     rate, size = result.video.rate / frame_step, result.frame.detections.image_size
@@ -225,7 +227,7 @@ def videos(path_of: Callable[[Found], Path], draw: Draw = annotated, frame_step:
 def annotated_copies(folder: OutputFolder) -> list[contextlib.AbstractContextManager[Write]]:
     """Each source keeps its format where we can write it."""
 
-    def path_of(result: Found) -> Path:
+    def path_of(result: Success) -> Path:
         suffix = Path(result.frame.source).suffix
         writable, usual = (CODECS, ".mp4") if result.video else ((".jpg", ".jpeg", ".png"), ".jpg")
         return folder.path_for(result.frame.source, suffix if suffix.lower() in writable else usual)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from duskdet._errors import Error, FileError, ImageError, LimitError
 from duskdet._image.loading import Pixels, load_image
-from duskdet._io.prefetch import map_ahead
+from duskdet._io.prefetch import prefetch
 
 _MOST_DECODERS = 32
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -47,7 +47,7 @@ class ImageStore:
 
     def load_ahead(self, paths: Iterable[Path], ahead: int) -> Generator[Pixels | Error, None, None]:
         """Each image in turn, or the error that reading it gave."""
-        return map_ahead(self._try, paths, workers=self.workers, ahead=ahead + self.workers, size=_bytes_of)
+        return prefetch(self._try, paths, workers=self.workers, ahead=ahead + self.workers, size=_bytes_of)
 
     def _try(self, path: Path) -> Pixels | Error:
         try:

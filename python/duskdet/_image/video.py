@@ -15,7 +15,7 @@ from duskdet._io.files import replacing
 from duskdet._warnings import warn
 
 # What a camera or stream that does not state its rate is taken to have.
-_USUAL_RATE = 30.0
+_DEFAULT_RATE = 30.0
 # Every build of OpenCV can write these.
 CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
 
@@ -79,7 +79,7 @@ class VideoReader:
             # Phones store video on its side, and not every version of OpenCV turns it unasked.
             self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate: float = rate if math.isfinite(rate) and 0 < rate <= 1000 else _USUAL_RATE
+        self.rate: float = rate if math.isfinite(rate) and 0 < rate <= 1000 else _DEFAULT_RATE
         self.length: int = 0 if self.is_live else max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
         """The number of frames that the file states, or 0."""
         self._frames_read = 0

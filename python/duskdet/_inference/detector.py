@@ -26,8 +26,8 @@ from duskdet._image.loading import (
 )
 from duskdet._inference.engine import LoadedModel, as_size, check_fraction
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
-from duskdet._inference.pipeline import Failure, Found, Frame, Pipeline
-from duskdet._inference.sources import Source, Still, expand, lasting
+from duskdet._inference.runner import BatchRunner, Failure, Frame, Success
+from duskdet._inference.sources import ImageSource, Source, copied, expand
 from duskdet._inference.tiling import merge_views, plan_views
 from duskdet._io.datafile import Names, class_names
 from duskdet._io.files import AnyPath
@@ -40,16 +40,16 @@ BUILT_IN_MODEL = Path(__file__).parents[1] / "_builtin" / "face"
 
 # A GPU is busy with a batch of this many input pixels, and its memory still holds the largest networks.
 _GPU_BATCH_PIXELS = 32 * 640 * 640
-_LARGEST_CPU_BATCH, _LARGEST_GPU_BATCH = 8, 32
-_MOST_DECODERS = 16
+_MAX_CPU_BATCH, _MAX_GPU_BATCH = 8, 32
+_MAX_DECODERS = 16
 
 
-class Search(NamedTuple):
+class DetectOptions(NamedTuple):
     """The options of one call, checked."""
 
     threshold: float
     nms: float
-    wanted: NDArray[np.bool_] | None
+    class_mask: NDArray[np.bool_] | None
     """For each class, whether to report it."""
     channel_order: ChannelOrder
     exif: bool
@@ -106,14 +106,14 @@ class Detector:
         )
         # One image keeps two cores busy, and its tensors stay in their caches.
         useful = (
-            min(_LARGEST_CPU_BATCH, self._loaded.threads // 2)
+            min(_MAX_CPU_BATCH, self._loaded.threads // 2)
             if self._loaded.gpu < 0
-            else min(_LARGEST_GPU_BATCH, _GPU_BATCH_PIXELS // (self._width * self._height))
+            else min(_MAX_GPU_BATCH, _GPU_BATCH_PIXELS // (self._width * self._height))
         )
         self._batch_size = _power_of_two_up_to(max(1, useful))
         # A CPU's batch takes so long that a video would come in bursts.
         self._frames_at_once = 1 if self._loaded.gpu < 0 else self._batch_size
-        self._decoders = min(self._loaded.threads, _MOST_DECODERS)
+        self._decoders = min(self._loaded.threads, _MAX_DECODERS)
 
     @property
     def names(self) -> list[str]:
@@ -166,8 +166,8 @@ class Detector:
             tile: also search overlapping tiles of this size in pixels, to find small objects in a large
                 image. True takes the network's input size.
         """
-        search = self._search(threshold, nms, classes, channel_order, exif, tile)
-        return self._find([self._load(image, search)], search)[0]
+        options = self._options(threshold, nms, classes, channel_order, exif, tile)
+        return self._detect_loaded([self._load(image, options)], options)[0]
 
     def detect_batch(
         self,
@@ -188,7 +188,7 @@ class Detector:
         With `nvjpeg`, the JPEG engines of the GPU decode ordinary JPEGs. That is faster for large files or
         with few cores, but they do not notice damage in the middle of a file.
         """
-        search = self._search(threshold, nms, classes, channel_order, exif, tile)
+        options = self._options(threshold, nms, classes, channel_order, exif, tile)
         shape = getattr(images, "shape", None)
         is_one = isinstance(images, str | bytes | os.PathLike) or (shape is not None and not _is_stack(shape))
         if is_one or not isinstance(images, Iterable):
@@ -196,13 +196,13 @@ class Detector:
                 "detect_batch takes a list of images or an N×H×W×C array. "
                 "For one image use detect, and for a folder or a video use stream."
             )
-        self._check_nvjpeg(nvjpeg, search)
+        self._check_nvjpeg(nvjpeg, options)
         is_few = isinstance(images, list | tuple | np.ndarray) and len(images) <= self._batch_size
         if is_few and all(map(self._is_ready, images)):
-            return self._find(list(images), search)
+            return self._detect_loaded(list(images), options)
         found = []
-        stills = (Still("", image) for image in lasting(images))
-        with contextlib.closing(self._pipeline(search, pictures=False, nvjpeg=nvjpeg).run(stills)) as results:
+        sources = (ImageSource("", image) for image in copied(images))
+        with contextlib.closing(self._runner(options, pictures=False, nvjpeg=nvjpeg).run(sources)) as results:
             for result in results:
                 if isinstance(result, Failure):
                     raise result.error
@@ -226,8 +226,8 @@ class Detector:
         text file that lists images, or a Python list of any of these and of images. What cannot be read is
         skipped with a warning; if nothing can be read, that is an error.
         """
-        search = self._search(threshold, nms, classes, channel_order, exif, tile)
-        return _skipping_failures(self._pipeline(search).run(expand(source)))
+        options = self._options(threshold, nms, classes, channel_order, exif, tile)
+        return _skipping_failures(self._runner(options).run(expand(source)))
 
     def _boxes(
         self,
@@ -270,17 +270,17 @@ class Detector:
                 self._batch_size = len(batch) // 2
         return found
 
-    def _search(
+    def _options(
         self, threshold: float, nms: float, classes: Classes, order: ChannelOrder, exif: bool, tile: Tile
-    ) -> Search:
+    ) -> DetectOptions:
         check_fraction(threshold, "threshold")
         check_fraction(nms, "nms")
         check_channel_order(order)
-        wanted = None if classes is None else _class_mask(classes, self._names)
+        class_mask = None if classes is None else _class_mask(classes, self._names)
         tile_size = (
             None if tile is None or tile is False else self.size if tile is True else as_size(tile, "tile")
         )
-        return Search(threshold, nms, wanted, order, exif, tile_size)
+        return DetectOptions(threshold, nms, class_mask, order, exif, tile_size)
 
     def _is_ready(self, image: Any) -> bool:
         """Whether the engine can take `image` as it is."""
@@ -298,61 +298,63 @@ class Detector:
             )
         return True
 
-    def _load(self, image: ImageLike, search: Search) -> Any:
+    def _load(self, image: ImageLike, options: DetectOptions) -> Any:
         if self._is_ready(image):
             return image
-        return load_image(image, self._channels, channel_order=search.channel_order, exif=search.exif)
+        return load_image(image, self._channels, channel_order=options.channel_order, exif=options.exif)
 
-    def _find(self, images: list[Any], search: Search) -> list[Detections]:
-        threshold, nms, wanted, order, exif, tile = search
+    def _detect_loaded(self, images: list[Any], options: DetectOptions) -> list[Detections]:
+        threshold, nms, class_mask, order, exif, tile = options
         if tile is None:
             found = self._boxes(images, threshold=threshold, nms=nms, bgr=order == "bgr")
         else:
-            found = [self._tiled_boxes(image, tile, search) for image in images]
-        if wanted is not None:
-            found = [rows[wanted[rows["class_id"]]] for rows in found]
+            found = [self._tiled_boxes(image, tile, options) for image in images]
+        if class_mask is not None:
+            found = [rows[class_mask[rows["class_id"]]] for rows in found]
         return [
             Detections(rows, (image.shape[1], image.shape[0]), self._names, order, exif)
             for rows, image in zip(found, images, strict=True)
         ]
 
-    def _tiled_boxes(self, image: Any, tile: tuple[int, int], search: Search) -> Rows:
+    def _tiled_boxes(self, image: Any, tile: tuple[int, int], options: DetectOptions) -> Rows:
         views = plan_views(image.shape[1], image.shape[0], tile)
         crops = [image[top:bottom, left:right] for left, top, right, bottom in views.tolist()]
         found = self._boxes(
-            crops, threshold=search.threshold, nms=search.nms, bgr=search.channel_order == "bgr"
+            crops, threshold=options.threshold, nms=options.nms, bgr=options.channel_order == "bgr"
         )
-        return merge_views(views, found, search.nms)
+        return merge_views(views, found, options.nms)
 
-    def _check_nvjpeg(self, nvjpeg: bool, search: Search) -> None:
-        if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or search.tile):
+    def _check_nvjpeg(self, nvjpeg: bool, options: DetectOptions) -> None:
+        if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or options.tile):
             raise ArgumentError(
                 "nvjpeg needs a detector on a GPU and a network of three channels, "
                 "and cannot search tiles. Leave it out."
             )
 
-    def _pipeline(
-        self, search: Search, *, pictures: bool = True, nvjpeg: bool = False, frame_step: int = 1
-    ) -> Pipeline:
+    def _runner(
+        self, options: DetectOptions, *, pictures: bool = True, nvjpeg: bool = False, frame_step: int = 1
+    ) -> BatchRunner:
         """With `pictures`, each frame's image has three channels whatever the network takes.
 
         With `nvjpeg`, a frame's image may be a `GpuJpeg`.
         """
-        self._check_nvjpeg(nvjpeg, search)
+        self._check_nvjpeg(nvjpeg, options)
 
         def load(image: Any) -> tuple[Any, Any]:
             if isinstance(image, GpuJpeg):
                 image = image.file
-            elif nvjpeg and isinstance(image := leave_to_gpu(image, exif=search.exif), GpuJpeg):
+            elif nvjpeg and isinstance(image := leave_to_gpu(image, exif=options.exif), GpuJpeg):
                 return image, image
-            pixels = self._load(image, search)
+            pixels = self._load(image, options)
             if not pictures or self._channels == 3:
                 return pixels, pixels
-            return load_image(image, channel_order=search.channel_order, exif=search.exif), pixels
+            return load_image(image, channel_order=options.channel_order, exif=options.exif), pixels
 
-        rgb = search.channel_order == "rgb"
-        find = functools.partial(self._find, search=search)
-        return Pipeline(load, find, self._batch_size, self._frames_at_once, self._decoders, rgb, frame_step)
+        rgb = options.channel_order == "rgb"
+        find = functools.partial(self._detect_loaded, options=options)
+        return BatchRunner(
+            load, find, self._batch_size, self._frames_at_once, self._decoders, rgb, frame_step
+        )
 
 
 def model_files(
@@ -382,12 +384,12 @@ def _is_stack(shape: Sequence[int]) -> bool:
 
 
 def _class_mask(classes: int | str | Iterable[int | str], names: Sequence[str]) -> NDArray[np.bool_]:
-    wanted = np.zeros(len(names), bool)
+    class_mask = np.zeros(len(names), bool)
     for one in classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]:
         if isinstance(one, str) and one in names:
-            wanted |= [name == one for name in names]
+            class_mask |= [name == one for name in names]
         elif isinstance(one, numbers.Integral) and 0 <= int(one) < len(names):
-            wanted[int(one)] = True
+            class_mask[int(one)] = True
         else:
             similar = difflib.get_close_matches(str(one).lower(), names, n=1) if isinstance(one, str) else []
             listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
@@ -399,10 +401,10 @@ def _class_mask(classes: int | str | Iterable[int | str], names: Sequence[str]) 
             if isinstance(one, str) and all(map(str.isdecimal, names)):
                 hint = "Its classes have no names: give them with --names (names=), or use numbers."
             raise ArgumentError(f"the model has no class {one!r}. {hint}")
-    return wanted
+    return class_mask
 
 
-def _skipping_failures(results: Generator[Found | Failure, None, None]) -> Generator[Frame, None, None]:
+def _skipping_failures(results: Generator[Success | Failure, None, None]) -> Generator[Frame, None, None]:
     # Failures are held back until there is a frame, since with none the first of them is the error.
     unreported: list[Failure] = []
     frames = failures = 0
@@ -415,7 +417,7 @@ def _skipping_failures(results: Generator[Found | Failure, None, None]) -> Gener
                 frames += 1
             while frames and unreported:
                 warn(f"skipped: {unreported.pop(0).error}")
-            if isinstance(result, Found):
+            if isinstance(result, Success):
                 yield result.frame
     if unreported:
         raise unreported[0].error

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from duskdet._image import jpeg
 from duskdet._image.loading import FileContent, content_of, is_upright
 
-_LEAST_SIDE, _MOST_SIDE = 16, 8192
+_MIN_SIDE, _MAX_SIDE = 16, 8192
 
 
 class GpuJpeg(NamedTuple):
@@ -33,10 +33,7 @@ def leave_to_gpu(image: object, *, exif: bool) -> Any:
     if (
         header is None
         or not header.is_plain
-        or not _LEAST_SIDE
-        <= min(header.width, header.height)
-        <= max(header.width, header.height)
-        <= _MOST_SIDE
+        or not _MIN_SIDE <= min(header.width, header.height) <= max(header.width, header.height) <= _MAX_SIDE
         or (exif and header.has_exif and not is_upright(file))
     ):
         return file

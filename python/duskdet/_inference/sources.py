@@ -28,7 +28,7 @@ _LEFT_OUT_OF_FOLDERS = {
 }
 
 
-class Still(NamedTuple):
+class ImageSource(NamedTuple):
     name: str
     """The path, as the user would write it; empty for an image in memory."""
     image: ImageLike | Error
@@ -36,26 +36,26 @@ class Still(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Video:
+class VideoSource:
     source: Path | str | int
 
 
-def expand(source: Source, *, excluding: Path | None = None) -> Iterator[Still | Video]:
+def expand(source: Source, *, excluding: Path | None = None) -> Iterator[ImageSource | VideoSource]:
     """The images and videos of `source`, in a stable order. Folders are searched apart from `excluding`."""
     if isinstance(source, int):
         if isinstance(source, bool) or not 0 <= source < 1000:
             raise ArgumentError(f"a camera's number must be from 0 to 999, not {source!r}.")
-        yield Video(source)
+        yield VideoSource(source)
     elif isinstance(source, str | os.PathLike):
         yield from _expand_name(source, excluding)
     elif _is_one_image(source):
-        yield Still("", source)  # type: ignore[arg-type]
+        yield ImageSource("", source)  # type: ignore[arg-type]
     elif isinstance(source, Iterable):
-        for part in lasting(source):
+        for part in copied(source):
             try:
                 yield from expand(part, excluding=excluding)
             except FileError as error:
-                yield Still(str(part), error)
+                yield ImageSource(str(part), error)
     else:
         raise ArgumentError(
             "the source must be an image, a folder, a list, a pattern, a video or a camera's number, "
@@ -63,7 +63,7 @@ def expand(source: Source, *, excluding: Path | None = None) -> Iterator[Still |
         )
 
 
-def lasting(images: Iterable[Any]) -> Iterable[Any]:
+def copied(images: Iterable[Any]) -> Iterable[Any]:
     """`images`, safe to read ahead: a generator may fill one array again for each frame."""
     if not isinstance(images, Iterator):
         return images
@@ -81,54 +81,58 @@ def _is_one_image(source: object) -> bool:
     return isinstance(source, bytes | bytearray | memoryview) or is_pil_image(source)
 
 
-def _expand_name(source: str | os.PathLike[str], excluding: Path | None) -> Iterator[Still | Video]:
+def _expand_name(
+    source: str | os.PathLike[str], excluding: Path | None
+) -> Iterator[ImageSource | VideoSource]:
     path = as_path(source, "the source")
     if os.path.isdir(path):
-        yield from (Still(file, file) for file in _images_beneath(path, excluding))
+        yield from (ImageSource(file, file) for file in _images_beneath(path, excluding))
     elif os.path.isfile(path):
         yield from _expand_file(path, os.fsdecode(source))
     elif isinstance(source, str) and is_stream_address(source):
-        yield Video(source)
+        yield VideoSource(source)
     elif os.path.exists(path):
-        yield Still(str(path), path)
+        yield ImageSource(str(path), path)
     elif re.search(r"[*?]|\[.+\]", str(path)):
         yield from _matches(str(path))
     else:
         existing_file(path)
 
 
-def _expand_file(path: Path, name: str) -> Iterator[Still | Video]:
+def _expand_file(path: Path, name: str) -> Iterator[ImageSource | VideoSource]:
     suffix = path.suffix.lower()
     kind = FileKind.IMAGE if suffix in IMAGE_SUFFIXES else file_kind(path)
     if kind is FileKind.VIDEO or suffix in VIDEO_SUFFIXES:
-        yield Video(path)
+        yield VideoSource(path)
     elif kind in (FileKind.TEXT, FileKind.EMPTY):
         entries = read_image_list(path)
         if not entries:
             raise DataError(f"{path} is empty. A list has one image's path on each line.")
         for entry in entries:
             if entry.path is None:
-                yield Still(entry.written, FileError(f"{path}:{entry.line}: {entry.written} does not exist."))
+                yield ImageSource(
+                    entry.written, FileError(f"{path}:{entry.line}: {entry.written} does not exist.")
+                )
             else:
-                yield _still_or_video(str(entry.path))
+                yield _image_or_video(str(entry.path))
     else:
-        yield Still(name, path)
+        yield ImageSource(name, path)
 
 
-def _still_or_video(file: str) -> Still | Video:
-    return Video(Path(file)) if _suffix(file) in VIDEO_SUFFIXES else Still(file, file)
+def _image_or_video(file: str) -> ImageSource | VideoSource:
+    return VideoSource(Path(file)) if _suffix(file) in VIDEO_SUFFIXES else ImageSource(file, file)
 
 
 def _suffix(file: str) -> str:
     return os.path.splitext(file)[1].lower()
 
 
-def _matches(pattern: str) -> Iterator[Still | Video]:
+def _matches(pattern: str) -> Iterator[ImageSource | VideoSource]:
     known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
     files = sorted(file for file in glob.glob(pattern, recursive=True) if _suffix(file) in known)
     if not files:
         raise FileError(f"{pattern} matches no image or video (the working folder is {Path.cwd()}).")
-    return map(_still_or_video, files)
+    return map(_image_or_video, files)
 
 
 def _images_beneath(top: Path, excluding: Path | None) -> list[str]:

@@ -9,10 +9,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_BYTES_AHEAD = 512 << 20
+MAX_BYTES_AHEAD = 512 << 20
 
 
-def map_ahead(
+def prefetch(
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,
@@ -39,7 +39,7 @@ def map_ahead(
                 return
             result = pending.popleft().result()
             typical_bytes = max(size(result), typical_bytes * 7 // 8, 1)
-            window = max(2, min(ahead, 2 * window, MOST_BYTES_AHEAD // typical_bytes))
+            window = max(2, min(ahead, 2 * window, MAX_BYTES_AHEAD // typical_bytes))
             yield result
     finally:
         pool.shutdown(cancel_futures=True)

@@ -34,15 +34,15 @@ from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._errors import FileError
 from duskdet._image.video import video_name
 from duskdet._inference.detector import BUILT_IN_MODEL
-from duskdet._inference.pipeline import Found, Pipeline
-from duskdet._inference.sources import Still, Video, expand
+from duskdet._inference.runner import BatchRunner, Success
+from duskdet._inference.sources import ImageSource, VideoSource, expand
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
 
 _MODEL_SUFFIXES = {".cfg": FileKind.CFG, ".weights": FileKind.WEIGHTS, ".backup": FileKind.WEIGHTS}
-_MOST_FILES_TO_OPEN = 4
+_MAX_FILES_TO_OPEN = 4
 
 
 def configure(parser: Parser) -> None:
@@ -57,7 +57,7 @@ def configure(parser: Parser) -> None:
         "--nvjpeg", action="store_true", help="decode JPEGs on the GPU; for --json and --labels"
     )
     detection.add_image_flags(parser)
-    detection.add_search_flags(parser)
+    detection.add_detection_flags(parser)
     add_gpus_flag(parser)
 
 
@@ -82,7 +82,7 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     is_dialogue = not sources and not writes_files and ranks.size == 1
     listed = _expand(sources or ["-"], args.save) if ranks.is_first and not is_dialogue else []
     items = ranks.gather(listed)[0]
-    has_video = any(isinstance(item, Video) for item in items)
+    has_video = any(isinstance(item, VideoSource) for item in items)
     if has_video and args.save_labels:
         raise UsageError("-save_labels is for images. For the frames of a video, use --labels DIR.")
     if has_video and ranks.size > 1:
@@ -91,13 +91,11 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if ranks.size > 1:
         args.threads = args.threads or ranks.threads
     detector = detection.load_detector(args, args.names)
-    pipeline = detection.make_pipeline(detector, args, nvjpeg=args.nvjpeg)
+    runner = detection.make_runner(detector, args, nvjpeg=args.nvjpeg)
     if is_dialogue:
-        results = detection.results_from_stdin(pipeline, prompt=True)
+        results = detection.results_from_stdin(runner, prompt=True)
     else:
-        results = (
-            pipeline.run(items) if ranks.size == 1 else _on_ranks(pipeline, items, ranks, bool(args.save))
-        )
+        results = runner.run(items) if ranks.size == 1 else _on_ranks(runner, items, ranks, bool(args.save))
     if not ranks.is_first:
         return detection.deliver(results, [])
     if args.cfg is not None and args.names is None:
@@ -116,15 +114,17 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     return detection.deliver(results, chosen)
 
 
-def _on_ranks(pipeline: Pipeline, items: list[Still | Video], ranks: Ranks, draws: bool) -> detection.Results:
+def _on_ranks(
+    runner: BatchRunner, items: list[ImageSource | VideoSource], ranks: Ranks, draws: bool
+) -> detection.Results:
     """Each rank searches a share, and the first gets every result. Pixels travel only if it `draws` them."""
 
     def lightened(result: outputs.Result) -> outputs.Result:
-        if draws or ranks.is_first or not isinstance(result, Found):
+        if draws or ranks.is_first or not isinstance(result, Success):
             return result
         return result._replace(frame=replace(result.frame, image=np.empty((0, 0, 3), np.uint8)))
 
-    with contextlib.closing(pipeline.run(ranks.share(items))) as own:
+    with contextlib.closing(runner.run(ranks.share(items))) as own:
         yield from ranks.collect(map(lightened, own), len(items))
 
 
@@ -133,8 +133,8 @@ def _split_files(args: argparse.Namespace) -> tuple[str | None, str | None, list
     files: list[str] = args.files
     # A shell's pattern can give thousands of files, so the later ones are known by their names alone.
     kinds = [
-        *map(_model_file_kind, files[:_MOST_FILES_TO_OPEN]),
-        *map(_kind_by_suffix, files[_MOST_FILES_TO_OPEN:]),
+        *map(_model_file_kind, files[:_MAX_FILES_TO_OPEN]),
+        *map(_kind_by_suffix, files[_MAX_FILES_TO_OPEN:]),
     ]
     if FileKind.DATA in kinds:
         data = files[kinds.index(FileKind.DATA)]
@@ -162,12 +162,12 @@ def _kind_by_suffix(file: str) -> FileKind | None:
     return _MODEL_SUFFIXES.get("." + file.rpartition(".")[2].lower())
 
 
-def _expand(sources: list[str], output_folder: str | None) -> list[Still | Video]:
-    items: list[Still | Video] = []
+def _expand(sources: list[str], output_folder: str | None) -> list[ImageSource | VideoSource]:
+    items: list[ImageSource | VideoSource] = []
     for source in sources:
         try:
             if source == "-":
-                items += detection.stills_on_stdin()
+                items += detection.images_on_stdin()
             elif source.isdecimal() and len(source) <= 3 and not os.path.lexists(source):
                 items += expand(int(source))
             else:
@@ -175,7 +175,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[Still | Video
         except FileError as error:
             if len(sources) == 1:
                 raise
-            items.append(Still(source, error))
+            items.append(ImageSource(source, error))
     if not items:
         raise UsageError(
             "no image was named, and standard input holds no paths. See `duskdet detect --help`."
@@ -190,9 +190,9 @@ def _hint_at_names(cfg: Path) -> None:
 
 
 def _file_outputs(
-    args: argparse.Namespace, items: list[Still | Video], typed: list[str]
+    args: argparse.Namespace, items: list[ImageSource | VideoSource], typed: list[str]
 ) -> list[detection.Output]:
-    names = [item.name if isinstance(item, Still) else video_name(item.source) for item in items]
+    names = [item.name if isinstance(item, ImageSource) else video_name(item.source) for item in items]
     chosen = detection.darknet_outputs(args)
     if args.json:
         chosen.append(outputs.own_json(args.json))
@@ -214,7 +214,7 @@ def _progress_bar(total: int | None) -> Iterator[outputs.Write]:
     with tqdm(total=total, unit=" images") as bar:
 
         def advance(result: outputs.Result) -> None:
-            if total is None and isinstance(result, Found) and result.video and result.frame.index == 0:
+            if total is None and isinstance(result, Success) and result.video and result.frame.index == 0:
                 bar.total = bar.n + result.video.length if result.video.length else None
             bar.update()
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from duskdet._cli import darknet_formats, detection, outputs
 from duskdet._cli.parser import Parser, UsageError, integer_from
 from duskdet._image.video import check_video_suffix
-from duskdet._inference.pipeline import Found
-from duskdet._inference.sources import Video, is_stream_address
+from duskdet._inference.runner import Success
+from duskdet._inference.sources import VideoSource, is_stream_address
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path, existing_file
 from duskdet._io.terminal import printable, report
@@ -31,7 +31,7 @@ def configure(parser: Parser) -> None:
     parser.add_file(
         "video", FileKind.VIDEO, "a video file or a stream's address (default: a camera)", optional=True
     )
-    detection.add_search_flags(parser)
+    detection.add_detection_flags(parser)
     add = parser.add_argument_group("video").add_argument
     add(
         "-c",
@@ -63,15 +63,17 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.avgframes is not None:
         report("note", "-avgframes has no effect: each frame gets its own boxes.")
-    video = Video(args.camera)
+    video = VideoSource(args.camera)
     if args.video is not None:
-        video = Video(args.video if is_stream_address(args.video) else existing_file(args.video, "the video"))
+        video = VideoSource(
+            args.video if is_stream_address(args.video) else existing_file(args.video, "the video")
+        )
     chosen = _outputs(args, video)
-    pipeline = detection.make_pipeline(detection.load_with_data_file(args), args, frame_step=args.skip + 1)
-    return detection.deliver(pipeline.run([video]), chosen)
+    runner = detection.make_runner(detection.load_with_data_file(args), args, frame_step=args.skip + 1)
+    return detection.deliver(runner.run([video]), chosen)
 
 
-def _outputs(args: argparse.Namespace, video: Video) -> list[detection.Output]:
+def _outputs(args: argparse.Namespace, video: VideoSource) -> list[detection.Output]:
     draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
     chosen: list[detection.Output] = []
     if args.json_file_output:
@@ -98,7 +100,7 @@ def _printed_frames(args: argparse.Namespace) -> Iterator[outputs.Write]:
 
     def write(result: outputs.Result) -> None:
         nonlocal previous, frames, interval
-        if not isinstance(result, Found):
+        if not isinstance(result, Success):
             return
         now = time.perf_counter()
         frames += 1

@@ -13,7 +13,7 @@ import sys
 from duskdet._cli import detection, outputs
 from duskdet._cli.commands.info import layer_table
 from duskdet._cli.parser import Parser, UsageError
-from duskdet._inference.sources import Still
+from duskdet._inference.sources import ImageSource
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path, existing_file
 
@@ -21,7 +21,7 @@ from duskdet._io.files import as_path, existing_file
 def configure(parser: Parser) -> None:
     detection.add_model_files(parser)
     parser.add_file("image", FileKind.IMAGE, "the image to search", optional=True)
-    detection.add_search_flags(parser)
+    detection.add_detection_flags(parser)
     detection.add_image_flags(parser)
 
 
@@ -31,13 +31,13 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(f"{args.image} is a folder. `duskdet detect` searches folders.")
         existing_file(args.image)
     detector = detection.load_with_data_file(args)
-    pipeline = detection.make_pipeline(detector, args)
+    runner = detection.make_runner(detector, args)
     model = detector._loaded.model
     print(layer_table(model, *detector.size), file=sys.stderr)
     if args.image is None:
-        results = detection.results_from_stdin(pipeline, prompt=True)
+        results = detection.results_from_stdin(runner, prompt=True)
     else:
-        results = pipeline.run([Still(args.image, args.image)])
+        results = runner.run([ImageSource(args.image, args.image)])
     return detection.deliver(
         results,
         [

@@ -21,12 +21,12 @@ from duskdet._errors import Error, FileError, ImageError, LimitError
 from duskdet._image.loading import Pixels, with_files_read
 from duskdet._image.video import VideoReader, video_name
 from duskdet._inference.gpu_jpeg import GpuJpeg
-from duskdet._inference.sources import Still, Video
-from duskdet._io.prefetch import map_ahead
+from duskdet._inference.sources import ImageSource, VideoSource
+from duskdet._io.prefetch import prefetch
 
-_MOST_BYTES_PER_BATCH = 256 << 20
+_MAX_BYTES_PER_BATCH = 256 << 20
 # Handing a job to a thread takes as long as all the rest, so small images go several to a job.
-_BYTES_PER_JOB, _MOST_IMAGES_PER_JOB = 4 << 20, 8
+_BYTES_PER_JOB, _MAX_IMAGES_PER_JOB = 4 << 20, 8
 # While the engine runs one batch, the next already waits at its door.
 _CALLS_AT_ONCE = 2
 
@@ -51,7 +51,7 @@ class Failure(NamedTuple):
     error: Error
 
 
-class Found(NamedTuple):
+class Success(NamedTuple):
     frame: Frame
     seconds: float
     """The frame's share of its batch's time in the engine."""
@@ -74,10 +74,10 @@ def _bytes_held(item: _Loaded | Failure | None) -> int:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class BatchRunner:
     load: Callable[[Any], tuple[Pixels, Any]]
     """From an image in any form to its picture and the detector's input. It decodes a `GpuJpeg`."""
-    search: Callable[[list[Any]], list[Detections]]
+    detect: Callable[[list[Any]], list[Detections]]
     batch_size: int
     """For still images."""
     frames_at_once: int
@@ -85,22 +85,22 @@ class Pipeline:
     rgb: bool
     frame_step: int = 1
 
-    def run(self, items: Iterable[Still | Video]) -> Generator[Found | Failure, None, None]:
+    def run(self, items: Iterable[ImageSource | VideoSource]) -> Generator[Success | Failure, None, None]:
         """One result for each image and each frame, in order."""
         groups: Iterator[tuple[type, Iterator[Any]]] = itertools.groupby(items, type)
         for kind, group in groups:
-            if kind is Video:
+            if kind is VideoSource:
                 for video in group:
                     yield from self._run_video(video)
             else:
-                with contextlib.closing(self._load_stills(group)) as loading:
-                    yield from self._search(loading, self.batch_size)
+                with contextlib.closing(self._load_images(group)) as loading:
+                    yield from self._detect_all(loading, self.batch_size)
 
-    def _load_stills(self, stills: Iterator[Still]) -> Generator[_Loaded | Failure, None, None]:
-        per_job, most_per_job = 1, min(self.batch_size, _MOST_IMAGES_PER_JOB)
-        loading = map_ahead(
+    def _load_images(self, sources: Iterator[ImageSource]) -> Generator[_Loaded | Failure, None, None]:
+        per_job, max_per_job = 1, min(self.batch_size, _MAX_IMAGES_PER_JOB)
+        loading = prefetch(
             self._load_job,
-            iter(lambda: list(itertools.islice(stills, per_job)), []),
+            iter(lambda: list(itertools.islice(sources, per_job)), []),
             workers=self.decoders,
             ahead=2 * self.decoders,
             size=lambda loaded: sum(map(_bytes_held, loaded)),
@@ -108,14 +108,14 @@ class Pipeline:
         with contextlib.closing(loading):
             for loaded in loading:
                 if largest := max(map(_bytes_held, loaded)):
-                    per_job = max(1, min(most_per_job, _BYTES_PER_JOB // largest))
+                    per_job = max(1, min(max_per_job, _BYTES_PER_JOB // largest))
                 yield from loaded
 
-    def _load_job(self, job: list[Still]) -> _Batch:
+    def _load_job(self, job: list[ImageSource]) -> _Batch:
         names, images = zip(*job, strict=True)
-        return list(map(self._load_still, names, with_files_read(images)))
+        return list(map(self._load_image, names, with_files_read(images)))
 
-    def _load_still(self, name: str, image: object) -> _Loaded | Failure:
+    def _load_image(self, name: str, image: object) -> _Loaded | Failure:
         if isinstance(image, Error):
             return Failure(name, image)
         try:
@@ -124,12 +124,12 @@ class Pipeline:
             # The traceback would keep the file's content alive.
             return Failure(name, error.with_traceback(None))
 
-    def _run_video(self, video: Video) -> Iterator[Found | Failure]:
+    def _run_video(self, video: VideoSource) -> Iterator[Success | Failure]:
         try:
             with contextlib.closing(VideoReader(video.source)) as reader:
                 # Waiting for a batch to fill would put a camera's boxes behind what it sees.
                 batch_size = 1 if reader.is_live else self.frames_at_once
-                loading = map_ahead(
+                loading = prefetch(
                     lambda index: self._load_frame(reader, index),
                     itertools.count(0, self.frame_step),
                     workers=1,
@@ -137,7 +137,7 @@ class Pipeline:
                     size=_bytes_held,
                 )
                 with contextlib.closing(loading):
-                    yield from self._search(iter(lambda: next(loading), None), batch_size)
+                    yield from self._detect_all(iter(lambda: next(loading), None), batch_size)
                 reader.check_complete()
         except ImageError as error:
             yield Failure(video_name(video.source), error)
@@ -149,44 +149,44 @@ class Pipeline:
             return None
         return _Loaded(reader.name, *self.load(frame[:, :, ::-1] if self.rgb else frame), index, reader)
 
-    def _search(self, items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[Found | Failure]:
+    def _detect_all(self, items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[Success | Failure]:
         batches = _batches(items, batch_size)
         if batch_size == 1:
-            yield from itertools.chain.from_iterable(map(self._search_batch, batches))
+            yield from itertools.chain.from_iterable(map(self._detect_batch, batches))
             return
-        searching = map_ahead(
+        detecting = prefetch(
             operator.methodcaller("__call__"),
-            map(self._search_job, batches),
+            map(self._detect_job, batches),
             workers=_CALLS_AT_ONCE,
             ahead=_CALLS_AT_ONCE + 1,
             size=lambda _: 0,
         )
-        with contextlib.closing(searching):
-            yield from itertools.chain.from_iterable(searching)
+        with contextlib.closing(detecting):
+            yield from itertools.chain.from_iterable(detecting)
 
-    def _search_job(self, batch: _Batch) -> Callable[[], list[Found | Failure]]:
+    def _detect_job(self, batch: _Batch) -> Callable[[], list[Success | Failure]]:
         if all(
             isinstance(item, Failure) or isinstance(item.network_input, np.ndarray | GpuJpeg)
             for item in batch
         ):
-            return functools.partial(self._search_batch, batch)
+            return functools.partial(self._detect_batch, batch)
         # An array on a GPU is ordered after the current stream of the thread that hands it over.
-        results = self._search_batch(batch)
+        results = self._detect_batch(batch)
         return lambda: results
 
-    def _search_batch(self, batch: _Batch) -> list[Found | Failure]:
+    def _detect_batch(self, batch: _Batch) -> list[Success | Failure]:
         inputs = [item.network_input for item in batch if isinstance(item, _Loaded)]
         start = time.perf_counter()
         try:
-            found = iter(self.search(inputs))
+            found = iter(self.detect(inputs))
         except ImageError:
             # A GPU does not say which JPEG it refused. The CPU decodes it, or words the error.
             if not any(isinstance(one, GpuJpeg) for one in inputs):
                 raise
-            return self._search_batch(list(map(self._decode_on_cpu, batch)))
+            return self._detect_batch(list(map(self._decode_on_cpu, batch)))
         seconds = (time.perf_counter() - start) / max(1, len(inputs))
         return [
-            Found(Frame(item.picture, item.source, item.number, next(found)), seconds, item.video)
+            Success(Frame(item.picture, item.source, item.number, next(found)), seconds, item.video)
             if isinstance(item, _Loaded)
             else item
             for item in batch
@@ -195,7 +195,7 @@ class Pipeline:
     def _decode_on_cpu(self, item: _Loaded | Failure) -> _Loaded | Failure:
         if isinstance(item, Failure) or not isinstance(item.network_input, GpuJpeg):
             return item
-        return self._load_still(item.source, item.network_input)
+        return self._load_image(item.source, item.network_input)
 
 
 def _batches(items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[_Batch]:
@@ -204,7 +204,7 @@ def _batches(items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[_B
     for item in items:
         batch.append(item)
         held += _bytes_held(item)
-        if len(batch) == batch_size or held > _MOST_BYTES_PER_BATCH:
+        if len(batch) == batch_size or held > _MAX_BYTES_PER_BATCH:
             yield batch
             batch, held = [], 0
     if batch:
