@@ -11,7 +11,7 @@ import duskdet
 from duskdet._data.faults import Faults
 from duskdet._data.fit_cfg import find_cfg, template_names
 from duskdet._data.formats.coco import read_coco_file
-from duskdet._data.samples import read_samples
+from duskdet._data.image_lists import read_labelled_list
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile
 from labelled_sets import command, shapes_cfg, write_list, write_shape_set
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 def samples_of(folder, key, classes=2):
     faults = Faults()
-    samples = read_samples(DataFile(Path(folder, "obj.data")).file(key), classes, faults)
+    samples = read_labelled_list(DataFile(Path(folder, "obj.data")).file(key), classes, faults)
     assert not faults.errors and not faults.warnings
     return samples
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from duskdet._data import labels
 from duskdet._data.faults import Faults
-from duskdet._data.samples import read_samples
+from duskdet._data.image_lists import read_labelled_list
 from duskdet._errors import DataError, DuskdetWarning
 
 CLEAN = "0 0.5 0.5 0.2 0.2\n1 0.25 0.75 0.1 0.3\n"
@@ -26,10 +26,10 @@ def read(folder, *contents, listed=None):
     names = [f"{number}.jpg" for number in range(len(contents))] if listed is None else listed
     (folder / "list.txt").write_text("\n".join(names))
     faults = Faults()
-    samples = read_samples(folder / "list.txt", 2, faults)
+    samples = read_labelled_list(folder / "list.txt", 2, faults)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DuskdetWarning)
-        faults.settle()
+        faults.report()
     return samples, [str(warning.message) for warning in caught]
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import duskdet
 from duskdet._data.faults import Faults
-from duskdet._data.samples import read_samples
+from duskdet._data.image_lists import read_labelled_list
 from duskdet._training.run import _label_table
 from labelled_sets import COMMAND, SHAPE_NAMES, SIDE, command, draw_shapes, shapes_cfg, start, write_shape_set
 from training_tools import stored_floats
@@ -186,7 +186,7 @@ def test_every_one_of_thousands_of_boxes_reaches_the_trainer(tmp_path):
         "".join(f"{k % 2} {x} {y} 0.3 0.3\n" for k, (x, y) in enumerate(centres))
     )
     trainer = duskdet._core.Trainer(duskdet._inference.model.load_model(shapes.cfg), None)
-    trainer.set_labels(1, _label_table(read_samples(tmp_path / "train.txt", 2, Faults())))
+    trainer.set_labels(1, _label_table(read_labelled_list(tmp_path / "train.txt", 2, Faults())))
     assert len(trainer.samples(0, {0: cv2.imread("train/0.png")})[1]) == 2 * 3000
     assert np.isfinite(train(shapes)[1][0].loss)
 

@@ -42,7 +42,7 @@ def prepare(source: Path, folder: Path, stage: str, copies: int) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         faults = Faults()
         collection = fddb.read(source, faults, *FOLDS[stage])
-        faults.settle()
+        faults.report()
         write_folder(collection, CfgEditor(find_cfg("face")), folder)
         ellipses = fddb.read_ellipses(folder / "ellipses.txt")
         photos = [Photo(one.source, ellipses[one.name.removesuffix(".jpg")]) for one in collection.train]

@@ -9,17 +9,17 @@ from duskdet import _core
 from duskdet._errors import DataError
 from duskdet._geometry import Floats
 
-_STARTS = 8
-_ROUNDS = 1000
+_RESTARTS = 8
+_MAX_ITERATIONS = 1000
 # More boxes than this no longer move the anchors, so a larger set is sampled.
-_MOST_BOXES = 20_000
+_MAX_BOXES = 20_000
 
 
-def shape_overlaps(sizes: Floats, anchors: Floats) -> Floats:
+def shape_iou(sizes: Floats, anchors: Floats) -> Floats:
     """The sizes × anchors matrix of IoU with the centres coinciding. Both are rows of width and height."""
-    common = np.minimum(sizes[:, :1], anchors[:, 0]) * np.minimum(sizes[:, 1:], anchors[:, 1])
-    overlap: Floats = common / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - common)
-    return overlap
+    intersection = np.minimum(sizes[:, :1], anchors[:, 0]) * np.minimum(sizes[:, 1:], anchors[:, 1])
+    iou: Floats = intersection / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - intersection)
+    return iou
 
 
 def fit_anchors(sizes: Floats, count: int) -> Floats:
@@ -31,21 +31,21 @@ def fit_anchors(sizes: Floats, count: int) -> Floats:
             "Label more images, or use fewer anchors."
         )
     rng = np.random.default_rng(0)
-    sample = sizes if len(sizes) <= _MOST_BOXES else rng.choice(sizes, _MOST_BOXES, replace=False)
-    trials = [_settle(sample, rng.choice(distinct, count, replace=False)) for _ in range(_STARTS)]
-    best = max(trials, key=lambda anchors: shape_overlaps(sample, anchors).max(axis=1).mean())
+    sample = sizes if len(sizes) <= _MAX_BOXES else rng.choice(sizes, _MAX_BOXES, replace=False)
+    trials = [_k_means(sample, rng.choice(distinct, count, replace=False)) for _ in range(_RESTARTS)]
+    best = max(trials, key=lambda anchors: shape_iou(sample, anchors).max(axis=1).mean())
     return best[np.argsort(best.prod(axis=1))]
 
 
-def _settle(sizes: Floats, anchors: Floats) -> Floats:
-    owners = np.full(len(sizes), -1)
-    for _ in range(_ROUNDS):
-        nearest = shape_overlaps(sizes, anchors).argmax(axis=1)
-        if (nearest == owners).all():
+def _k_means(sizes: Floats, anchors: Floats) -> Floats:
+    clusters = np.full(len(sizes), -1)
+    for _ in range(_MAX_ITERATIONS):
+        nearest = shape_iou(sizes, anchors).argmax(axis=1)
+        if (nearest == clusters).all():
             break
-        owners = nearest
-        members = np.bincount(owners, minlength=len(anchors))[:, None]
-        sums = np.stack([np.bincount(owners, side, len(anchors)) for side in sizes.T], axis=1)
+        clusters = nearest
+        members = np.bincount(clusters, minlength=len(anchors))[:, None]
+        sums = np.stack([np.bincount(clusters, side, len(anchors)) for side in sizes.T], axis=1)
         anchors = np.where(members > 0, sums / np.maximum(members, 1), anchors)
     return anchors
 

@@ -10,7 +10,7 @@ from duskdet._warnings import warn
 
 Result = TypeVar("Result")
 
-_EXAMPLES = 3
+_MAX_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Faults:
     def add(self, fault: Fault, example: str) -> None:
         """Count one case of `fault`. `example` says where it is, and shows it."""
         self._counts[fault] += 1
-        if self._counts[fault] <= _EXAMPLES:
+        if self._counts[fault] <= _MAX_EXAMPLES:
             self._examples[fault].append(example)
 
     def add_error(self, error: Error) -> None:
@@ -54,7 +54,7 @@ class Faults:
     def warnings(self) -> list[str]:
         return [self._describe(fault) for fault in self._counts if not fault.fatal]
 
-    def settle(self) -> None:
+    def report(self) -> None:
         """Issue the warnings, and raise one exception that holds all the errors."""
         for message in self.warnings:
             warn(message)
@@ -64,9 +64,9 @@ class Faults:
         if errors:
             raise DataError("\n".join(errors))
 
-    def settled(self, result: Result | None) -> Result:
-        """`settle`, and then the result of an `attempt`, which is there since no error was raised."""
-        self.settle()
+    def unwrap(self, result: Result | None) -> Result:
+        """`report`, and then the result of an `attempt`, which is there since no error was raised."""
+        self.report()
         assert result is not None
         return result
 

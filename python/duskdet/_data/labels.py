@@ -33,7 +33,7 @@ _TOO_MANY = Fault(f"Label files with over {MAX_BOXES:,} boxes", "Cut those image
 _UNREADABLE = Fault("Label files that cannot be read", fatal=True)
 _OVERHANG = Fault("Boxes that reach beyond the image", "They are used. Check that the fields are in order.")
 _REPEATED = Fault("Boxes that are repeated in their file", "Each counts once.")
-_RIVALS = Fault("Images with two label files that differ", "Remove the one that is out of date.")
+_CONFLICTING = Fault("Images with two label files that differ", "Remove the one that is out of date.")
 _MISSING = Fault(
     "Images without a label file", "They count as backgrounds. If they are, give each an empty label file."
 )
@@ -66,7 +66,7 @@ class LabelReader:
             self._unlabelled.append(image)
             return box_table()
         if found.rival:
-            self._faults.add(_RIVALS, f"{found.path} is used, not {found.rival}")
+            self._faults.add(_CONFLICTING, f"{found.path} is used, not {found.rival}")
         return self.read(found.path)
 
     def read(self, path: Path) -> Floats:

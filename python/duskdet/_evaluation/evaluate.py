@@ -56,7 +56,7 @@ def score_model(
     require_heads(loaded)
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)
-    validation = faults.settled(faults.attempt(ValidationSet, data, names, settings, faults))
+    validation = faults.unwrap(faults.attempt(ValidationSet, data, names, settings, faults))
     letterbox = model.letterbox if letterbox is None else bool(letterbox)
     return validation.score(
         loaded, ImageStore(model.channels, exif, loaded.threads), letterbox, ranks, on_progress

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from duskdet._data.faults import Faults
+from duskdet._data.image_lists import UNREADABLE_IMAGE
 from duskdet._data.image_store import ImageStore
-from duskdet._data.samples import UNREADABLE_IMAGE
 from duskdet._errors import CfgError, DataError, Error
 from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._geometry import corners
@@ -75,7 +75,7 @@ def predict_images(
         faults.add(UNREADABLE_IMAGE, message)
     if not results:
         raise DataError("\n".join([f"none of the {len(images):,} images can be read.", *faults.warnings]))
-    faults.settle()
+    faults.report()
     return results
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from duskdet._data.faults import Faults
 from duskdet._data.formats.coco import CocoFile, CocoImage, read_coco_file
 from duskdet._data.formats.fddb import read_ellipses
+from duskdet._data.image_lists import ListedImage, read_difficult, read_labelled_list
 from duskdet._data.image_store import ImageStore
 from duskdet._data.labels import box_table
-from duskdet._data.samples import Sample, read_difficult, read_samples
 from duskdet._errors import DataError
 from duskdet._evaluation.metrics import coco
 from duskdet._evaluation.predictions import (
@@ -36,7 +36,7 @@ class ValidationSet:
     def __init__(self, data: DataFile, names: list[str], settings: MetricSettings, faults: Faults) -> None:
         self._names, self._settings = names, settings
         listing = data.file("valid")
-        self.samples = read_samples(listing, len(names), faults)
+        self.samples = read_labelled_list(listing, len(names), faults)
         self._images = [sample.image for sample in self.samples]
         self._difficult = {}
         if "difficult" in data:
@@ -88,7 +88,7 @@ class ValidationSet:
         )
         return replace(evaluation, report=f"{conditions}\n{evaluation.report}")
 
-    def truths(self, sample: Sample, size: tuple[int, int]) -> Truths:
+    def truths(self, sample: ListedImage, size: tuple[int, int]) -> Truths:
         boxes = np.vstack([sample.boxes, self._difficult.get(sample.line, box_table())])
         xyxy = corners(boxes[:, 1:]) * (size * 2)
         return Truths(

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from duskdet import _core
-from duskdet._data.samples import Sample
+from duskdet._data.image_lists import ListedImage
 from duskdet._errors import DataError
 from duskdet._evaluation.result import Evaluation
 from duskdet._geometry import Floats
@@ -195,7 +195,7 @@ class Run:
         self._ranks.gather(None)
 
 
-def _label_table(samples: Sequence[Sample]) -> Floats:
+def _label_table(samples: Sequence[ListedImage]) -> Floats:
     """Rows of image, class, cx, cy, w, h."""
     owners = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
     return np.column_stack([owners, np.concatenate([sample.boxes for sample in samples])])

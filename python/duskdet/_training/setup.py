@@ -7,9 +7,9 @@ from pathlib import Path
 
 from duskdet import _core
 from duskdet._data.faults import Faults
+from duskdet._data.image_lists import UNREADABLE_IMAGE, ListedImage, read_labelled_list
 from duskdet._data.image_store import ImageStore, machine_memory
-from duskdet._data.samples import UNREADABLE_IMAGE, Sample, read_samples
-from duskdet._data.survey import Survey
+from duskdet._data.statistics import Statistics
 from duskdet._errors import CfgError, DataError, Error
 from duskdet._evaluation.predictions import OnProgress
 from duskdet._evaluation.scoring import MetricSettings
@@ -36,9 +36,9 @@ class Setup:
     start: Start
     checkpoints: Checkpoints
     names: list[str]
-    samples: list[Sample]
+    samples: list[ListedImage]
     """The training images that can be read."""
-    survey: Survey
+    statistics: Statistics
     validation: ValidationSet | None
     store: ImageStore
     """Holds the images that the check decoded, as far as they fit."""
@@ -60,7 +60,7 @@ def check_setup(
     if not classes:
         return None
     names = faults.attempt(data.class_names, classes, cfg)
-    listed = faults.attempt(lambda: read_samples(data.file("train"), classes, faults)) or []
+    listed = faults.attempt(lambda: read_labelled_list(data.file("train"), classes, faults)) or []
     validation = None
     if options.evaluate:
         validation = faults.attempt(ValidationSet, data, names or [""] * classes, MetricSettings(), faults)
@@ -78,9 +78,9 @@ def check_setup(
     if faults.errors or not (model and recipe and start and checkpoints and names):
         return None
 
-    survey = Survey(samples, sizes, held_out, model, names)
-    survey.find_faults(recipe.most_boxes, faults)
-    return Setup(cfg, model, recipe, start, checkpoints, names, samples, survey, validation, store)
+    statistics = Statistics(samples, sizes, held_out, model, names)
+    statistics.find_faults(recipe.most_boxes, faults)
+    return Setup(cfg, model, recipe, start, checkpoints, names, samples, statistics, validation, store)
 
 
 def _read_recipe(model: _core.Model, cfg: Path) -> _core.Recipe:
@@ -116,7 +116,7 @@ def _read_recipe(model: _core.Model, cfg: Path) -> _core.Recipe:
 
 
 def _decode_all(
-    samples: Sequence[Sample], store: ImageStore, faults: Faults, on_progress: OnProgress | None
+    samples: Sequence[ListedImage], store: ImageStore, faults: Faults, on_progress: OnProgress | None
 ) -> dict[Path, tuple[int, int]]:
     """The width and height of each image that can be read. Only decoding shows that one is cut off."""
     paths, sizes = list(dict.fromkeys(sample.image for sample in samples)), {}

@@ -54,7 +54,7 @@ def train(
     if on_step is not None and not callable(on_step):
         raise ArgumentError(f"on_step must be a function of one Step, not {type(on_step).__name__}.")
     faults, ranks = Faults(), Ranks()
-    setup = faults.settled(check_setup(options, faults, ranks))
+    setup = faults.unwrap(check_setup(options, faults, ranks))
     if setup.start.partial:
         warn(setup.start.partial)
     return Run(setup, options, ranks).train(on_step)

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from duskdet._cli.parser import Parser, integer_from
-from duskdet._data.anchors import fit_anchors, shape_overlaps
+from duskdet._data.anchors import fit_anchors, shape_iou
 from duskdet._data.faults import Faults
-from duskdet._data.samples import read_samples
+from duskdet._data.image_lists import read_labelled_list
 from duskdet._io.datafile import DataFile, read_names
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import write_file
@@ -38,7 +38,7 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     data, faults = DataFile(args.data), Faults()
     classes = data.integer("classes") or len(read_names(data.file("names")))
-    samples = faults.settled(faults.attempt(read_samples, data.file("train"), classes, faults))
+    samples = faults.unwrap(faults.attempt(read_labelled_list, data.file("train"), classes, faults))
     boxes = np.concatenate([sample.boxes for sample in samples])
     sizes = boxes[:, 3:] * (args.width, args.height)
     anchors = fit_anchors(sizes, args.num_of_clusters)
@@ -50,6 +50,6 @@ def run(args: argparse.Namespace) -> int:
     write_file(Path("anchors.txt"), listed)
     write_file(Path("counters_per_class.txt"), counters)
     print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
-    print(f" avg IoU = {shape_overlaps(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
+    print(f" avg IoU = {shape_iou(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
     print(f"anchors = {listed}")
     return 0

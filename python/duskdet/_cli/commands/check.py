@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     }
 
     parts = (
-        [f"{setup.survey.summary()}.\nTraining would be {setup.start}", setup.survey.tables()]
+        [f"{setup.statistics.summary()}.\nTraining would be {setup.start}", setup.statistics.tables()]
         if setup
         else []
     )

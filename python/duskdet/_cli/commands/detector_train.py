@@ -102,7 +102,7 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
     faults = Faults()
     with image_counter(ranks) as count:
         checked = check_setup(options, faults, ranks, count)
-    setup = faults.settled(checked)
+    setup = faults.unwrap(checked)
     charts = Path("chart.png"), Path(f"chart_{setup.checkpoints.base}.png")
     training = Run(setup, replace(options, charts=charts), ranks)
     if not ranks.is_first:
@@ -126,7 +126,7 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
 
 def _introduce(setup: Setup, training: Run, ranks: Ranks) -> None:
     shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
-    report("note", f"{setup.survey.summary()}.")
+    report("note", f"{setup.statistics.summary()}.")
     report("note", f"training on {training.trainer.description}{shared}; {setup.start}")
     if shelf := training.earlier_run:
         last = shelf / setup.checkpoints.path("last").name

@@ -14,8 +14,8 @@ from duskdet._cli.launch import run_on_ranks
 from duskdet._cli.list_flags import add_list_arguments, image_counter
 from duskdet._cli.parser import Parser
 from duskdet._data.faults import Faults
+from duskdet._data.image_lists import find_images
 from duskdet._data.image_store import ImageStore
-from duskdet._data.samples import find_images
 from duskdet._errors import DataError
 from duskdet._evaluation import result_files
 from duskdet._evaluation.predictions import VALID_POSTPROCESSING, predict_images, require_heads
@@ -50,7 +50,7 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)
     images = list(dict.fromkeys(image for _, image in find_images(data.file("valid"), faults)))
-    faults.settle()
+    faults.report()
     stated = (
         read_annotations(data, images, model.classes) if form == "coco" and "annotations" in data else None
     )

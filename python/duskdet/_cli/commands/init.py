@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
     faults = Faults()
     layout = importlib.import_module(f"duskdet._data.formats.{args.format}")
-    collection = faults.settled(faults.attempt(layout.read, source, faults))
+    collection = faults.unwrap(faults.attempt(layout.read, source, faults))
     fit_to_collection(cfg, collection, args.iterations)
     folder = write_folder(collection, cfg, out)
 

@@ -17,7 +17,7 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
-from duskdet._data.formats.turning import find_turns, turned
+from duskdet._data.formats.orientation import find_turns, turned
 from duskdet._errors import DataError
 from duskdet._geometry import Truths
 from duskdet._image.loading import Turn

@@ -6,7 +6,7 @@ import numpy as np
 
 from duskdet._data.faults import Faults
 from duskdet._data.formats.collection import Collection, Picture, files_beneath, from_pixels
-from duskdet._data.samples import UNREADABLE_IMAGE
+from duskdet._data.image_lists import UNREADABLE_IMAGE
 from duskdet._errors import DataError, Error
 from duskdet._geometry import Floats
 from duskdet._image.loading import image_size

@@ -20,7 +20,7 @@ from duskdet._data.formats.collection import (
     from_pixels,
     split_named_in,
 )
-from duskdet._data.formats.turning import Size, find_turns, turned
+from duskdet._data.formats.orientation import Size, find_turns, turned
 from duskdet._errors import DataError, Error
 from duskdet._image.loading import Turn, image_size
 from duskdet._io.filekind import IMAGE_SUFFIXES

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from duskdet import _core
-from duskdet._data.anchors import anchors_in_use, fit_anchors, shape_overlaps, sizes_at_input
+from duskdet._data.anchors import anchors_in_use, fit_anchors, shape_iou, sizes_at_input
 from duskdet._data.faults import Fault, Faults
-from duskdet._data.samples import Sample
+from duskdet._data.image_lists import ListedImage
 from duskdet._errors import DataError
 from duskdet._geometry import Floats
 
-_POOR_FIT = 0.25
+_POOR_IOU = 0.25
 _SHARE_THAT_MAY_FIT_POORLY = 0.1
 _PERCENTILES = (0, 5, 50, 95, 100)
 
@@ -25,51 +25,52 @@ _TINY = Fault(
 )
 
 
-class Survey:
+class Statistics:
     def __init__(
         self,
-        train: Sequence[Sample],
+        train: Sequence[ListedImage],
         image_sizes: Mapping[Path, tuple[int, int]],
-        valid: Sequence[Sample],
+        valid: Sequence[ListedImage],
         model: _core.Model,
         names: Sequence[str],
     ) -> None:
         self._train, self._valid, self._model, self._names = train, valid, model, names
         counts = [len(sample.boxes) for sample in train]
-        self._owners = np.repeat(np.arange(len(train)), counts)
+        self._image_of_box = np.repeat(np.arange(len(train)), counts)
         extents = np.array([image_sizes[sample.image] for sample in train], np.float64)
-        self._sizes = sizes_at_input(_all_boxes(train), extents[self._owners], model)
+        self._sizes = sizes_at_input(_all_boxes(train), extents[self._image_of_box], model)
         self._anchors = anchors_in_use(model)
-        self._fit = shape_overlaps(self._sizes, self._anchors).max(axis=1)
+        self._best_iou = shape_iou(self._sizes, self._anchors).max(axis=1)
 
-    def find_faults(self, most_boxes: int, faults: Faults) -> None:
-        """`most_boxes` is the cfg's `max`."""
+    def find_faults(self, max_boxes: int, faults: Faults) -> None:
+        """`max_boxes` is the cfg's `max`."""
         for name, count in zip(self._names, self._class_counts(self._train), strict=True):
             if count == 0:
                 faults.add(_UNSEEN, name)
-        held_out = {os.path.abspath(sample.image) for sample in self._valid}  # noqa: PTH100
-        most = max(len(sample.boxes) for sample in self._train)
+        validation_paths = {os.path.abspath(sample.image) for sample in self._valid}  # noqa: PTH100
+        largest = max(len(sample.boxes) for sample in self._train)
         crowded = Fault(
-            f"Images with more boxes than the cfg's limit of {most_boxes}",
-            f"Each step would train on only {most_boxes} of them. Write max={most} in the last head.",
+            f"Images with more boxes than the cfg's limit of {max_boxes}",
+            f"Each step would train on only {max_boxes} of them. Write max={largest} in the last head.",
         )
         for sample in self._train:
-            if held_out and os.path.abspath(sample.image) in held_out:  # noqa: PTH100
+            if validation_paths and os.path.abspath(sample.image) in validation_paths:  # noqa: PTH100
                 faults.add(_LEAKED, str(sample.image))
-            if len(sample.boxes) > most_boxes:
+            if len(sample.boxes) > max_boxes:
                 faults.add(crowded, f"{sample.image} has {len(sample.boxes):,}")
-        for index in np.unique(self._owners[self._sizes.min(axis=1) < 1]).tolist():
+        for index in np.unique(self._image_of_box[self._sizes.min(axis=1) < 1]).tolist():
             faults.add(_TINY, str(self._train[index].image))
-        poor = np.flatnonzero(self._fit < _POOR_FIT).tolist()
-        if len(poor) > _SHARE_THAT_MAY_FIT_POORLY * len(self._fit):
+        poor = np.flatnonzero(self._best_iou < _POOR_IOU).tolist()
+        if len(poor) > _SHARE_THAT_MAY_FIT_POORLY * len(self._best_iou):
             misfit = Fault(
-                f"Boxes whose IoU with every anchor is below {_POOR_FIT}",
+                f"Boxes whose IoU with every anchor is below {_POOR_IOU}",
                 "`duskdet detector calc_anchors` fits anchors to the set.",
             )
             for row in poor:
                 width, height = self._sizes[row]
                 faults.add(
-                    misfit, f"{width:.0f}x{height:.0f} pixels, in {self._train[self._owners[row]].image}"
+                    misfit,
+                    f"{width:.0f}x{height:.0f} pixels, in {self._train[self._image_of_box[row]].image}",
                 )
 
     def summary(self) -> str:
@@ -94,27 +95,27 @@ class Survey:
             lines.append(f"  {side:6}" + "".join(f"{value:8.1f}" for value in row))
         lines += [
             "",
-            f"Anchors: the best has a mean IoU of {self._fit.mean():.1%} with a box{self._outlook()}.",
+            f"Anchors: the best has a mean IoU of {self._best_iou.mean():.1%} with a box{self._gain_from_fitting()}.",
         ]
         return "\n".join(lines)
 
-    def _outlook(self) -> str:
+    def _gain_from_fitting(self) -> str:
         try:
             fitted = fit_anchors(self._sizes, len(self._anchors))
         except DataError:
             return ""
-        return f"; fitted anchors would have {shape_overlaps(self._sizes, fitted).max(axis=1).mean():.1%}"
+        return f"; fitted anchors would have {shape_iou(self._sizes, fitted).max(axis=1).mean():.1%}"
 
-    def _class_counts(self, samples: Sequence[Sample]) -> list[int]:
+    def _class_counts(self, samples: Sequence[ListedImage]) -> list[int]:
         class_ids = _all_boxes(samples)[:, 0].astype(np.int64)
         return [int(count) for count in np.bincount(class_ids, minlength=len(self._names))]
 
 
-def _all_boxes(samples: Sequence[Sample]) -> Floats:
+def _all_boxes(samples: Sequence[ListedImage]) -> Floats:
     return np.concatenate([np.zeros((0, 5)), *(sample.boxes for sample in samples)])
 
 
-def _describe(purpose: str, samples: Sequence[Sample]) -> str:
+def _describe(purpose: str, samples: Sequence[ListedImage]) -> str:
     backgrounds = sum(len(sample.boxes) == 0 for sample in samples)
     extras = {
         "background" if backgrounds == 1 else "backgrounds": backgrounds,

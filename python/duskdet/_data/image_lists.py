@@ -16,7 +16,7 @@ UNREADABLE_IMAGE = Fault("Images that cannot be read", "They are skipped.")
 
 
 @dataclass(frozen=True)
-class Sample:
+class ListedImage:
     image: Path
     boxes: Floats
     """Rows of class, cx, cy, w, h."""
@@ -35,7 +35,7 @@ def find_images(listing: Path, faults: Faults) -> list[tuple[int, Path]]:
     return [(entry.line, entry.path) for entry in entries if entry.path]
 
 
-def read_samples(listing: Path, classes: int, faults: Faults) -> list[Sample]:
+def read_labelled_list(listing: Path, classes: int, faults: Faults) -> list[ListedImage]:
     """The listed images with their labels. An image that is listed twice comes twice."""
     images = find_images(listing, faults)
     errors_before = faults.errors
@@ -44,7 +44,7 @@ def read_samples(listing: Path, classes: int, faults: Faults) -> list[Sample]:
     reader.finish(listing)
     if faults.errors == errors_before and not any(map(len, labels.values())):
         raise DataError(f"{listing}: no label file of its {len(images):,} images holds a box. Label some.")
-    return [Sample(image, labels[image], line) for line, image in images]
+    return [ListedImage(image, labels[image], line) for line, image in images]
 
 
 def read_difficult(listing: Path, valid: Path, classes: int, faults: Faults) -> dict[int, Floats]:
