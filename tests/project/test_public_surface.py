@@ -30,7 +30,7 @@ def is_ours(value):
 
 def parameters_of(function):
     plain = [one.replace(annotation=one.empty) for one in inspect.signature(function).parameters.values()]
-    return str(inspect.Signature([one for one in plain if one.name != "self"]))
+    return str(inspect.Signature([one for one in plain if one.name not in ("self", "cls")]))
 
 
 def describe_class(name, kind):
@@ -47,6 +47,7 @@ def describe_class(name, kind):
         members = dict.fromkeys(stored) | members
     for member, value in sorted(members.items()):
         if not member.startswith("_") or member in SPECIAL_METHODS:
+            value = getattr(kind, member).__func__ if isinstance(value, classmethod) else value
             yield f"{name}.{member}{parameters_of(value) if inspect.isfunction(value) else ''}"
 
 

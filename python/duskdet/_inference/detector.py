@@ -31,6 +31,7 @@ from duskdet._inference.sources import ImageSource, Source, copied, expand
 from duskdet._inference.tiling import merge_views, plan_views
 from duskdet._io.datafile import Names, class_names
 from duskdet._io.files import AnyPath
+from duskdet._models.lookup import find_model
 from duskdet._warnings import warn
 
 Classes: TypeAlias = int | str | Iterable[int | str] | None
@@ -114,6 +115,15 @@ class Detector:
         # A CPU's batch takes so long that a video would come in bursts.
         self._frames_at_once = 1 if self._loaded.gpu < 0 else self._batch_size
         self._decoders = min(self._loaded.threads, _MAX_DECODERS)
+
+    @classmethod
+    def load(cls, model: AnyPath, *, names: Names | None = None, **options: Any) -> Detector:
+        """Load a model folder: one that holds `model.cfg`, `model.weights` and `model.names`.
+
+        `names` replaces the model's own, and the other keywords are those of `Detector`.
+        """
+        files = find_model(model)
+        return cls(files.cfg, files.weights, files.names if names is None else names, **options)
 
     @property
     def names(self) -> list[str]:

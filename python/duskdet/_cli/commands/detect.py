@@ -2,7 +2,7 @@
 
 A SOURCE is an image, a folder (with its subfolders), a text file that lists images, a pattern such as
 'photos/**/*.jpg', a video, a stream's address or a camera's number. With `-`, or with a model and no SOURCE,
-the paths of images are read from standard input. Without CFG and WEIGHTS, the built-in model finds faces, by
+the paths of images are read from standard input. Without a model, the built-in one finds faces, by
 default in a sample photograph.
 
 The objects of a single image are printed. Unless --json, --save or --labels is given, so are those of
@@ -11,6 +11,7 @@ several, and a single image is drawn in predictions.jpg.
 Examples:
   duskdet detect
   duskdet detect photo.jpg
+  duskdet detect --model my-model/ photo.jpg
   duskdet detect yolov4-tiny.cfg yolov4-tiny.weights dog.jpg --names coco.names
   duskdet detect obj.cfg obj.weights photos/ --names obj.names --json found.json --save annotated/
   duskdet detect obj.cfg obj.weights aerial.tif --tile 608 --json -
@@ -29,6 +30,7 @@ import numpy as np
 
 from duskdet._cli import detection, outputs
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
+from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._errors import FileError
@@ -46,8 +48,9 @@ _MAX_FILES_TO_OPEN = 4
 
 
 def configure(parser: Parser) -> None:
-    parser.usage = "%(prog)s [CFG WEIGHTS] [SOURCE ...] [flags]"
+    parser.usage = "%(prog)s [CFG WEIGHTS | --model MODEL] [SOURCE ...] [flags]"
     parser.add_argument("files", nargs="*", help=argparse.SUPPRESS)
+    add_model_flag(parser)
     parser.add_argument("--names", metavar="FILE", help="the class names: a .names or a .data file")
     add = parser.add_argument_group("outputs").add_argument
     add("--json", metavar="FILE", help="write every image's boxes to FILE; - is standard output")
@@ -67,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     args.cfg, args.weights, sources = _split_files(args)
+    apply_model_flag(args)
     if not sources and args.cfg is None:
         if args.save_labels:
             raise UsageError("-save_labels writes beside each image, so name some.")

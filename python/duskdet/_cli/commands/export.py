@@ -5,12 +5,14 @@ as fractions) and `scores` (N x slots x classes), before NMS. Needs: pip install
 
 Examples:
   duskdet export yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.onnx --names coco.names
+  duskdet export --model my-model/ my-model.onnx
   duskdet export obj.cfg obj.weights obj.onnx --raw --batch dynamic --size 640x384
 """
 
 import argparse
 import importlib.util
 
+from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.parser import Parser, UsageError, integer_from, kind_of_file, width_by_height
 from duskdet._errors import Error
 from duskdet._io.filekind import FileKind
@@ -18,9 +20,11 @@ from duskdet._io.terminal import printable
 
 
 def configure(parser: Parser) -> None:
-    parser.add_file("cfg", FileKind.CFG, "the network's cfg")
-    parser.add_file("weights", FileKind.WEIGHTS, "its weights")
+    parser.usage = "%(prog)s (CFG WEIGHTS | --model MODEL) OUT [flags]"
+    parser.add_file("cfg", FileKind.CFG, "the network's cfg", optional=True)
+    parser.add_file("weights", FileKind.WEIGHTS, "its weights", optional=True)
     parser.add_file("out", FileKind.BINARY, "the .onnx file to write")
+    add_model_flag(parser)
     add = parser.add_argument
     add("--names", metavar="FILE", help="class names for the metadata: a .names or a .data file")
     add("--raw", action="store_true", help="give the tensors that feed the heads, in the cfg's order")
@@ -33,6 +37,8 @@ def _batch(text: str) -> int | None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.model is None and args.weights is None:
+        raise UsageError("export takes a model and the file to write. Run:\n  duskdet export CFG WEIGHTS OUT")
     if (kind := kind_of_file(args.out)) and not args.out.lower().endswith(".onnx"):
         raise UsageError(
             f"{args.out} is {kind.value}, and would be overwritten. Name a file ending in .onnx."
@@ -41,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error("export needs the onnx package: pip install onnx")
     from duskdet._export import export_onnx
 
+    apply_model_flag(args)
     exported = export_onnx(
         args.cfg, args.weights, args.out, names=args.names, size=args.size, batch=args.batch, raw=args.raw
     )

@@ -1,0 +1,1 @@
+"""Where a model's files come from: a model folder, the package itself, or a download."""
