@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import duskdet
-from duskdet._inference.tiling import OVERLAP, merge_views, plan_views
+from duskdet._inference.tiling import OVERLAP, merge_tiles, plan_tiles
 from toy_model import board, cells_of
 
 ROW = np.dtype(
@@ -18,7 +18,7 @@ ROW = np.dtype(
 
 @pytest.mark.parametrize(("width", "height"), [(1000, 700), (101, 100), (100, 5000), (30, 900)])
 def test_tiles_cover_the_image_and_overlap(width, height):
-    whole, *tiles = plan_views(width, height, (100, 100)).tolist()
+    whole, *tiles = plan_tiles(width, height, (100, 100)).tolist()
     assert whole == [0, 0, width, height]
     for axis, length in enumerate((width, height)):
         spans = np.array(sorted({(tile[axis], tile[axis + 2]) for tile in tiles}))
@@ -67,8 +67,8 @@ def seen_by_tiles(objects, views):
     ids=["cut in one tile", "cut in both", "across five", "larger than a tile", "neighbours", "two classes"],
 )
 def test_fragments_join_across_seams(objects):
-    views = plan_views(400, 400, (100, 100))
-    merged = duskdet.Detections(merge_views(views, seen_by_tiles(objects, views), 0.45), (400, 400), "ab")
+    views = plan_tiles(400, 400, (100, 100))
+    merged = duskdet.Detections(merge_tiles(views, seen_by_tiles(objects, views), 0.45), (400, 400), "ab")
     np.testing.assert_allclose(sorted((one.class_id, *one.xyxy) for one in merged), objects, atol=0.01)
 
 

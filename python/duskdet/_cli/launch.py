@@ -22,7 +22,7 @@ from duskdet._io.terminal import report
 Job = Callable[[argparse.Namespace, Ranks], int]
 
 # Most faults strike all ranks alike. The others wait so long for the first to report it and end them.
-_PATIENCE_SECONDS = 3
+_GRACE_SECONDS = 3
 
 
 def add_gpus_flag(parser: Parser) -> None:
@@ -59,16 +59,16 @@ def run_on_ranks(job: Job, args: argparse.Namespace) -> int:
         return job(args, ranks)
     except BaseException as error:
         if ranks.size > 1:
-            _end_all(ranks, error)
+            _abort_all(ranks, error)
         raise
 
 
-def _end_all(ranks: Ranks, error: BaseException) -> None:
+def _abort_all(ranks: Ranks, error: BaseException) -> None:
     """A rank that simply left would keep the others waiting for ever."""
     import traceback
 
     if not ranks.is_first:
-        time.sleep(_PATIENCE_SECONDS)
+        time.sleep(_GRACE_SECONDS)
     interrupted = isinstance(error, KeyboardInterrupt)
     cause = (
         "interrupted." if interrupted else str(error) if isinstance(error, Error) else traceback.format_exc()

@@ -32,7 +32,7 @@ Write: TypeAlias = Callable[[Result], None]
 Draw: TypeAlias = Callable[[Frame], Pixels]
 
 PREDICTIONS = Path("predictions.jpg")
-_MOST_ENCODERS = 8
+_MAX_ENCODERS = 8
 # Our results or Darknet's, even if they are cut off, or nothing at all.
 _EARLIER_JSON = re.compile(rb'\s*(\Z|\[\s*(\Z|\]|\{\s*"(source|frame_id)"))')
 _BUFFER_BYTES = 1 << 18
@@ -189,7 +189,7 @@ def labels_in_folder(folder: OutputFolder) -> Iterator[Write]:
 @contextmanager
 def pictures(path_of: Callable[[Success], Path | None], draw: Draw = annotated) -> Iterator[Write]:
     """Annotated pictures, drawn and encoded on other threads."""
-    workers = min(_core.default_threads(), _MOST_ENCODERS)
+    workers = min(_core.default_threads(), _MAX_ENCODERS)
     pending: deque[Future[None]] = deque()
     with ThreadPoolExecutor(workers) as pool:
 

@@ -12,7 +12,7 @@ from duskdet._data.formats.collection import Collection, Picture
 from duskdet._data.labels import format_labels
 from duskdet._errors import DataError, FileError
 from duskdet._image.loading import image_size
-from duskdet._io.files import link_or_copy, write_file
+from duskdet._io.files import copy_file, write_file
 from duskdet._io.paths import FOLDER_MARK
 
 # Darknet's rule of thumb for the length of a run.
@@ -51,7 +51,7 @@ def write_folder(collection: Collection, cfg: CfgEditor, folder: Path) -> Traini
     for picture in (*collection.train, *collection.valid):
         target = folder / "images" / picture.name
         write_file(target.with_suffix(".txt"), format_labels(picture.boxes))
-        link_or_copy(picture.source, target)
+        copy_file(picture.source, target)
 
     files = {
         "names": ("obj.names", _lines(collection.names)),

@@ -65,8 +65,8 @@ class LabelReader:
         if found is None:
             self._unlabelled.append(image)
             return box_table()
-        if found.rival:
-            self._faults.add(_CONFLICTING, f"{found.path} is used, not {found.rival}")
+        if found.conflicting:
+            self._faults.add(_CONFLICTING, f"{found.path} is used, not {found.conflicting}")
         return self.read(found.path)
 
     def read(self, path: Path) -> Floats:

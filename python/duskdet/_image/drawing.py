@@ -20,9 +20,9 @@ Colour: TypeAlias = tuple[int, int, int]
 Edges: TypeAlias = tuple[int, int, int, int]
 
 _JPEG_QUALITY = 92
-_LONGEST_JPEG_SIDE = 65500
-_SMALLEST_TEXT, _TEXT_LINES_PER_SIDE = 11, 40
-_LABELS_AT_FULL_SIZE, _MOST_CLASSES_PER_LABEL = 12, 4
+_MAX_JPEG_SIDE = 65500
+_MIN_TEXT_SIZE, _TEXT_LINES_PER_SIDE = 11, 40
+_LABELS_AT_FULL_SIZE, _MAX_CLASSES_PER_LABEL = 12, 4
 _GOLDEN_RATIO = 0.618033988749895
 
 
@@ -46,7 +46,7 @@ class Picture(np.ndarray[Any, np.dtype[np.uint8]]):
 
 def encode_image(pixels: Pixels, suffix: str, channel_order: ChannelOrder = "bgr") -> bytes:
     """A JPEG file for the suffix ".jpg", else a PNG file."""
-    if suffix == ".jpg" and max(pixels.shape) <= _LONGEST_JPEG_SIDE:
+    if suffix == ".jpg" and max(pixels.shape) <= _MAX_JPEG_SIDE:
         return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), _JPEG_QUALITY, channel_order))
     file = io.BytesIO()
     Image.fromarray(pixels[:, :, ::-1] if channel_order == "bgr" else pixels).save(
@@ -87,14 +87,14 @@ def draw_detections(
         words += [name, f"{confidence:.0%}"]
 
     crowding = max(1, len(labels) / _LABELS_AT_FULL_SIZE)
-    size = max(_SMALLEST_TEXT, round((width * height / crowding) ** 0.5 / _TEXT_LINES_PER_SIDE))
+    size = max(_MIN_TEXT_SIZE, round((width * height / crowding) ** 0.5 / _TEXT_LINES_PER_SIDE))
     for edges, (colour, _) in reversed(labels.items()):
         draw_outline(canvas, edges, colour, max(1, round(size / 8)))
 
     # The best labels choose their places first, and are drawn last.
     layout, placed = _Layout(width, height, size // 2), []
     for edges, (colour, words) in labels.items():
-        mask = text_mask(words[: 2 * _MOST_CLASSES_PER_LABEL], size)[:height, :width]
+        mask = text_mask(words[: 2 * _MAX_CLASSES_PER_LABEL], size)[:height, :width]
         placed.append((mask, *layout.place(mask.shape, edges), _ink_on(colour, channel_order), colour))
     for label in reversed(placed):
         _paint(canvas, *label)

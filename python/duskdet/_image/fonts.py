@@ -29,7 +29,7 @@ _FONT_FOLDERS = (
 _BASELINE, _LINE_HEIGHT = 1.02, 1.35
 _PROBE_SIZE = 24
 _NOT_A_CHARACTER = "\U0010ffff"
-_LONGEST_LABEL = 80
+_MAX_LABEL_LENGTH = 80
 
 
 def text_mask(phrases: Sequence[str], size: int) -> NDArray[np.uint8]:
@@ -44,8 +44,8 @@ def text_mask(phrases: Sequence[str], size: int) -> NDArray[np.uint8]:
 @lru_cache(maxsize=1024)
 def _phrase_mask(text: str, size: int) -> NDArray[np.uint8]:
     text = "".join(c if c.isprintable() or c in "\u200c\u200d" else " " for c in text)
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: _LONGEST_LABEL // 2]}…{text[-_LONGEST_LABEL // 2 :]}"
+    if len(text) > _MAX_LABEL_LENGTH:
+        text = f"{text[: _MAX_LABEL_LENGTH // 2]}…{text[-_MAX_LABEL_LENGTH // 2 :]}"
     runs = [(_font(path, size), run) for path, run in _runs(text)]
     width = sum(font.getlength(run) for font, run in runs)
     mask = Image.new("L", (int(width) + 1, round(size * _LINE_HEIGHT)))

@@ -42,7 +42,7 @@ _UINT8 = np.dtype(np.uint8)
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
 
 
-class Turn(NamedTuple):
+class Orientation(NamedTuple):
     """How stored pixels become upright: transposed or not, and then read with these steps."""
 
     transposes: bool
@@ -51,14 +51,14 @@ class Turn(NamedTuple):
 
 
 # EXIF's orientations 2 to 8.
-_TURNS = {
-    2: Turn(False, 1, -1),
-    3: Turn(False, -1, -1),
-    4: Turn(False, -1, 1),
-    5: Turn(True, 1, 1),
-    6: Turn(True, 1, -1),
-    7: Turn(True, -1, -1),
-    8: Turn(True, -1, 1),
+_ORIENTATIONS = {
+    2: Orientation(False, 1, -1),
+    3: Orientation(False, -1, -1),
+    4: Orientation(False, -1, 1),
+    5: Orientation(True, 1, 1),
+    6: Orientation(True, 1, -1),
+    7: Orientation(True, -1, -1),
+    8: Orientation(True, -1, 1),
 }
 _ACCEPTED_SHAPES = "H×W, H×W×3 or H×W×4"
 # Resizing and colour conversion leave floats a little outside the range that they started in.
@@ -144,7 +144,7 @@ def content_of(image: object) -> FileContent | None:
 
 def is_upright(file: FileContent) -> bool:
     with _open_with_pillow(file.content, file.path) as picture:
-        return _orientation(picture) not in _TURNS
+        return _orientation_tag(picture) not in _ORIENTATIONS
 
 
 def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
@@ -152,15 +152,15 @@ def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
     content = _read_image_file(path)
     with _open_with_pillow(content, str(path)) as picture:
         width, height = _stored_size(picture)
-        turned = exif and _orientation(picture) >= 5
+        turned = exif and _orientation_tag(picture) >= 5
     check_size(width, height, str(path))
     return (height, width) if turned else (width, height)
 
 
-def exif_turn(path: Path) -> Turn | None:
+def exif_orientation(path: Path) -> Orientation | None:
     with _open_with_pillow(_read_image_file(path), str(path)) as picture:
         check_size(*picture.size, str(path))
-        return _TURNS.get(_orientation(picture))
+        return _ORIENTATIONS.get(_orientation_tag(picture))
 
 
 def check_channel_order(channel_order: object) -> None:
@@ -210,7 +210,7 @@ def _decode(content: bytes, name: str, channels: int, order: ChannelOrder, exif:
         if pixels is not None:
             if exif and header.has_exif:
                 with _open_with_pillow(content, name) as picture:
-                    pixels = _upright(pixels, _orientation(picture))
+                    pixels = _upright(pixels, _orientation_tag(picture))
             return _with_channels(pixels, channels, order)
     with _open_with_pillow(content, name) as picture:
         return _from_pil(picture, name, channels, order, exif)
@@ -275,7 +275,7 @@ def _why_unreadable(content: bytes, name: str) -> str:
     return wrong_kind(name, kind, "an image") + hint
 
 
-def _orientation(picture: PIL.Image.Image) -> int:
+def _orientation_tag(picture: PIL.Image.Image) -> int:
     try:
         return int(picture.getexif().get(_ORIENTATION_TAG, 1))
     except Exception:  # Damaged metadata says nothing, and the pixels may still be good.
@@ -283,9 +283,9 @@ def _orientation(picture: PIL.Image.Image) -> int:
 
 
 def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    if orientation not in _TURNS:
+    if orientation not in _ORIENTATIONS:
         return pixels
-    transpose, row_step, column_step = _TURNS[orientation]
+    transpose, row_step, column_step = _ORIENTATIONS[orientation]
     return (pixels.swapaxes(0, 1) if transpose else pixels)[::row_step, ::column_step]
 
 
@@ -293,7 +293,7 @@ def _from_pil(picture: PIL.Image.Image, name: str, channels: int, order: Channel
     check_size(*picture.size, name)
     if 0 in picture.size:
         raise ImageError(f"{name} has no pixels: its size is {picture.width}×{picture.height}.")
-    stored_orientation = _orientation(picture) if picture.format == "TIFF" else 1
+    stored_orientation = _orientation_tag(picture) if picture.format == "TIFF" else 1
     try:
         _make_room_for_tiff(picture)
         if picture.mode.startswith("I") or picture.mode in ("F", "L", "RGB", "RGBA"):
@@ -313,7 +313,7 @@ def _from_pil(picture: PIL.Image.Image, name: str, channels: int, order: Channel
         ) from None
     # Pillow turns a TIFF upright as it loads it, and then drops the tag.
     undoing = {6: 8, 8: 6}.get(stored_orientation, stored_orientation)
-    pixels = _with_channels(_upright(pixels, _orientation(picture) if exif else undoing), channels, "rgb")
+    pixels = _with_channels(_upright(pixels, _orientation_tag(picture) if exif else undoing), channels, "rgb")
     if order == "bgr" and channels >= 3:
         # Plane by plane is several times faster than an index or a reversed view.
         return np.stack([pixels[:, :, plane] for plane in (2, 1, 0, 3)[:channels]], axis=2)

@@ -28,7 +28,7 @@ from duskdet._inference.engine import LoadedModel, as_size, check_fraction
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
 from duskdet._inference.runner import BatchRunner, Failure, Frame, Success
 from duskdet._inference.sources import ImageSource, Source, copied, expand
-from duskdet._inference.tiling import merge_views, plan_views
+from duskdet._inference.tiling import merge_tiles, plan_tiles
 from duskdet._io.datafile import Names, class_names
 from duskdet._io.files import AnyPath
 from duskdet._models.lookup import find_model
@@ -327,12 +327,12 @@ class Detector:
         ]
 
     def _tiled_boxes(self, image: Any, tile: tuple[int, int], options: DetectOptions) -> Rows:
-        views = plan_views(image.shape[1], image.shape[0], tile)
+        views = plan_tiles(image.shape[1], image.shape[0], tile)
         crops = [image[top:bottom, left:right] for left, top, right, bottom in views.tolist()]
         found = self._boxes(
             crops, threshold=options.threshold, nms=options.nms, bgr=options.channel_order == "bgr"
         )
-        return merge_views(views, found, options.nms)
+        return merge_tiles(views, found, options.nms)
 
     def _check_nvjpeg(self, nvjpeg: bool, options: DetectOptions) -> None:
         if nvjpeg and (self._loaded.gpu < 0 or self._channels != 3 or options.tile):

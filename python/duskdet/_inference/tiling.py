@@ -23,7 +23,7 @@ _CONTAINED = 0.7
 _ROWS_PER_COMPARISON = 512
 
 
-def plan_views(width: int, height: int, tile: tuple[int, int]) -> NDArray[np.int64]:
+def plan_tiles(width: int, height: int, tile: tuple[int, int]) -> NDArray[np.int64]:
     """The left, top, right and bottom of each view: first the whole image, for large objects, then tiles."""
     tile_width, tile_height = min(tile[0], width), min(tile[1], height)
     lefts, tops = _starts(width, tile_width), _starts(height, tile_height)
@@ -41,7 +41,7 @@ def _starts(length: int, tile: int) -> NDArray[np.int64]:
     return np.linspace(0, length - tile, steps + 1).round().astype(np.int64)
 
 
-def merge_views(views: NDArray[np.int64], found: list[Rows], nms: float) -> Rows:
+def merge_tiles(views: NDArray[np.int64], found: list[Rows], nms: float) -> Rows:
     """The rows of all `views` as rows of the whole image, with each object once. `nms=0` merges nothing."""
     if len(views) == 1:
         return found[0]

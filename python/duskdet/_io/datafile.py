@@ -84,7 +84,9 @@ class DataFile:
         path = self.names_file()
         declared = self.integer("classes")
         also = "" if declared is None else f", and {self.where('classes')} says classes={declared}"
-        names = _fit(read_names(path, classes), str(path), classes, f"{cfg_name} has {classes} classes{also}")
+        names = _check_count(
+            read_names(path, classes), str(path), classes, f"{cfg_name} has {classes} classes{also}"
+        )
         if declared is not None and declared != classes:
             warn(
                 f"{self.where('classes')}: classes={declared}, but {cfg_name} has {classes} classes and "
@@ -123,8 +125,8 @@ def class_names(names: Names, classes: int, cfg_name: object) -> list[str]:
         path = as_path(names, "names")
         if file_kind(path) is FileKind.DATA:
             return DataFile(path).class_names(classes, cfg_name)
-        return _fit(read_names(path, classes), str(path), classes, expected)
-    return _fit(listed_names(names), "the list given as `names`", classes, expected)
+        return _check_count(read_names(path, classes), str(path), classes, expected)
+    return _check_count(listed_names(names), "the list given as `names`", classes, expected)
 
 
 def listed_names(names: Iterable[str]) -> list[str]:
@@ -134,7 +136,7 @@ def listed_names(names: Iterable[str]) -> list[str]:
     return [str(name) for name in listed]
 
 
-def _fit(names: list[str], source: str, classes: int, expected: str) -> list[str]:
+def _check_count(names: list[str], source: str, classes: int, expected: str) -> list[str]:
     counts = f"{source} has {len(names)} names, but {expected}."
     if len(names) < classes:
         raise DataError(f"{counts} Give one name per class, each on its own line, or correct `classes`.")

@@ -14,7 +14,7 @@ from duskdet._errors import ArgumentError, FileError
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 # Comparing a name with every entry of a larger folder would take longer than the hint is worth.
-_MOST_NAMES_TO_COMPARE = 2000
+_MAX_NAMES_TO_COMPARE = 2000
 
 
 def as_path(value: AnyPath, what: str = "a file") -> Path:
@@ -43,10 +43,14 @@ def near_match(path: Path) -> Path | None:
         return None
     wanted = path.name.casefold()
     # Editors and browsers add an extension, and file managers hide it.
-    guesses = [wanted, *(name for name in names if name.rpartition(".")[0] == wanted), path.stem.casefold()]
-    if len(names) <= _MOST_NAMES_TO_COMPARE:
-        guesses += difflib.get_close_matches(wanted, names, n=1, cutoff=0.85)
-    return next((folder / names[guess] for guess in guesses if guess in names), None)
+    candidates = [
+        wanted,
+        *(name for name in names if name.rpartition(".")[0] == wanted),
+        path.stem.casefold(),
+    ]
+    if len(names) <= _MAX_NAMES_TO_COMPARE:
+        candidates += difflib.get_close_matches(wanted, names, n=1, cutoff=0.85)
+    return next((folder / names[candidate] for candidate in candidates if candidate in names), None)
 
 
 def unreadable(path: Path, error: OSError) -> FileError:
@@ -72,9 +76,9 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             stated_size = os.fstat(descriptor).st_size
-            most = sys.maxsize if limit is None else limit
-            content = os.read(descriptor, min(stated_size + 1, most))
-            if len(content) == stated_size or len(content) == most:
+            max_bytes = sys.maxsize if limit is None else limit
+            content = os.read(descriptor, min(stated_size + 1, max_bytes))
+            if len(content) == stated_size or len(content) == max_bytes:
                 return content
             # A pipe states no size, and a read may return less than was asked.
             with open(descriptor, "rb", closefd=False) as rest:
@@ -147,7 +151,7 @@ def write_file(path: Path, content: str | bytes) -> None:
         draft.write_bytes(content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content)
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def copy_file(source: Path, target: Path) -> None:
     """A hard link takes no space, and survives a move of either folder as a copy would."""
     try:
         os.link(source.resolve(), target)

@@ -23,7 +23,7 @@ FOLDER_MARK = ".duskdet-folder"
 """The paths in the files beside this one start from there, whatever the working folder holds."""
 
 # A list kept in the home folder must not start a search of the whole disk.
-_MOST_FILES_TO_SEARCH = 3_000_000
+_MAX_FILES_TO_SEARCH = 3_000_000
 _COCO_IMAGE_FOLDER = re.compile(r"(^|/)images/(train|val)201[47]/")
 
 
@@ -67,7 +67,7 @@ class PathResolver:
         self._bases = [str(folder) for folder in dict.fromkeys(folders) if folder in distinct]
         self._tail_indexes: dict[int, dict[tuple[str, ...], list[str]]] = {}
         self._warned_of_stale_paths = False
-        self._watches_for_rivals = not is_marked and holder.parent.resolve() != Path.cwd()
+        self._checks_for_shadowing = not is_marked and holder.parent.resolve() != Path.cwd()
 
     def find(self, written: str, line: int) -> Path | None:
         """The file that `written`, on line `line` of the holder, stands for."""
@@ -89,19 +89,19 @@ class PathResolver:
         for spelling in _spellings(written):
             for base in self._bases:
                 if exists(place := os.path.join(base, spelling)):
-                    if self._watches_for_rivals and base == self._bases[0]:
-                        self._warn_of_rival(spelling, exists)
+                    if self._checks_for_shadowing and base == self._bases[0]:
+                        self._warn_if_shadowing(spelling, exists)
                     return Path(place)
         return None
 
-    def _warn_of_rival(self, spelling: str, exists: Callable[[str], bool]) -> None:
+    def _warn_if_shadowing(self, spelling: str, exists: Callable[[str], bool]) -> None:
         """The working folder may belong to another project, whose files have the same usual names."""
-        rival = os.path.join(self.holder.parent, spelling)
-        if exists(rival) and not os.path.samefile(rival, spelling):
-            self._watches_for_rivals = False
+        shadowed = os.path.join(self.holder.parent, spelling)
+        if exists(shadowed) and not os.path.samefile(shadowed, spelling):
+            self._checks_for_shadowing = False
             warn(
                 f"{self.holder}: {spelling} is taken from the working folder, as in Darknet, although there "
-                f"is also {rival}. If you mean that one, run from {self.holder.parent}."
+                f"is also {shadowed}. If you mean that one, run from {self.holder.parent}."
             )
 
     def require(self, written: str, line: int) -> Path:
@@ -137,8 +137,8 @@ class PathResolver:
     @cached_property
     def _files_beneath(self) -> list[str]:
         found = walk(self.holder.parent.absolute(), must_read=False)
-        files = [os.path.join(*place) for place in islice(found, _MOST_FILES_TO_SEARCH + 1)]
-        return files if len(files) <= _MOST_FILES_TO_SEARCH else []
+        files = [os.path.join(*place) for place in islice(found, _MAX_FILES_TO_SEARCH + 1)]
+        return files if len(files) <= _MAX_FILES_TO_SEARCH else []
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ def label_candidates(image: Path) -> list[Path]:
 @dataclass(frozen=True)
 class LabelFile:
     path: Path
-    rival: Path | None
+    conflicting: Path | None
     """Another label file of the same image that says something else; the caller warns of it."""
 
 
@@ -195,5 +195,5 @@ def find_label_file(image: Path) -> LabelFile | None:
     found = [place for place in label_candidates(image) if os.path.isfile(place)]
     if not found:
         return None
-    rivals = (other for other in found[1:] if read_bytes(other).split() != read_bytes(found[0]).split())
-    return LabelFile(found[0], next(rivals, None))
+    conflicting = (other for other in found[1:] if read_bytes(other).split() != read_bytes(found[0]).split())
+    return LabelFile(found[0], next(conflicting, None))

@@ -35,8 +35,8 @@ class Ranks:
             machine = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
             self.local_rank, self.local_size = machine.rank, machine.size
             cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-            rivals = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
-            self.threads = max(1, self.threads // rivals)
+            sharing_ranks = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
+            self.threads = max(1, self.threads // sharing_ranks)
             machine.Free()
 
     @property

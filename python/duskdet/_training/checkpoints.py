@@ -10,7 +10,7 @@ from pathlib import Path
 from duskdet import _core
 from duskdet._errors import DataError, FileError
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import link_or_copy, prepare_folder
+from duskdet._io.files import copy_file, prepare_folder
 from duskdet._training.history import History
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity, file_digest
 from duskdet._training.start import Start
@@ -56,7 +56,7 @@ class Checkpoints:
                 # The run's best mAP is resumed with it, so the weights that reached it come along.
                 best = origin.with_name(origin.name.removesuffix("last.weights") + "best.weights")
                 if best.is_file() and not self.path("best").exists():
-                    link_or_copy(best, self.path("best"))
+                    copy_file(best, self.path("best"))
         except OSError as error:
             raise FileError(
                 f"the files of an earlier run in {self.folder} cannot be set aside: "
@@ -84,7 +84,7 @@ class Checkpoints:
         for path in at_risk:
             # The weights that the run starts from stay too, so that its command can be repeated.
             if start.weights and path.exists() and path.samefile(start.weights):
-                link_or_copy(path, shelf / path.name)
+                copy_file(path, shelf / path.name)
             else:
                 path.rename(shelf / path.name)
         return shelf

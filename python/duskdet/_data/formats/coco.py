@@ -20,7 +20,7 @@ from duskdet._data.formats.collection import (
 from duskdet._data.formats.orientation import find_turns, turned
 from duskdet._errors import DataError
 from duskdet._geometry import Truths
-from duskdet._image.loading import Turn
+from duskdet._image.loading import Orientation
 from duskdet._io.text import read_text
 
 _ABSENT = Fault("Annotated images that were not found", "They are skipped.")
@@ -128,7 +128,7 @@ def read(source: Path, faults: Faults) -> Collection:
     return Collection(first.names, train, valid, {"annotations": ("valid.json", annotations)})
 
 
-def _upright(image: CocoImage, turn: Turn) -> CocoImage:
+def _upright(image: CocoImage, turn: Orientation) -> CocoImage:
     xyxy, (width, height) = turned(image.truths.xyxy, (image.width, image.height), turn)
     return replace(image, width=int(width), height=int(height), truths=replace(image.truths, xyxy=xyxy))
 

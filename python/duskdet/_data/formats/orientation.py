@@ -10,7 +10,7 @@ import numpy as np
 from duskdet._data.faults import Fault, Faults
 from duskdet._errors import Error
 from duskdet._geometry import Floats
-from duskdet._image.loading import Turn, exif_turn, image_size
+from duskdet._image.loading import Orientation, exif_orientation, image_size
 
 Size: TypeAlias = tuple[float, float]
 
@@ -24,13 +24,13 @@ _UNSURE = Fault(
 )
 
 
-def find_turns(stated_sizes: Mapping[Path, Size | None], faults: Faults) -> dict[Path, Turn]:
+def find_turns(stated_sizes: Mapping[Path, Size | None], faults: Faults) -> dict[Path, Orientation]:
     """The images whose boxes need turning. Those whose size shows that speak for the rest."""
     turns = {}
     for image in stated_sizes:
         # The check before training reports unreadable images.
         with contextlib.suppress(Error):
-            if turn := exif_turn(image):
+            if turn := exif_orientation(image):
                 turns[image] = turn
     own_verdicts = {image: _is_on_stored_pixels(image, turns[image], stated_sizes[image]) for image in turns}
     known = set(own_verdicts.values()) - {None}
@@ -42,14 +42,14 @@ def find_turns(stated_sizes: Mapping[Path, Size | None], faults: Faults) -> dict
     return {image: turn for image, turn in turns.items() if verdicts[image]}
 
 
-def _is_on_stored_pixels(image: Path, turn: Turn, stated: Size | None) -> bool | None:
+def _is_on_stored_pixels(image: Path, turn: Orientation, stated: Size | None) -> bool | None:
     width, height = image_size(image)
     if not turn.transposes or width == height or stated is None or stated[0] == stated[1]:
         return None
     return (stated[0] > stated[1]) != (width > height)
 
 
-def turned(xyxy: Floats, size: Size, turn: Turn) -> tuple[Floats, Size]:
+def turned(xyxy: Floats, size: Size, turn: Orientation) -> tuple[Floats, Size]:
     """Boxes and a size in the stored pixels, as those in the upright image."""
     corners = xyxy.reshape(-1, 2, 2)
     if turn.transposes:

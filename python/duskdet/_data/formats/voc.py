@@ -22,7 +22,7 @@ from duskdet._data.formats.collection import (
 )
 from duskdet._data.formats.orientation import Size, find_turns, turned
 from duskdet._errors import DataError, Error
-from duskdet._image.loading import Turn, image_size
+from duskdet._image.loading import Orientation, image_size
 from duskdet._io.filekind import IMAGE_SUFFIXES
 from duskdet._io.files import read_bytes
 from duskdet._io.text import read_lines
@@ -112,7 +112,7 @@ def _parse(path: Path, image: Path) -> _Annotation:
     return _Annotation(path, image, size if states_size else image_size(image), states_size, objects)
 
 
-def _upright(item: _Annotation, turn: Turn) -> _Annotation:
+def _upright(item: _Annotation, turn: Orientation) -> _Annotation:
     stored = item.size if item.states_size else image_size(item.image, exif=False)
     xyxy, size = turned(np.array([edges for *_, edges in item.objects]), stored, turn)
     objects = [
