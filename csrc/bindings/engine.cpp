@@ -52,7 +52,7 @@ std::vector<FloatArray> forward(Engine& engine, const FloatArray& x, const std::
   return arrays;
 }
 
-py::list find_boxes(Engine& engine, Shape input, const Source& source, DecodeOptions options,
+py::list find_boxes(Engine& engine, Shape input, const NetworkInput& source, DecodeOptions options,
                     bool plain_iou) {
   if (!plain_iou) options.nms = engine.model().nms;
   std::vector<Detections> found;
@@ -125,12 +125,12 @@ void bind_engine(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Row, x, y, w, h, score, objectness, class_id, slot);
   using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
-  py::class_<StepProfile>(module, "StepProfile")
-      .def_readonly("kernel", &StepProfile::kernel)
-      .def_readonly("layers", &StepProfile::layers)
-      .def_readonly("seconds", &StepProfile::seconds)
-      .def_readonly("flops", &StepProfile::flops)
-      .def_readonly("bytes", &StepProfile::bytes);
+  py::class_<KernelProfile>(module, "KernelProfile")
+      .def_readonly("kernel", &KernelProfile::kernel)
+      .def_readonly("layers", &KernelProfile::layers)
+      .def_readonly("seconds", &KernelProfile::seconds)
+      .def_readonly("flops", &KernelProfile::flops)
+      .def_readonly("bytes", &KernelProfile::bytes);
   py::class_<Profile>(module, "Profile")
       .def_readonly("seconds", &Profile::seconds)
       .def_readonly("steps", &Profile::steps)

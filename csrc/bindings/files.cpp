@@ -13,21 +13,21 @@ namespace {
 
 using namespace py::literals;
 
-std::optional<std::string> read_whole(const std::string& path, std::uintmax_t most_bytes) {
+std::optional<std::string> read_whole(const std::string& path, std::uintmax_t max_bytes) {
   // Only a regular file has a size, so a pipe is never opened.
   std::error_code failure;
   const std::uintmax_t size = std::filesystem::file_size(path, failure);
-  if (failure || size > most_bytes || path.find('\0') != std::string::npos) return std::nullopt;
+  if (failure || size > max_bytes || path.find('\0') != std::string::npos) return std::nullopt;
   std::string content(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(content.data(), std::ssize(content))) return std::nullopt;
   return content;
 }
 
-py::list read_files(const std::vector<std::string>& paths, std::uintmax_t most_bytes) {
+py::list read_files(const std::vector<std::string>& paths, std::uintmax_t max_bytes) {
   std::vector<std::optional<std::string>> contents;
   {
     const py::gil_scoped_release released;
-    for (const std::string& path : paths) contents.push_back(read_whole(path, most_bytes));
+    for (const std::string& path : paths) contents.push_back(read_whole(path, max_bytes));
   }
   py::list results;
   for (const auto& content : contents) results.append(content ? py::object(py::bytes(*content)) : py::none());
@@ -36,6 +36,6 @@ py::list read_files(const std::vector<std::string>& paths, std::uintmax_t most_b
 
 }  // namespace
 
-void bind_files(py::module_& module) { module.def("read_files", read_files, "paths"_a, "most_bytes"_a); }
+void bind_files(py::module_& module) { module.def("read_files", read_files, "paths"_a, "max_bytes"_a); }
 
 }  // namespace duskdet::bindings

@@ -65,17 +65,18 @@ int default_thread_count() {
 
 // A loop is open while `epoch_` is odd. A worker enters by raising `busy_` and then checking that the loop is
 // still open, so the caller never waits for a worker that has not woken.
-class ThreadPool::Team {
+class ThreadPool::Workers {
  public:
-  explicit Team(int size) : shares_(size) {
+  explicit Workers(int size) : shares_(size) {
     try {
-      for (int thread = 1; thread < size; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+      for (int thread = 1; thread < size; ++thread)
+        threads_.emplace_back([this, thread] { worker_loop(thread); });
     } catch (...) {
-      dismiss();
+      stop();
       throw;
     }
   }
-  ~Team() { dismiss(); }
+  ~Workers() { stop(); }
 
   bool belongs_to_this_process() const { return generation_ == fork_generation(); }
 
@@ -101,12 +102,12 @@ class ThreadPool::Team {
     std::int64_t end;
   };
 
-  void serve(int thread) {
-    for (std::uint64_t served = 0; !dismissed_;) {
+  void worker_loop(int thread) {
+    for (std::uint64_t last_epoch = 0; !stopping_;) {
       std::uint64_t epoch = 0;
       const auto called = [&] {
         epoch = epoch_;
-        return (epoch % 2 == 1 && epoch != served) || dismissed_;
+        return (epoch % 2 == 1 && epoch != last_epoch) || stopping_;
       };
       if (!spin_until(called)) {
         std::unique_lock lock(mutex_);
@@ -115,9 +116,9 @@ class ThreadPool::Team {
         --sleepers_;
       }
       ++busy_;
-      if (epoch_ == epoch && !dismissed_) work(thread);
+      if (epoch_ == epoch && !stopping_) work(thread);
       --busy_;
-      served = epoch;
+      last_epoch = epoch;
     }
   }
 
@@ -140,10 +141,10 @@ class ThreadPool::Team {
     wakeup_.notify_all();
   }
 
-  void dismiss() {
-    dismissed_ = true;
+  void stop() {
+    stopping_ = true;
     wake();
-    for (std::thread& worker : workers_) worker.join();
+    for (std::thread& worker : threads_) worker.join();
   }
 
   const int generation_ = fork_generation();
@@ -151,22 +152,22 @@ class ThreadPool::Team {
   const void* closure_ = nullptr;
   Call call_ = nullptr;
   alignas(128) std::atomic<std::uint64_t> epoch_{0};
-  std::atomic<bool> dismissed_{false};
+  std::atomic<bool> stopping_{false};
   alignas(128) std::atomic<int> busy_{0};
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
   std::condition_variable wakeup_;
   std::exception_ptr failure_;
-  std::vector<std::thread> workers_;
+  std::vector<std::thread> threads_;
 };
 
 ThreadPool::ThreadPool(int threads) : size_(threads > 0 ? threads : default_thread_count()) {}
 
-ThreadPool::~ThreadPool() { abandon_team_of_parent(); }
+ThreadPool::~ThreadPool() { abandon_workers_of_parent(); }
 
-// The parent's threads do not exist in a child, so they cannot be joined: the team is left behind.
-void ThreadPool::abandon_team_of_parent() {
-  if (team_ && !team_->belongs_to_this_process()) static_cast<void>(team_.release());
+// The parent's threads do not exist in a child, so they cannot be joined and are left behind.
+void ThreadPool::abandon_workers_of_parent() {
+  if (workers_ && !workers_->belongs_to_this_process()) static_cast<void>(workers_.release());
 }
 
 void ThreadPool::run(std::int64_t tasks, const void* closure, Call call) {
@@ -174,9 +175,9 @@ void ThreadPool::run(std::int64_t tasks, const void* closure, Call call) {
     for (std::int64_t task = 0; task < tasks; ++task) call(closure, task, 0);
     return;
   }
-  abandon_team_of_parent();
-  if (!team_) team_ = std::make_unique<Team>(size_);
-  team_->run(tasks, closure, call);
+  abandon_workers_of_parent();
+  if (!workers_) workers_ = std::make_unique<Workers>(size_);
+  workers_->run(tasks, closure, call);
 }
 
 }  // namespace duskdet

@@ -8,8 +8,8 @@ namespace duskdet {
 // The processors that this process may use: its affinity mask, capped by its container's CPU quota.
 int default_thread_count();
 
-// Runs loops on a fixed team of threads, the caller among them. Between loops the team spins briefly, so that
-// the next layer starts at once, and then sleeps. In a forked child it starts a new team.
+// Runs loops on a fixed set of threads, the caller among them. Between loops they spin briefly, so that
+// the next layer starts at once, and then sleep. In a forked child it starts new threads.
 // One loop at a time: `for_each` is neither reentrant nor for several callers at once.
 class ThreadPool {
  public:
@@ -29,13 +29,13 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void* closure, std::int64_t task, int thread);
-  class Team;
+  class Workers;
 
   void run(std::int64_t tasks, const void* closure, Call call);
-  void abandon_team_of_parent();
+  void abandon_workers_of_parent();
 
   int size_;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<Workers> workers_;
 };
 
 }  // namespace duskdet

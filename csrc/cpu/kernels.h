@@ -101,7 +101,7 @@ struct TilePoints {
   std::ptrdiff_t stride = 0;  // A row of points takes as many strides as a full tile's, however short it is.
 };
 
-inline constexpr int kMostWinogradChannels = 64;  // In one call of an input or output transform.
+inline constexpr int kMaxWinogradChannels = 64;  // In one call of an input or output transform.
 
 // Transforms one tile of the input. What lies outside the map counts as zero. The points of the scheme kTwo
 // are pairs, padded with zeros to a multiple of `lanes` channels.

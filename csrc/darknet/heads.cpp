@@ -10,14 +10,14 @@
 namespace duskdet::darknet {
 namespace {
 
-constexpr int kMostAnchors = 1024;
+constexpr int kMaxAnchors = 1024;
 constexpr float kMissingAnchor = 0.5f;
 
 int read_classes(const Section& section, int fallback) {
   return section.integer("classes", fallback, 1, limits::kChannels);
 }
 
-int read_anchor_count(const Section& section) { return section.integer("num", 1, 1, kMostAnchors); }
+int read_anchor_count(const Section& section) { return section.integer("num", 1, 1, kMaxAnchors); }
 
 std::vector<int> every_anchor(int count) {
   std::vector<int> mask(count);
@@ -97,8 +97,8 @@ ValueId lower_yolo(Builder& builder) {
   const bool gaussian = section.name == "Gaussian_yolo";
   std::vector<int> mask = section.integers("mask");
   if (mask.empty()) mask = every_anchor(read_anchor_count(section));
-  if (std::ssize(mask) > kMostAnchors)
-    section.fail("mask", text("`mask` has over ", kMostAnchors, " entries."));
+  if (std::ssize(mask) > kMaxAnchors)
+    section.fail("mask", text("`mask` has over ", kMaxAnchors, " entries."));
   const HeadLayout layout{
       .kind = gaussian ? HeadKind::kGaussian : HeadKind::kYolo,
       .classes = read_classes(section, 20),

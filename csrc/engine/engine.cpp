@@ -75,7 +75,8 @@ void Engine::forward(Shape input, std::span<const float> values, std::span<const
   program(input, values_of_layers(*model_, layers)).forward(values, outputs);
 }
 
-std::vector<Detections> Engine::detect(Shape input, const Source& source, const DecodeOptions& options) {
+std::vector<Detections> Engine::detect(Shape input, const NetworkInput& source,
+                                       const DecodeOptions& options) {
   if (model_->heads.empty()) {
     throw CfgError(text(model_->net().file,
                         " has no [yolo], [Gaussian_yolo], [region] or [detection] layer, so it "

@@ -39,7 +39,7 @@ class Engine {
                std::span<const std::span<float>> outputs);
 
   // Each image's detections, best first.
-  std::vector<Detections> detect(Shape input, const Source& source, const DecodeOptions& options);
+  std::vector<Detections> detect(Shape input, const NetworkInput& source, const DecodeOptions& options);
 
   Profile profile(Shape input, int repeats);
 

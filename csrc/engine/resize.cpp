@@ -6,12 +6,12 @@ namespace duskdet {
 
 void resize_planes(std::span<const float> source, Size from, std::span<float> target, Size to,
                    bool letterbox) {
-  const Frame frame = fit_image(from, to, letterbox);
+  const FittedImage fitted = fit_image(from, to, letterbox);
   float* out = target.data();
   for (; !source.empty(); source = source.subspan(std::size_t{1} * from.width * from.height)) {
     const auto plane = [&](int y, int x) { return source[std::size_t{1} * y * from.width + x]; };
     for (int y = 0; y < to.height; ++y) {
-      for (int x = 0; x < to.width; ++x) *out++ = sample_resized(plane, from, frame, y, x);
+      for (int x = 0; x < to.width; ++x) *out++ = sample_resized(plane, from, fitted, y, x);
     }
   }
 }

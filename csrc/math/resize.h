@@ -12,12 +12,12 @@ namespace duskdet {
 inline constexpr float kLetterboxFill = 0.5f;
 
 // Where a resized image lies in the network's input.
-struct Frame {
+struct FittedImage {
   int left = 0, top = 0;
   Size size;
 };
 
-DUSKDET_PORTABLE Frame fit_image(Size image, Size network, bool letterbox) {
+DUSKDET_PORTABLE FittedImage fit_image(Size image, Size network, bool letterbox) {
   Size size = network;
   if (letterbox) {
     const std::int64_t height_scaled = std::int64_t{image.height} * network.width;
@@ -61,13 +61,13 @@ DUSKDET_PORTABLE Taps resize_taps(int target, int source_length, int target_leng
 }
 
 // One value of the resized image. `source(y, x)` reads the original.
-template <class Source>
-float sample_resized(const Source& source, Size from, const Frame& frame, int y, int x) {
-  y -= frame.top;
-  x -= frame.left;
-  if (y < 0 || y >= frame.size.height || x < 0 || x >= frame.size.width) return kLetterboxFill;
-  const Taps rows = resize_taps(y, from.height, frame.size.height);
-  const Taps columns = resize_taps(x, from.width, frame.size.width);
+template <class Pixels>
+float sample_resized(const Pixels& source, Size from, const FittedImage& fitted, int y, int x) {
+  y -= fitted.top;
+  x -= fitted.left;
+  if (y < 0 || y >= fitted.size.height || x < 0 || x >= fitted.size.width) return kLetterboxFill;
+  const Taps rows = resize_taps(y, from.height, fitted.size.height);
+  const Taps columns = resize_taps(x, from.width, fitted.size.width);
   const auto along = [&](int row) {
     return columns.blend(source(row, columns.first), source(row, columns.second));
   };

@@ -58,7 +58,7 @@ struct ImageBatch {
 };
 
 // What a program detects on: images of any size, or its input tensor in NCHW order.
-using Source = std::variant<ImageBatch, std::span<const float>>;
+using NetworkInput = std::variant<ImageBatch, std::span<const float>>;
 
 struct DecodeOptions {
   float threshold = 0.25f;
@@ -69,7 +69,7 @@ struct DecodeOptions {
 
 using Detections = std::vector<Detection>;
 
-struct StepProfile {
+struct KernelProfile {
   std::string kernel;
   std::vector<int> layers;
   double seconds = 0, flops = 0, bytes = 0;
@@ -77,7 +77,7 @@ struct StepProfile {
 
 struct Profile {
   double seconds = 0;
-  std::vector<StepProfile> steps;
+  std::vector<KernelProfile> steps;
   std::size_t arena_bytes = 0, weight_bytes = 0;
 };
 
@@ -90,7 +90,7 @@ class Program {
   virtual void forward(std::span<const float> input, std::span<const std::span<float>> outputs) = 0;
 
   // For a program whose outputs are the heads' inputs. Each image's detections come in no particular order.
-  virtual std::vector<Detections> detect(const Source& source, const DecodeOptions& options) = 0;
+  virtual std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) = 0;
 
   // Median times of the network alone, on the input that it last had.
   virtual Profile profile(int repeats) = 0;

@@ -11,7 +11,7 @@ struct ImageGeometry {
   float nms_aspect = 1;  // For `suppresses`.
 };
 
-inline ImageGeometry geometry_of(const Source& source, int index, Size network,
+inline ImageGeometry geometry_of(const NetworkInput& source, int index, Size network,
                                  const DecodeOptions& options) {
   const auto* batch = std::get_if<ImageBatch>(&source);
   const Size size = batch ? batch->images[index].size : network;

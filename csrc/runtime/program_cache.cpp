@@ -32,7 +32,7 @@ Program& ProgramCache::find(Shape input, std::span<const ValueId> outputs,
 void ProgramCache::make_room() {
   std::size_t idle_bytes = 0;
   for (const Entry& entry : entries_) idle_bytes += entry.program->bytes();
-  while (entries_.size() >= kMostPrograms || (entries_.size() > 1 && idle_bytes > kMostIdleBytes)) {
+  while (entries_.size() >= kMaxPrograms || (entries_.size() > 1 && idle_bytes > kMaxIdleBytes)) {
     idle_bytes -= entries_.back().program->bytes();
     entries_.pop_back();
   }

@@ -13,8 +13,8 @@ namespace duskdet {
 // Keeps the most recently used programs of one back end, within a bound on their number and memory.
 class ProgramCache {
  public:
-  static constexpr std::size_t kMostPrograms = 8;
-  static constexpr std::size_t kMostIdleBytes = std::size_t{1} << 30;  // Of all but the newest together.
+  static constexpr std::size_t kMaxPrograms = 8;
+  static constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;  // Of all but the newest together.
 
   // The program stays valid until the next call. `compile` is called if the cache lacks it.
   Program& find(Shape input, std::span<const ValueId> outputs,

@@ -18,9 +18,10 @@ inline double median(std::vector<double> samples) {
 }
 
 // Counts the arithmetic of a kernel that computes `nodes`, and the fewest bytes that it must move.
-inline StepProfile describe_step(std::string kernel, const Schedule& schedule, std::span<const ValueId> nodes,
-                                 const Access& access, std::size_t value_bytes) {
-  StepProfile step{.kernel = std::move(kernel)};
+inline KernelProfile describe_kernel(std::string kernel, const Schedule& schedule,
+                                     std::span<const ValueId> nodes, const Access& access,
+                                     std::size_t value_bytes) {
+  KernelProfile step{.kernel = std::move(kernel)};
   double values = 0;
   for (const ValueId id : nodes) {
     const Node& node = schedule.nodes[id];

@@ -11,9 +11,9 @@
 namespace duskdet::darknet {
 namespace {
 
-constexpr int kMostInteger = std::numeric_limits<int>::max();
+constexpr int kMaxInteger = std::numeric_limits<int>::max();
 constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
-constexpr int kMostPoolTaps = 1 << 16;  // The winner of a window is remembered in 16 bits.
+constexpr int kMaxPoolTaps = 1 << 16;  // The winner of a window is remembered in 16 bits.
 constexpr std::array<std::string_view, 4> kOverlaps = {"iou", "giou", "diou", "ciou"};
 
 float real_within(const Section& section, std::string_view key, float fallback, float lowest, float highest) {
@@ -47,13 +47,13 @@ RateSchedule read_schedule(const Section& net) {
   using enum RateSchedule::Policy;
   RateSchedule schedule{.policy = static_cast<RateSchedule::Policy>(net.choice("policy", kPolicies, 0)),
                         .rate = real_within(net, "learning_rate", 0.001f, 0, FLT_MAX),
-                        .burn_in = net.integer("burn_in", 0, 0, kMostInteger),
-                        .max_batches = net.integer("max_batches", 0, 0, kMostInteger),
+                        .burn_in = net.integer("burn_in", 0, 0, kMaxInteger),
+                        .max_batches = net.integer("max_batches", 0, 0, kMaxInteger),
                         .power = real_within(net, "power", 4, 0, FLT_MAX),
                         .gamma = net.real("gamma", 1),
                         .scale = net.real("scale", 1)};
   if (schedule.policy == kStep || schedule.policy == kSigmoid) {
-    schedule.step = net.integer("step", 1, 1, kMostInteger);
+    schedule.step = net.integer("step", 1, 1, kMaxInteger);
   } else if (schedule.policy == kSteps) {
     schedule.steps = net.integers("steps");
     schedule.scales = net.reals("scales");
@@ -64,7 +64,7 @@ RateSchedule read_schedule(const Section& net) {
     }
   } else if (schedule.policy == kSgdr) {
     schedule.lowest_rate = real_within(net, "learning_rate_min", 1e-5f, 0, FLT_MAX);
-    schedule.cycle = net.integer("sgdr_cycle", std::max(schedule.max_batches, 1), 1, kMostInteger);
+    schedule.cycle = net.integer("sgdr_cycle", std::max(schedule.max_batches, 1), 1, kMaxInteger);
     schedule.cycle_growth = net.integer("sgdr_mult", 2, 1, 1000);
   }
   return schedule;
@@ -93,12 +93,12 @@ Augmentation read_augmentation(const Section& net, const Section& last_head) {
           .saturation = read_range(net, "saturation"),
           .exposure = read_range(net, "exposure"),
           .blur = net.integer("blur", 0, 0, limits::kWindow),
-          .noise = std::min(net.integer("gaussian_noise", 0, 0, kMostInteger), 127),
+          .noise = std::min(net.integer("gaussian_noise", 0, 0, kMaxInteger), 127),
           .mix = net.flag("mosaic") || mixup == 3    ? kMosaic
                  : mixup == 1 && !net.flag("cutmix") ? kMixup
                                                      : kNone,
           .clip_to_quadrant = net.flag("mosaic_bound"),
-          .most_boxes = last_head.integer("max", 200, 1, kMostInteger),
+          .most_boxes = last_head.integer("max", 200, 1, kMaxInteger),
           .size_range = random == 1 ? 1.4f : read_range(last_head, "random"),
           .size_step = net.integer("resize_step", 32, 1, limits::kSide)};
 }
@@ -108,7 +108,7 @@ std::vector<LayerRules> read_layer_rules(const Model& model, Recipe& recipe) {
   bool frozen = false, only_statistics = false;
   for (int number = static_cast<int>(layers.size()); number-- > 0;) {
     const Section& section = model.section(number);
-    const int stop = section.integer("stopbackward", 0, 0, kMostInteger);
+    const int stop = section.integer("stopbackward", 0, 0, kMaxInteger);
     const float clip = real_within(section, "clip", model.net().real("clip", 0), 0, FLT_MAX);
     only_statistics |= section.flag("train_only_bn");
     const std::int64_t first_update =
@@ -221,7 +221,7 @@ void refuse_untrainable_nodes(const Model& model) {
     if (const auto* add = std::get_if<Add>(&node.op); add && add->alpha != 1 && node.inputs.size() > 2) {
       model.section(node.layer).fail("alpha", "to train with `alpha`, give `from` a single layer.");
     }
-    if (const auto* pool = std::get_if<Pool>(&node.op); pool && pool->window.taps() > kMostPoolTaps) {
+    if (const auto* pool = std::get_if<Pool>(&node.op); pool && pool->window.taps() > kMaxPoolTaps) {
       model.section(node.layer).fail("size", "in training, the limit on a pooling window is 256x256.");
     }
   }

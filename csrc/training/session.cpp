@@ -11,7 +11,7 @@ namespace {
 
 using Kind = TrainingStep::Kind;
 
-constexpr std::size_t kMostPrograms = 64;  // Above the number of sizes that `random` draws from.
+constexpr std::size_t kMaxPrograms = 64;  // Above the number of sizes that `random` draws from.
 
 // The tensors of a plan, in an arena.
 struct Tensors {
@@ -203,7 +203,7 @@ void Session::run(const MiniBatch& batch) {
   const Shape shape = batch.shape;
   const Key key{shape.n, shape.h, shape.w, batch.cut, batch.images.index() == 0, batch.updates};
   if (!programs_.contains(key)) {
-    if (programs_.size() >= kMostPrograms) programs_.clear();
+    if (programs_.size() >= kMaxPrograms) programs_.clear();
     std::vector<Job> jobs = jobs_of(plan(shape, batch.cut), batch, feed);
     if (batch.updates) {
       if (exchanges_) jobs = with_all_reduces(jobs, parameters_.buffers(), device_->is_asynchronous());

@@ -203,8 +203,8 @@ StepReport Trainer::step_on(Shape shape, std::span<const float> images, std::spa
 void Trainer::set_labels(std::vector<Truths> labels) {
   const std::lock_guard lock(mutex_);
   if (labels.empty()) throw ArgumentError("the training set has no images.");
-  if (model_->input.c > kMostImageChannels) {
-    model_->net().fail("channels", text("images have at most ", kMostImageChannels, " channels."));
+  if (model_->input.c > kMaxImageChannels) {
+    model_->net().fail("channels", text("images have at most ", kMaxImageChannels, " channels."));
   }
   store_.reset();
   sampler_.reset();

@@ -20,7 +20,7 @@ struct Arguments {
   DevicePointer<const uint4> records;
   SlabRecord record;
   int slabs;
-  Curve expansion_curve, depthwise_curve;
+  FusedActivation expansion_activation, depthwise_activation;
   int pad_top, pad_left;
   Epilogue epilogue;
   Raster tiles;
@@ -47,14 +47,14 @@ struct Field {
 
 // As the registers allow.
 template <class Field, int kBands>
-constexpr int kMostWarps = Field::kSize == 5 ? 8
-                           : kBands == 1     ? 16
-                                             : 12;
+constexpr int kMaxWarps = Field::kSize == 5 ? 8
+                          : kBands == 1     ? 16
+                                            : 12;
 
 template <class Field, int kBands>
 struct SlabFilters {
   uint4 expansion_bias, depthwise_bias, taps[ceil_div(Field::kTaps, 4)];
-  uint4 expansion[kMostExpandedSlabs], projection[2 * kBands];
+  uint4 expansion[kMaxExpandedSlabs], projection[2 * kBands];
 
   __device__ __forceinline__ SlabFilters(const Arguments& a, int slab) {
     const SlabRecord& record = a.record;
@@ -64,7 +64,7 @@ struct SlabFilters {
 #pragma unroll
     for (int i = 0; i < std::ssize(taps); ++i) taps[i] = items[32 * (SlabRecord::kFirstTaps + i)];
 #pragma unroll
-    for (int i = 0; i < kMostExpandedSlabs; ++i) {
+    for (int i = 0; i < kMaxExpandedSlabs; ++i) {
       if (i < record.expansion_items)
         expansion[i] = items[32 * (SlabRecord::kFirstTaps + std::ssize(taps) + i)];
     }
@@ -127,7 +127,7 @@ __device__ __forceinline__ void expand(const Arguments& a, const Field& field, c
   for (int first = 0; first < Field::kPixels; first += 32) {
     SlabSums sums(filters.expansion_bias);
 #pragma unroll
-    for (int k = 0; k < kMostExpandedSlabs; ++k) {
+    for (int k = 0; k < kMaxExpandedSlabs; ++k) {
       if (k == a.record.expansion_items) break;
 #pragma unroll
       for (int m = 0; m < 2; ++m) {
@@ -137,7 +137,7 @@ __device__ __forceinline__ void expand(const Arguments& a, const Field& field, c
         multiply_add<T>(sums.block(m, 1), pixels, {filters.expansion[k].z, filters.expansion[k].w});
       }
     }
-    apply(a.expansion_curve, sums.values);
+    apply(a.expansion_activation, sums.values);
     // The depthwise filter pads with zeros, not with what the expansion makes of them.
     const unsigned inside = __ballot_sync(~0u, field.pixel(a.input.shape, first + lane) >= 0) >> lane / 4;
 #pragma unroll
@@ -179,7 +179,7 @@ __device__ __forceinline__ SlabSums filter_tile(const Arguments& a, const Filter
       multiply_add_shallow<T>(sums.block(m, 1), {pixels.z, pixels.w}, __byte_perm(weights, 0, selectors[1]));
     }
   }
-  apply(a.depthwise_curve, sums.values);
+  apply(a.depthwise_activation, sums.values);
   return sums;
 }
 
@@ -218,7 +218,7 @@ __device__ __forceinline__ void finish_tile(const Arguments& a, Position at, con
 // Threads are (lane, slice of the slabs, tile). A block has several slices or several tiles, not both.
 template <class T, class Field, int kBands>
 __global__ __launch_bounds__(32 *
-                             kMostWarps<Field, kBands>) void bottleneck(const __grid_constant__ Arguments a) {
+                             kMaxWarps<Field, kBands>) void bottleneck(const __grid_constant__ Arguments a) {
   if constexpr (kHasTensorCores<T>) {
     extern __shared__ uint4 memory[];
     release_successors();
@@ -271,7 +271,7 @@ __global__ __launch_bounds__(32 *
 }
 
 template <class T, class Field, int kBands>
-Launch launch(Arguments a, const Card& card) {
+Launch launch(Arguments a, const DeviceProperties& device) {
   constexpr int kWarpsPerMultiprocessor = 16, kTilesPerBlock = 2;
   // Odd, so banks do not collide.
   a.input_pitch = a.record.expansion_items ? 2 * a.record.expansion_items + 1 : 0;
@@ -279,13 +279,13 @@ Launch launch(Arguments a, const Card& card) {
   const int input_runs = a.input_pitch * Field::kPixels;
   const int tiles = a.input.shape.n * a.tiles.height.value() * a.tiles.width.value();
   const int filter_tiles = ceil_div(a.epilogue.filters, kBands * kFilterBand);
-  const int room = std::min(kMostWarps<Field, kBands>, (card.shared_bytes / 16 - input_runs) / a.warp_runs);
-  const int most_slices =
-      std::clamp(card.multiprocessors * kWarpsPerMultiprocessor / (tiles * filter_tiles), 1, room);
-  const int slices = ceil_div(a.slabs, ceil_div(a.slabs, most_slices));
+  const int room = std::min(kMaxWarps<Field, kBands>, (device.shared_bytes / 16 - input_runs) / a.warp_runs);
+  const int max_slices =
+      std::clamp(device.multiprocessors * kWarpsPerMultiprocessor / (tiles * filter_tiles), 1, room);
+  const int slices = ceil_div(a.slabs, ceil_div(a.slabs, max_slices));
   a.tile_runs = slices * a.warp_runs + input_runs;
-  const bool paired = slices == 1 && tiles > 4 * card.multiprocessors &&
-                      16 * kTilesPerBlock * a.tile_runs <= card.shared_bytes;
+  const bool paired = slices == 1 && tiles > 4 * device.multiprocessors &&
+                      16 * kTilesPerBlock * a.tile_runs <= device.shared_bytes;
   const int tiles_per_block = paired ? kTilesPerBlock : 1;
   const Grid grid{.blocks = dim3(ceil_div(tiles, tiles_per_block), filter_tiles),
                   .threads = dim3(32, slices, tiles_per_block),
@@ -297,28 +297,29 @@ Launch launch(Arguments a, const Card& card) {
 }  // namespace
 
 Launch convolve_bottleneck(const Bottleneck& ops, const Tensor& input, const ConvolutionTask& projection,
-                           DevicePointer<const std::uint32_t> packed, const Card& card) {
+                           DevicePointer<const std::uint32_t> packed, const DeviceProperties& device) {
   const Window& window = ops.depthwise.window;
   const Shape shape = projection.result_shape();
   const int padded_filters = round_up(shape.c, kFilterBand);
-  const Arguments arguments{input,
-                            {{.padded_filters = padded_filters}, packed.as<const std::byte>()},
-                            (packed + padded_filters).as<const uint4>(),
-                            SlabRecord(ops),
-                            ceil_div(ops.depthwise.filters, kSlabChannels),
-                            ops.expansion ? curve_of(ops.expansion->activation).value() : Curve{},
-                            curve_of(ops.depthwise.activation).value(),
-                            window.y.pad_before,
-                            window.x.pad_before,
-                            Epilogue(projection),
-                            Raster({ceil_div(shape.w, kTileColumns), ceil_div(shape.h, kTileRows)})};
+  const Arguments arguments{
+      input,
+      {{.padded_filters = padded_filters}, packed.as<const std::byte>()},
+      (packed + padded_filters).as<const uint4>(),
+      SlabRecord(ops),
+      ceil_div(ops.depthwise.filters, kSlabChannels),
+      ops.expansion ? fused_activation(ops.expansion->activation).value() : FusedActivation{},
+      fused_activation(ops.depthwise.activation).value(),
+      window.y.pad_before,
+      window.x.pad_before,
+      Epilogue(projection),
+      Raster({ceil_div(shape.w, kTileColumns), ceil_div(shape.h, kTileRows)})};
   // A block for each band repeats the first two stages, which costs nothing while multiprocessors are idle.
   const int tiles = shape.n * arguments.tiles.height.value() * arguments.tiles.width.value();
   const bool one_band =
-      shape.c <= kFilterBand || tiles * padded_filters / kFilterBand <= card.multiprocessors;
+      shape.c <= kFilterBand || tiles * padded_filters / kFilterBand <= device.multiprocessors;
   return with_16_bit_type(projection.precision, [&]<class T>(T) {
     const auto with = [&]<class Field>(Field) {
-      return one_band ? launch<T, Field, 1>(arguments, card) : launch<T, Field, 2>(arguments, card);
+      return one_band ? launch<T, Field, 1>(arguments, device) : launch<T, Field, 2>(arguments, device);
     };
     if (window.x.size == 3) return window.x.stride == 1 ? with(Field<3, 1>{}) : with(Field<3, 2>{});
     return window.x.stride == 1 ? with(Field<5, 1>{}) : with(Field<5, 2>{});

@@ -23,7 +23,7 @@ bool suits_bottleneck_middle(const Convolution& op, int channels);
 bool suits_projection(const Convolution& op);
 
 // The kernel goes through the wide channels in slabs of 16.
-inline constexpr int kSlabChannels = 16, kMostExpandedSlabs = 4;
+inline constexpr int kSlabChannels = 16, kMaxExpandedSlabs = 4;
 
 // A packed bottleneck begins with the projection's bias, in whole bands. Then each slab has a record of
 // items, and an item is 16 bytes for each lane of a warp, just as its registers want them.
@@ -42,6 +42,6 @@ std::vector<std::uint32_t> pack_bottleneck(const Bottleneck& ops, const Paramete
 
 // `projection` is the task of the last convolution alone. The kernel starts early.
 Launch convolve_bottleneck(const Bottleneck& ops, const Tensor& input, const ConvolutionTask& projection,
-                           DevicePointer<const std::uint32_t> packed, const Card& card);
+                           DevicePointer<const std::uint32_t> packed, const DeviceProperties& device);
 
 }  // namespace duskdet::cuda

@@ -12,7 +12,7 @@ namespace duskdet::cuda {
 namespace {
 
 // Wider layers are better off as matrix products of their own.
-constexpr int kMostProjectedFilters = 4 * kFilterBand;
+constexpr int kMaxProjectedFilters = 4 * kFilterBand;
 
 bool is_pointwise(const Convolution& op) {
   return op.groups == 1 && op.window == Window{} && is_fusable(op.activation);
@@ -32,7 +32,7 @@ struct Table {
 }  // namespace
 
 bool suits_expansion(const Convolution& op, int channels) {
-  return is_pointwise(op) && channels <= kMostExpandedSlabs * kSlabChannels;
+  return is_pointwise(op) && channels <= kMaxExpandedSlabs * kSlabChannels;
 }
 
 bool suits_bottleneck_middle(const Convolution& op, int channels) {
@@ -43,7 +43,7 @@ bool suits_bottleneck_middle(const Convolution& op, int channels) {
 }
 
 bool suits_projection(const Convolution& op) {
-  return is_pointwise(op) && is_fusable_after_sum(op.final_activation) && op.filters <= kMostProjectedFilters;
+  return is_pointwise(op) && is_fusable_after_sum(op.final_activation) && op.filters <= kMaxProjectedFilters;
 }
 
 SlabRecord::SlabRecord(const Bottleneck& ops)

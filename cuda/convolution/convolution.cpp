@@ -4,16 +4,16 @@
 #include <array>
 
 #include "convolution/algorithms.h"
-#include "convolution/curve.h"
+#include "convolution/fused_activation.h"
 #include "core/errors.h"
 
 namespace duskdet::cuda {
 
-bool is_fusable(Activation activation) { return curve_of(activation).has_value(); }
+bool is_fusable(Activation activation) { return fused_activation(activation).has_value(); }
 
 bool is_fusable_after_sum(Activation activation) {
-  const std::optional<Curve> curve = curve_of(activation);
-  return curve && curve->kind == Curve::kRamp && std::isinf(curve->cap);
+  const std::optional<FusedActivation> fused = fused_activation(activation);
+  return fused && fused->kind == FusedActivation::kRamp && std::isinf(fused->cap);
 }
 
 bool suits_stem(Precision precision, int channels, int groups, const Window& window) {
@@ -21,28 +21,29 @@ bool suits_stem(Precision precision, int channels, int groups, const Window& win
          window.taps() <= kStemTaps && std::max(window.y.reach(), window.y.pad_before) <= kStemTaps;
 }
 
-std::vector<Tactic> tactics_for(const ConvolutionTask& task, const Card& card, Features features) {
+std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,
+                                Features features) {
   const int channels = task.input.shape.c;
   if (task.input.stride <= kChannelRun && suits_stem(task.precision, channels, task.groups, task.window))
     return {{Algorithm::kStem}};
-  if (task.groups == channels && task.groups == task.filters()) return depthwise_tactics(task, card);
+  if (task.groups == channels && task.groups == task.filters()) return depthwise_tactics(task, device);
   if (task.precision == Precision::kFp32) return {{Algorithm::kFp32}};
-  std::vector<Tactic> tactics = features.warpgroups ? warpgroup_tactics(task, card) : std::vector<Tactic>();
-  for (const Tactic& tactic : warp_tactics(task, card)) tactics.push_back(tactic);
+  std::vector<Tactic> tactics = features.warpgroups ? warpgroup_tactics(task, device) : std::vector<Tactic>();
+  for (const Tactic& tactic : warp_tactics(task, device)) tactics.push_back(tactic);
   return tactics;
 }
 
 Launch convolve(const ConvolutionTask& task, const Tactic& tactic, DevicePointer<const std::byte> filters,
-                const Card& card) {
+                const DeviceProperties& device) {
   const PackedFilters packed{filter_layout(task, tactic.algorithm), filters};
   switch (tactic.algorithm) {
-    case Algorithm::kWarpgroup: return convolve_by_warpgroups(task, tactic, packed, card);
+    case Algorithm::kWarpgroup: return convolve_by_warpgroups(task, tactic, packed, device);
     case Algorithm::kWarp: return convolve_by_warps(task, tactic, packed);
-    case Algorithm::kStem: return convolve_stem(task, packed, card);
+    case Algorithm::kStem: return convolve_stem(task, packed, device);
     case Algorithm::kDepthwise: return convolve_depthwise(task, tactic, packed);
     case Algorithm::kFp32: break;
   }
-  return convolve_fp32(task, packed, card);
+  return convolve_fp32(task, packed, device);
 }
 
 std::string name_of(const Tactic& tactic) {

@@ -15,12 +15,13 @@ namespace duskdet::cuda {
 bool suits_stem(Precision precision, int channels, int groups, const Window& window);
 
 // The tactics that can run the task, likeliest to be fastest first. Never empty.
-std::vector<Tactic> tactics_for(const ConvolutionTask& task, const Card& card, Features features);
+std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,
+                                Features features);
 
 // `filters` were packed in `filter_layout(task, tactic.algorithm)`. The kernel starts early, and reads them
 // before it waits.
 Launch convolve(const ConvolutionTask& task, const Tactic& tactic, DevicePointer<const std::byte> filters,
-                const Card& card);
+                const DeviceProperties& device);
 
 std::string name_of(const Tactic& tactic);
 

@@ -85,11 +85,12 @@ bool has_strip_kernel(const ConvolutionTask& task) {
 
 }  // namespace
 
-std::vector<Tactic> depthwise_tactics(const ConvolutionTask& task, const Card& card) {
+std::vector<Tactic> depthwise_tactics(const ConvolutionTask& task, const DeviceProperties& device) {
   const Tactic single{Algorithm::kDepthwise, 1}, strip{Algorithm::kDepthwise, kLongStrip};
   if (!has_strip_kernel(task)) return {single};
   const std::int64_t threads = task.result_shape().values() / (kChannelRun * kLongStrip);
-  return threads >= card.multiprocessors * kThreads ? std::vector{strip, single} : std::vector{single, strip};
+  return threads >= device.multiprocessors * kThreads ? std::vector{strip, single}
+                                                      : std::vector{single, strip};
 }
 
 Launch convolve_depthwise(const ConvolutionTask& task, const Tactic& tactic, const PackedFilters& filters) {

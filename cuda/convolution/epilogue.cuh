@@ -1,8 +1,8 @@
 // From a convolution's sums to its output tensor.
 #pragma once
 
-#include "convolution/curve.h"
 #include "convolution/filters.h"
+#include "convolution/fused_activation.h"
 #include "convolution/task.h"
 #include "device/mma.cuh"
 #include "device/overflow.cuh"
@@ -20,12 +20,12 @@ __device__ __forceinline__ float quick_reciprocal(float x) {
 }
 
 template <int kCount>
-__device__ __forceinline__ void apply(const Curve& curve, float (&values)[kCount]) {
+__device__ __forceinline__ void apply(const FusedActivation& fused, float (&values)[kCount]) {
   constexpr float kLog2E = 1.44269504f;
-  if (curve.kind == Curve::kRamp) {
+  if (fused.kind == FusedActivation::kRamp) {
 #pragma unroll
-    for (float& x : values) x = fminf(fmaxf(x, curve.slope * x), curve.cap);
-  } else if (curve.kind == Curve::kMish) {
+    for (float& x : values) x = fminf(fmaxf(x, fused.slope * x), fused.cap);
+  } else if (fused.kind == FusedActivation::kMish) {
     // tanh(softplus x) = 1 - 2 / (e (e + 2) + 2) for e = exp x, which stays right when e overflows.
 #pragma unroll
     for (float& x : values) {
@@ -35,35 +35,35 @@ __device__ __forceinline__ void apply(const Curve& curve, float (&values)[kCount
   } else {
 #pragma unroll
     for (float& x : values)
-      x = (curve.kind == Curve::kSwish ? x : 1) * quick_reciprocal(1 + quick_exp2(x * -kLog2E));
+      x = (fused.kind == FusedActivation::kSwish ? x : 1) * quick_reciprocal(1 + quick_exp2(x * -kLog2E));
   }
 }
 
 struct Epilogue {
-  Tensor output, side_output, residual;
-  Size size;  // Of the result, before doubling.
+  Tensor output, second_output, residual;
+  Size size;  // Of the result, before upsampling.
   int filters;
-  Curve curve;
+  FusedActivation fused;
   float final_slope;
-  bool doubles;
+  bool upsamples;
   DevicePointer<int> overflow;
 
   Epilogue() = default;
   explicit Epilogue(const ConvolutionTask& task)
       : output(task.output),
-        side_output(task.side_output),
+        second_output(task.second_output),
         residual(task.residual),
         size(task.result_shape().size()),
         filters(task.filters()),
-        curve(curve_of(task.activation).value()),
-        final_slope(curve_of(task.final_activation).value().slope),
-        doubles(task.doubles),
+        fused(fused_activation(task.activation).value()),
+        final_slope(fused_activation(task.final_activation).value().slope),
+        upsamples(task.upsamples),
         overflow(task.overflow) {}
 
   // The output pixel that a result goes to; -1 for one that lies outside.
   __device__ __forceinline__ int pixel_at(Position at) const {
     if (at.image >= output.shape.n || at.y >= size.height || at.x >= size.width) return -1;
-    return ((at.image * size.height + at.y) * output.shape.w + at.x) << doubles;
+    return ((at.image * size.height + at.y) * output.shape.w + at.x) << upsamples;
   }
 };
 
@@ -101,18 +101,18 @@ class Finisher {
 
   __device__ __forceinline__ void finish(Run sums, int pixel, int filter) {
     if (pixel < 0 || filter >= e_.filters) return;
-    apply(e_.curve, sums.values);
+    apply(e_.fused, sums.values);
     if (e_.residual.data) {
       Run residual = load_run(e_.residual.pixel<T>(pixel) + filter);
       keep_first(residual, e_.filters - filter);
       add_residual(sums, residual);
     }
     if constexpr (std::is_same_v<T, Half>) watch_.see(pack_run<T>(sums));
-    const bool aside = filter >= e_.output.shape.c;
-    T* target = aside ? e_.side_output.pixel<T>(pixel) + (filter - e_.output.shape.c)
-                      : e_.output.pixel<T>(pixel) + filter;
+    const bool in_second = filter >= e_.output.shape.c;
+    T* target = in_second ? e_.second_output.pixel<T>(pixel) + (filter - e_.output.shape.c)
+                          : e_.output.pixel<T>(pixel) + filter;
     store_run(target, sums);
-    if (e_.doubles) for_each_double(target, [&](T* copy) { store_run(copy, sums); });
+    if (e_.upsamples) for_each_upsampled_copy(target, [&](T* copy) { store_run(copy, sums); });
   }
 
   // Brings the residual of `kBands` bands as far as the L2 cache.
@@ -136,19 +136,19 @@ class Finisher {
     for (int b = 0; b < kBands; ++b) {
       const int band_filter = first_filter + b * kFilterBand;
       if (band_filter >= e_.filters) break;
-      apply(e_.curve, bands[b].sums);
-      const bool aside = band_filter >= e_.output.shape.c,
+      apply(e_.fused, bands[b].sums);
+      const bool in_second = band_filter >= e_.output.shape.c,
                  wanted = band_filter + Band::own_run() < e_.filters;
-      const Tensor& output = aside ? e_.side_output : e_.output;
-      const int channel = band_filter - (aside ? e_.output.shape.c : 0) + Band::own_run();
+      const Tensor& output = in_second ? e_.second_output : e_.output;
+      const int channel = band_filter - (in_second ? e_.output.shape.c : 0) + Band::own_run();
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int pixel = half ? pixels.y : pixels.x;
         T* target = output.pixel<T>(pixel) + channel;
         const uint4 packed = pack_run<T>(bands[b].run(half));
         store_if(wanted && pixel >= 0, target, packed);
-        if (e_.doubles && wanted && pixel >= 0) {
-          for_each_double(target, [&](T* copy) { *reinterpret_cast<uint4*>(copy) = packed; });
+        if (e_.upsamples && wanted && pixel >= 0) {
+          for_each_upsampled_copy(target, [&](T* copy) { *reinterpret_cast<uint4*>(copy) = packed; });
         }
       }
     }
@@ -176,7 +176,7 @@ class Finisher {
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
       const int filter = own_filter + b * kFilterBand;
-      apply(e_.curve, bands[b].sums);
+      apply(e_.fused, bands[b].sums);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int pixel = half ? pixels.y : pixels.x;
@@ -205,7 +205,7 @@ class Finisher {
   }
 
   template <class Store>
-  __device__ __forceinline__ void for_each_double(T* first, const Store& store) const {
+  __device__ __forceinline__ void for_each_upsampled_copy(T* first, const Store& store) const {
     T* below = first + std::int64_t{e_.output.shape.w} * e_.output.stride;
     store(first + e_.output.stride);
     store(below);

@@ -9,7 +9,7 @@ namespace duskdet::cuda {
 namespace {
 
 constexpr int kTilePixels = 64, kTileFilters = 2 * kFilterBand, kDepth = kChannelRun;
-constexpr int kThreads = kTilePixels / 4 * kTileFilters / kChannelRun, kMostSlices = 4;
+constexpr int kThreads = kTilePixels / 4 * kTileFilters / kChannelRun, kMaxSlices = 4;
 
 struct Arguments {
   Tensor input;
@@ -66,7 +66,7 @@ __device__ __forceinline__ void gather_sums(Slot (*slots)[2], Run (&sums)[4]) {
 }
 
 // On small maps a block has several slices of threads, which take the steps in turn.
-__global__ __launch_bounds__(kThreads* kMostSlices) void fp32_convolution(
+__global__ __launch_bounds__(kThreads* kMaxSlices) void fp32_convolution(
     const __grid_constant__ Arguments a) {
   extern __shared__ __align__(16) Slot slots[][2];
   release_successors();
@@ -117,13 +117,14 @@ __global__ __launch_bounds__(kThreads* kMostSlices) void fp32_convolution(
 
 }  // namespace
 
-Launch convolve_fp32(const ConvolutionTask& task, const PackedFilters& filters, const Card& card) {
+Launch convolve_fp32(const ConvolutionTask& task, const PackedFilters& filters,
+                     const DeviceProperties& device) {
   const Shape shape = task.result_shape();
   const int filter_tiles = filters.layout.padded_filters / kTileFilters;
   const auto blocks =
       static_cast<unsigned>(ceil_div<std::int64_t>(shape.pixels(), kTilePixels) * filter_tiles);
   const int slices =
-      std::bit_floor(std::clamp<unsigned>(kMostSlices * card.multiprocessors / blocks, 1, kMostSlices));
+      std::bit_floor(std::clamp<unsigned>(kMaxSlices * device.multiprocessors / blocks, 1, kMaxSlices));
   const Grid grid{.blocks = blocks,
                   .threads = dim3(kThreads, slices),
                   .shared_bytes = slices * 2 * static_cast<int>(sizeof(Slot)),

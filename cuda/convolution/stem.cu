@@ -59,7 +59,7 @@ __device__ __forceinline__ Gathered gather(const Arguments& a, const int (&tap_b
   const Shape& shape = a.input.shape;
   const Axis &y = a.window.y, &x = a.window.x;
   const Position at = a.raster.locate(strip * 16);
-  if (a.epilogue.doubles || at.image >= shape.n || y.source(at.y, 0) < 0 || x.source(at.x, 0) < 0 ||
+  if (a.epilogue.upsamples || at.image >= shape.n || y.source(at.y, 0) < 0 || x.source(at.x, 0) < 0 ||
       y.source(at.y, y.size - 1) >= shape.h || x.source(at.x + 15, x.size - 1) >= shape.w) {
     return gather_at_edge(a, strip);
   }
@@ -122,11 +122,12 @@ __global__ __launch_bounds__(kThreads, 5) void stem_convolution(const __grid_con
 
 }  // namespace
 
-Launch convolve_stem(const ConvolutionTask& task, const PackedFilters& filters, const Card& card) {
+Launch convolve_stem(const ConvolutionTask& task, const PackedFilters& filters,
+                     const DeviceProperties& device) {
   const Shape shape = task.result_shape();
   const int strips = static_cast<int>(ceil_div<std::int64_t>(shape.pixels(), 16));
   const int bands = filters.layout.padded_filters / kFilterBand;
-  const int blocks = std::min(ceil_div(strips, kThreads / 32), ceil_div(5 * card.multiprocessors, bands));
+  const int blocks = std::min(ceil_div(strips, kThreads / 32), ceil_div(5 * device.multiprocessors, bands));
   const Grid grid{.blocks = dim3(blocks, bands), .threads = kThreads, .starts_early = true};
   const Arguments arguments{task.input,
                             task.window,

@@ -22,17 +22,17 @@ struct ConvolutionTask {
   Tensor residual;                                    // Optional. It may be the output itself.
 
   // Optional, without a residual: takes the filters that follow the output's, which must be whole bands.
-  Tensor side_output;
+  Tensor second_output;
 
   // Without a residual: `output` is twice as high and wide, and takes each result four times.
-  bool doubles = false;
+  bool upsamples = false;
 
   // Optional: set to 1 if a 16-bit result is not finite.
   DevicePointer<int> overflow;
 
-  int filters() const { return output.shape.c + side_output.shape.c; }
+  int filters() const { return output.shape.c + second_output.shape.c; }
   Shape result_shape() const {
-    const int scale = doubles ? 2 : 1;
+    const int scale = upsamples ? 2 : 1;
     return {output.shape.n, filters(), output.shape.h / scale, output.shape.w / scale};
   }
 };

@@ -172,7 +172,7 @@ std::int64_t block_count(const ConvolutionTask& task, const Tactic& tactic) {
 
 }  // namespace
 
-std::vector<Tactic> warp_tactics(const ConvolutionTask& task, const Card& card) {
+std::vector<Tactic> warp_tactics(const ConvolutionTask& task, const DeviceProperties& device) {
   const FilterLayout layout = filter_layout(task, Algorithm::kWarp);
   std::vector<Tactic> tactics{{Algorithm::kWarp, 64, 32}};
   for (const auto& [pixels, filters] : {std::pair(64, 64), std::pair(128, 128)}) {
@@ -184,7 +184,7 @@ std::vector<Tactic> warp_tactics(const ConvolutionTask& task, const Card& card) 
   std::ranges::sort(tactics, {}, [&](const Tactic& tactic) {
     const int cost =
         tactic.tile_pixels * tactic.tile_filters + 64 * (tactic.tile_pixels + tactic.tile_filters);
-    return ceil_div<std::int64_t>(block_count(task, tactic), card.multiprocessors) * cost;
+    return ceil_div<std::int64_t>(block_count(task, tactic), device.multiprocessors) * cost;
   });
   return tactics;
 }

@@ -115,7 +115,7 @@ __device__ __forceinline__ void load_filters(const Arguments& a, const Share& sh
       }
       ring.advance();
     }
-    if (a.plan.filters_stay) break;
+    if (a.plan.filters_resident) break;
   }
 }
 
@@ -170,7 +170,7 @@ __device__ __forceinline__ void multiply_tile(const Arguments& a, const Share& s
 #pragma unroll
     for (int i = 0; i < 16 * kBands; ++i) pin(sum(i));
     free_used_slots();
-    if (a.plan.filters_stay) filters.rewind();
+    if (a.plan.filters_resident) filters.rewind();
   }
 }
 
@@ -187,18 +187,18 @@ __device__ __forceinline__ bool gather_sums(const Arguments& a, int rank, int wa
   const int others = (1 << a.split_log2) - 1, owner = warp & others;
   float4* const inbox =
       reinterpret_cast<float4*>(memory) + (warp >> a.split_log2) * others * kQuads + threadIdx.x % 32;
-  const Barrier landed = inbox_barrier(a, memory);
-  if (threadIdx.x == 0) landed.arrive_expecting((a.tile_pixels / 16 >> a.split_log2) * others * kQuads * 16);
+  const Barrier arrived = inbox_barrier(a, memory);
+  if (threadIdx.x == 0) arrived.arrive_expecting((a.tile_pixels / 16 >> a.split_log2) * others * kQuads * 16);
   __syncwarp();
-  meet_cluster();  // No block reads its rings any more.
+  sync_cluster();  // No block reads its rings any more.
   if (rank != owner) {
     const std::uint32_t target = in_block(owner, shared_address(inbox + (rank - (rank > owner)) * kQuads));
 #pragma unroll
     for (int i = 0; i < 4 * kBands; ++i)
-      send(target + i * 512, bands[i / 4].sums + i % 4 * 4, {in_block(owner, landed.address)});
+      send(target + i * 512, bands[i / 4].sums + i % 4 * 4, {in_block(owner, arrived.address)});
     return false;
   }
-  landed.wait(0);
+  arrived.wait(0);
 #pragma unroll 1
   for (int sender = 0; sender < others; ++sender) {
 #pragma unroll
@@ -249,7 +249,7 @@ __device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& s
 
 template <class T, int kFilters>
 __global__ __launch_bounds__(
-    128 * most_warpgroups(kFilters) + 32 * kLoaderWarps,
+    128 * max_warpgroups(kFilters) + 32 * kLoaderWarps,
     1) void warpgroup_convolution([[maybe_unused]] const __grid_constant__ Arguments a) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte memory[];
@@ -279,11 +279,12 @@ __global__ __launch_bounds__(
     }
   }
   __syncwarp();
-  if (a.split_log2 > 0) meet_cluster();
+  if (a.split_log2 > 0) sync_cluster();
 #endif
 }
 
-CUtensorMap map_input(const ConvolutionTask& task, const WarpgroupPlan& plan, int depth, const Card& card) {
+CUtensorMap map_input(const ConvolutionTask& task, const WarpgroupPlan& plan, int depth,
+                      const DeviceProperties& device) {
   static const auto encode =
       reinterpret_cast<decltype(&cuTensorMapEncodeIm2col)>(driver_function("cuTensorMapEncodeIm2col"));
   const Shape shape = task.input.shape;
@@ -310,17 +311,17 @@ CUtensorMap map_input(const ConvolutionTask& task, const WarpgroupPlan& plan, in
     throw DeviceError(text("cannot describe a ", shape, " tensor to the GPU: driver error ", status, "."));
   // Drivers up to CUDA 13.1 set a bit that is wrong for an im2col map of less than 128 KB.
   const cuuint64_t span = pixel_bytes * (shape.pixels() - 1) + 2 * wide(shape.c);
-  if (card.driver <= 13010 && span < (128 << 10)) map.opaque[1] &= ~(cuuint64_t{1} << 21);
+  if (device.driver <= 13010 && span < (128 << 10)) map.opaque[1] &= ~(cuuint64_t{1} << 21);
   return map;
 }
 
 }  // namespace
 
 Launch convolve_by_warpgroups(const ConvolutionTask& task, const Tactic& tactic, const PackedFilters& filters,
-                              const Card& card) {
-  const WarpgroupPlan plan = plan_warpgroups(task, tactic, filters.layout, card).value();
+                              const DeviceProperties& device) {
+  const WarpgroupPlan plan = plan_warpgroups(task, tactic, filters.layout, device).value();
   const int row_units = filters.layout.depth * 2 / 16;
-  const Arguments arguments{map_input(task, plan, filters.layout.depth, card),
+  const Arguments arguments{map_input(task, plan, filters.layout.depth, device),
                             task.window,
                             plan,
                             filters,

@@ -16,13 +16,13 @@
 namespace duskdet::cuda {
 
 inline constexpr int kWarpgroupPixels = 64, kLoaderWarps = 2;
-inline constexpr int kMostSlots = 32;  // Of a ring.
+inline constexpr int kMaxSlots = 32;  // Of a ring.
 
 // A full and an empty barrier for each slot of both rings, then one for the sums of a split tile.
-inline constexpr int kRingBarriers = 2 * kMostSlots, kBarrierBytes = 8 * (2 * kRingBarriers + 1);
+inline constexpr int kRingBarriers = 2 * kMaxSlots, kBarrierBytes = 8 * (2 * kRingBarriers + 1);
 
 // The registers that a thread may have set the most warpgroups, and with it how many blocks fit.
-DUSKDET_PORTABLE constexpr int most_warpgroups(int tile_filters) { return tile_filters > 128 ? 2 : 4; }
+DUSKDET_PORTABLE constexpr int max_warpgroups(int tile_filters) { return tile_filters > 128 ? 2 : 4; }
 
 // Whether the kernel has a loop for slots of that many steps. Each one costs time to compile.
 DUSKDET_PORTABLE constexpr bool has_slot_loop(int tile_filters, int depth, int steps) {
@@ -43,7 +43,7 @@ struct WarpgroupPlan {
   int loads;  // Slots of patches per tile.
   int patch_slot_bytes, patch_slots;
   int steps_per_slot, filter_slot_bytes, filter_slots;  // A step is one tap of one channel block.
-  bool filters_stay;  // The ring holds all of the block's filters, so only its first tile fetches them.
+  bool filters_resident;  // The ring holds all of the block's filters, so only its first tile fetches them.
   int ring_bytes;
 
   DUSKDET_PORTABLE int steps_per_load() const { return y.taps * x.taps * stack; }
@@ -51,6 +51,6 @@ struct WarpgroupPlan {
 
 // Empty if the tactic cannot run the task.
 std::optional<WarpgroupPlan> plan_warpgroups(const ConvolutionTask& task, const Tactic& tactic,
-                                             const FilterLayout& layout, const Card& card);
+                                             const FilterLayout& layout, const DeviceProperties& device);
 
 }  // namespace duskdet::cuda

@@ -57,7 +57,7 @@ Descriptor::Descriptor(const CudnnApi& api, cudnnBackendDescriptorType_t type) :
   cudnnBackendDescriptor_t handle = nullptr;
   api.check(api.create_descriptor(type, &handle), "create a descriptor");
   handle_.reset(handle, [destroy = api.destroy_descriptor, origin = Origin()](
-                            cudnnBackendDescriptor_t doomed) { origin.free([&] { destroy(doomed); }); });
+                            cudnnBackendDescriptor_t owned) { origin.free([&] { destroy(owned); }); });
 }
 
 Descriptor& Descriptor::set(Name name, Type type, std::int64_t count, const void* values) {

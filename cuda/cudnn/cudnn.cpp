@@ -12,7 +12,7 @@ namespace {
 
 enum TensorId : std::int64_t { kInput = 1, kFilters, kOutput };
 
-constexpr std::size_t kMostWorkspaceBytes = 256 << 20;
+constexpr std::size_t kMaxWorkspaceBytes = 256 << 20;
 
 class Plan final : public CudnnPlan {
  public:
@@ -83,7 +83,7 @@ class Library final : public Cudnn {
         std::vector<Descriptor> kept = sources;
         kept.push_back(configuration);
         auto made = std::make_shared<Plan>(api_, handle_, plan, std::move(kept));
-        if (made->workspace_bytes() <= kMostWorkspaceBytes) plans.push_back(std::move(made));
+        if (made->workspace_bytes() <= kMaxWorkspaceBytes) plans.push_back(std::move(made));
         if (std::ssize(plans) == most) return plans;
       }
       if (!plans.empty()) break;

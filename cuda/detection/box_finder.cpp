@@ -33,14 +33,15 @@ BoxFinder::BoxFinder(const Context& context, Shape input, std::span<const Head> 
   }
 
   const std::size_t images = input.n, segments = images * classes;
-  draft_ = PinnedBuffer(context, sizeof(Settings) + images * sizeof(ImageJob) + segments * sizeof(int));
-  posted_ = DeviceBuffer(context, draft_.bytes());
-  answer_ = PinnedBuffer(context, segments * sizeof(Segment) + images * sizeof(int));
-  request_.settings = posted_.in<Settings>(context);
+  host_request_ =
+      PinnedBuffer(context, sizeof(DetectionSettings) + images * sizeof(ImageJob) + segments * sizeof(int));
+  device_request_ = DeviceBuffer(context, host_request_.bytes());
+  response_ = PinnedBuffer(context, segments * sizeof(Segment) + images * sizeof(int));
+  request_.settings = device_request_.in<DetectionSettings>(context);
   request_.images = (request_.settings + 1).as<ImageJob>();
   request_.class_counts = (request_.images + input.n).as<int>();
   request_.classes = classes;
-  request_.segments = answer_.in<Segment>(context);
+  request_.segments = response_.in<Segment>(context);
   request_.needed = (request_.segments + segments).as<int>();
 }
 
@@ -55,13 +56,13 @@ void BoxFinder::fit_lists() {
   capacity_ = capacity;
 }
 
-void BoxFinder::submit(const Source& source, const DecodeOptions& options, ImageUploader& uploader) {
+void BoxFinder::submit(const NetworkInput& source, const DecodeOptions& options, ImageUploader& uploader) {
   fit_lists();
-  std::ranges::fill(draft_.host(), std::byte{});
-  std::ranges::fill(answer_.host(), std::byte{});
+  std::ranges::fill(host_request_.host(), std::byte{});
+  std::ranges::fill(response_.host(), std::byte{});
   const auto* batch = std::get_if<ImageBatch>(&source);
   const auto candidates = lists_.in<Detection>(context_);
-  Settings* settings = draft_.host<Settings>().data();
+  DetectionSettings* settings = host_request_.host<DetectionSettings>().data();
   *settings = {options,
                batch && batch->bgr,
                capacity_,
@@ -72,16 +73,16 @@ void BoxFinder::submit(const Source& source, const DecodeOptions& options, Image
   const std::span jobs(reinterpret_cast<ImageJob*>(settings + 1), input_.n);
   for (int i = 0; i < input_.n; ++i) {
     jobs[i].size = batch ? batch->images[i].size : input_.size();
-    jobs[i].frame = fit_image(jobs[i].size, input_.size(), batch && batch->letterbox);
+    jobs[i].fitted = fit_image(jobs[i].size, input_.size(), batch && batch->letterbox);
     jobs[i].nms_aspect = geometry_of(source, i, input_.size(), options).nms_aspect;
   }
   if (batch) uploader.upload(*batch, input_.c, jobs);
-  upload(context_, draft_.host(), posted_.in(context_));
+  upload(context_, host_request_.host(), device_request_.in(context_));
 }
 
 std::optional<std::vector<Detections>> BoxFinder::collect() {
-  const auto segments = answer_.host<const Segment>().first(std::size_t{1} * input_.n * request_.classes);
-  const int needed = std::ranges::max(answer_.host<const int>().last(input_.n));
+  const auto segments = response_.host<const Segment>().first(std::size_t{1} * input_.n * request_.classes);
+  const int needed = std::ranges::max(response_.host<const int>().last(input_.n));
   if (needed > 0) {
     wanted_capacity_ = needed + needed / 4;
     return std::nullopt;

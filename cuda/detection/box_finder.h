@@ -16,12 +16,12 @@ class BoxFinder {
   // `inputs` are the tensors that feed `heads`.
   BoxFinder(const Context& context, Shape input, std::span<const Head> heads, std::span<const Tensor> inputs);
 
-  const Request& request() const { return request_; }
+  const DetectionRequest& request() const { return request_; }
   std::span<const HeadJob> heads() const { return heads_; }
   std::size_t bytes() const { return lists_.bytes() + results_.bytes(); }
 
   // Queues the images, if any, and the request.
-  void submit(const Source& source, const DecodeOptions& options, ImageUploader& uploader);
+  void submit(const NetworkInput& source, const DecodeOptions& options, ImageUploader& uploader);
 
   // Once the kernels have ended. Empty if the lists were too short: they will be long enough on the next
   // `submit`.
@@ -34,9 +34,9 @@ class BoxFinder {
   Shape input_;
   std::vector<HeadJob> heads_;
   DeviceBuffer anchors_;
-  PinnedBuffer draft_, answer_, results_;
-  DeviceBuffer posted_, lists_;  // `posted_` is the GPU's copy of `draft_`.
-  Request request_{};
+  PinnedBuffer host_request_, response_, results_;
+  DeviceBuffer device_request_, lists_;  // `device_request_` is the GPU's copy of `host_request_`.
+  DetectionRequest request_{};
   int capacity_ = 0, wanted_capacity_;
 };
 

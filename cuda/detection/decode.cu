@@ -19,8 +19,9 @@ __device__ __forceinline__ auto entries_of(const HeadJob& head, int index) {
 }
 
 template <class T>
-__device__ __forceinline__ void decode_slot(const Request& request, const Settings& settings,
-                                            const HeadJob& head, Size network, int index) {
+__device__ __forceinline__ void decode_slot(const DetectionRequest& request,
+                                            const DetectionSettings& settings, const HeadJob& head,
+                                            Size network, int index) {
   const HeadLayout& layout = head.layout;
   const int image = blockIdx.y;
   const SlotReader reader(layout, entries_of<T>(head, index));
@@ -29,7 +30,7 @@ __device__ __forceinline__ void decode_slot(const Request& request, const Settin
   ImageJob& job = request.images[image];
   const Box in_network = reader.box(index / layout.slots, grid_of(layout, head.input.shape),
                                     head.anchors[index % layout.slots], network);
-  const Box box = box_in_image(in_network, job.frame.size, network);
+  const Box box = box_in_image(in_network, job.fitted.size, network);
   for (int k = threadIdx.x % 32; k < layout.classes; k += 32) {
     const float score = confidence * reader.probability(k);
     if (!(score > settings.options.threshold)) continue;
@@ -43,10 +44,10 @@ __device__ __forceinline__ void decode_slot(const Request& request, const Settin
 
 // Neighbouring slots tend to pass together, so a warp takes slots that lie far apart.
 template <class T>
-__global__ __launch_bounds__(kThreads) void decode(Request request, const __grid_constant__ HeadJob head,
-                                                   Size network) {
+__global__ __launch_bounds__(kThreads) void decode(DetectionRequest request,
+                                                   const __grid_constant__ HeadJob head, Size network) {
   release_successors();
-  const Settings settings = request.settings[0];
+  const DetectionSettings settings = request.settings[0];
   const float floor = objectness_floor(head.layout, settings.options.threshold);
   const int warp = (blockIdx.x * kThreads + threadIdx.x) / 32, warps = gridDim.x * kThreads / 32;
   const int index = threadIdx.x % 32 * warps + warp;
@@ -60,7 +61,7 @@ __global__ __launch_bounds__(kThreads) void decode(Request request, const __grid
 
 }  // namespace
 
-Launch decode_head(Precision precision, const Request& request, const HeadJob& head, Size network) {
+Launch decode_head(Precision precision, const DetectionRequest& request, const HeadJob& head, Size network) {
   const Grid grid{
       .blocks = dim3(ceil_div(slots_per_image(head.layout, head.input.shape), kThreads), head.input.shape.n),
       .threads = kThreads,

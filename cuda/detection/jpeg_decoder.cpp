@@ -10,15 +10,15 @@ namespace duskdet::cuda {
 
 // The part of nvjpeg.h that we use, so that the build needs no header.
 struct JpegDecoder::Library {
-  static constexpr int kMostPlanes = 4;
+  static constexpr int kMaxPlanes = 4;
   struct Planes {
-    void* data[kMostPlanes];
-    std::size_t pitch[kMostPlanes];
+    void* data[kMaxPlanes];
+    std::size_t pitch[kMaxPlanes];
   };
   static constexpr int kHardware = 3, kRgb = 5, kBgr = 6;
   static constexpr int kNoMemory = 5, kNoHardware = 7;
   // Smooth upsampling of the colours gives libjpeg's pixels to within 1. Without it they differ by up to 64.
-  static constexpr unsigned kSmoothColours = 1 << 5;
+  static constexpr unsigned kInterpolateChroma = 1 << 5;
 
   explicit Library(std::span<const std::filesystem::path> folders)
       : file(text("libnvjpeg.so.", CUDART_VERSION / 1000), folders,
@@ -53,9 +53,11 @@ JpegDecoder::JpegDecoder(const Context& context, std::span<const std::filesystem
         object, [destroy, origin = Origin()](void* held) { origin.free([&] { destroy(held); }); });
   };
   void *handle = nullptr, *state = nullptr;
-  const int status = library_->create(Library::kHardware, nullptr, nullptr, Library::kSmoothColours, &handle);
+  const int status =
+      library_->create(Library::kHardware, nullptr, nullptr, Library::kInterpolateChroma, &handle);
   if (status == Library::kNoHardware)
-    throw DeviceError(text("the ", context.card().name, " has no JPEG engines. Decode on the CPU instead."));
+    throw DeviceError(
+        text("the ", context.properties().name, " has no JPEG engines. Decode on the CPU instead."));
   Library::check(status, "start");
   handle_ = owned(handle, library_->destroy);
   Library::check(library_->create_state(handle, &state), "start");
@@ -70,7 +72,7 @@ void JpegDecoder::decode(std::span<const Job> jobs, bool bgr) {
   std::vector<Library::Planes> targets;
   for (const Job& job : jobs) {
     // nvJPEG writes as many pixels as it finds, so it must agree with the room that was made for them.
-    int planes = 0, sampling = 0, widths[Library::kMostPlanes] = {}, heights[Library::kMostPlanes] = {};
+    int planes = 0, sampling = 0, widths[Library::kMaxPlanes] = {}, heights[Library::kMaxPlanes] = {};
     if (library_->describe(handle_.get(), job.file.data(), job.file.size(), &planes, &sampling, widths,
                            heights) != 0 ||
         Size{widths[0], heights[0]} != job.size) {

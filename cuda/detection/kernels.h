@@ -1,5 +1,5 @@
 // From images to a network's input, and from its heads to boxes. All that changes between calls is read from
-// a Request in device memory, so one CUDA graph serves every image size and threshold.
+// a request in device memory, so one CUDA graph serves every image size and threshold.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct Segment {
   int begin, count;
 };
 
-struct Settings {
+struct DetectionSettings {
   DecodeOptions options;
   bool bgr;
   int capacity;  // Of each image's part of the three lists.
@@ -29,14 +29,14 @@ struct ImageJob {
   DevicePointer<const std::uint8_t> pixels;
   std::int64_t row_stride;
   Size size;
-  bool paired_rows;  // `pixels` has just the two rows that each row of the frame blends.
-  Frame frame;
+  bool paired_rows;  // `pixels` has just the two rows that each row of the fitted image blends.
+  FittedImage fitted;
   float nms_aspect;
   int candidates, claimed;  // Counters, which start at 0.
 };
 
-struct Request {
-  DevicePointer<const Settings> settings;
+struct DetectionRequest {
+  DevicePointer<const DetectionSettings> settings;
   DevicePointer<ImageJob> images;
   DevicePointer<int> class_counts;  // [image][class], starting at 0.
   int classes;
@@ -53,8 +53,8 @@ struct HeadJob {
   int first_slot;
 };
 
-Launch resize_images(Precision precision, const Request& request, const Tensor& target);
-Launch decode_head(Precision precision, const Request& request, const HeadJob& head, Size network);
-Launch suppress_duplicates(const Request& request, int images);
+Launch resize_images(Precision precision, const DetectionRequest& request, const Tensor& target);
+Launch decode_head(Precision precision, const DetectionRequest& request, const HeadJob& head, Size network);
+Launch suppress_duplicates(const DetectionRequest& request, int images);
 
 }  // namespace duskdet::cuda

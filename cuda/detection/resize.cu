@@ -7,17 +7,17 @@ namespace {
 constexpr int kThreads = 256, kNarrowStride = 4;
 
 template <class T>
-__global__ __launch_bounds__(kThreads) void resize(Request request, Tensor target, Divisor width) {
+__global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Tensor target, Divisor width) {
   release_successors();
   const auto [row, column] = width.divide(blockIdx.x * kThreads + threadIdx.x);
   if (row >= target.shape.h) return;
   const ImageJob& image = request.images[blockIdx.y];
-  const Frame frame = image.frame;
-  const int y = row - frame.top, x = column - frame.left, channels = target.shape.c;
-  const bool inside = y >= 0 && y < frame.size.height && x >= 0 && x < frame.size.width;
+  const FittedImage fitted = image.fitted;
+  const int y = row - fitted.top, x = column - fitted.left, channels = target.shape.c;
+  const bool inside = y >= 0 && y < fitted.size.height && x >= 0 && x < fitted.size.width;
   const bool bgr = request.settings->bgr;
-  const Taps rows = resize_taps(y, image.size.height, frame.size.height);
-  const Taps columns = resize_taps(x, image.size.width, frame.size.width);
+  const Taps rows = resize_taps(y, image.size.height, fitted.size.height);
+  const Taps columns = resize_taps(x, image.size.width, fitted.size.width);
   const auto upper = image.pixels + (image.paired_rows ? 2 * y : rows.first) * image.row_stride;
   const auto lower = image.pixels + (image.paired_rows ? 2 * y + 1 : rows.second) * image.row_stride;
   const auto sample = [&](int channel) {
@@ -41,7 +41,7 @@ __global__ __launch_bounds__(kThreads) void resize(Request request, Tensor targe
 
 }  // namespace
 
-Launch resize_images(Precision precision, const Request& request, const Tensor& target) {
+Launch resize_images(Precision precision, const DetectionRequest& request, const Tensor& target) {
   const Shape shape = target.shape;
   const Grid grid{dim3(ceil_div(shape.h * shape.w, kThreads), shape.n), kThreads};
   return with_value_type(

@@ -11,8 +11,8 @@ constexpr std::size_t kPieceBytes = 320 << 10;
 constexpr std::ptrdiff_t kRowAlignment = 64;  // Of decoded JPEGs.
 
 // One thread copies as fast as the bus takes small batches, and needs no waking.
-constexpr std::size_t kLeastBytesForThreads = 4 << 20;
-constexpr int kMostThreads = 4, kPiecesPerThread = 2;
+constexpr std::size_t kMinBytesForThreads = 4 << 20;
+constexpr int kMaxThreads = 4, kPiecesPerThread = 2;
 
 // Some rows of an image, and their place in the staging memory.
 struct Piece {
@@ -32,7 +32,7 @@ struct Piece {
     for (int i = 0; i < rows; ++i) {
       int row = first_row + i;
       if (job->paired_rows) {
-        const Taps taps = resize_taps(row / 2, job->size.height, job->frame.size.height);
+        const Taps taps = resize_taps(row / 2, job->size.height, job->fitted.size.height);
         row = row % 2 ? taps.second : taps.first;
       }
       std::memcpy(staging + offset + i * job->row_stride, source + row * image->row_stride, job->row_stride);
@@ -44,8 +44,8 @@ struct Piece {
 
 ThreadPool& ImageUploader::pool() {
   if (!pool_)
-    pool_ = std::make_unique<ThreadPool>(
-        std::min(threads_ > 0 ? threads_ : default_thread_count(), kMostThreads));
+    pool_ =
+        std::make_unique<ThreadPool>(std::min(threads_ > 0 ? threads_ : default_thread_count(), kMaxThreads));
   return *pool_;
 }
 
@@ -86,9 +86,9 @@ void ImageUploader::upload(const ImageBatch& batch, int channels, std::span<Imag
       continue;
     }
     // Darknet's resize has no antialiasing, so most rows of a tall image are never read.
-    job.paired_rows = job.size.height > 2 * job.frame.size.height;
+    job.paired_rows = job.size.height > 2 * job.fitted.size.height;
     job.row_stride = std::int64_t{job.size.width} * channels;
-    const int rows = job.paired_rows ? 2 * job.frame.size.height : job.size.height;
+    const int rows = job.paired_rows ? 2 * job.fitted.size.height : job.size.height;
     const int rows_per_piece = static_cast<int>(ceil_div<std::int64_t>(kPieceBytes, job.row_stride));
     for (int row = 0; row < rows; row += rows_per_piece) {
       bytes = pieces.emplace_back(&images[i], &job, row, std::min(rows_per_piece, rows - row), bytes).end();
@@ -101,7 +101,7 @@ void ImageUploader::upload(const ImageBatch& batch, int channels, std::span<Imag
       jobs[piece.job - jobs.data()].pixels = pixels_.in<std::uint8_t>(context_) + piece.offset;
   }
 
-  const bool threaded = bytes >= kLeastBytesForThreads;
+  const bool threaded = bytes >= kMinBytesForThreads;
   const std::size_t pieces_per_copy = threaded ? pool().size() * kPiecesPerThread : 1;
   const std::span<std::byte> staging = staging_.host();
   for (std::size_t first = 0; first < pieces.size(); first += pieces_per_copy) {

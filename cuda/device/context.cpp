@@ -11,9 +11,9 @@
 namespace duskdet::cuda {
 namespace {
 
-constexpr int kLeastCapability = 75;
+constexpr int kMinCapability = 75;
 // Edges between overlapping kernels came with the driver of CUDA 12.3.
-constexpr int kLeastDriver = std::max(12030, CUDART_VERSION / 1000 * 1000);
+constexpr int kMinDriver = std::max(12030, CUDART_VERSION / 1000 * 1000);
 constexpr const char* kForkProblem =
     "CUDA was in use before this process was forked, and does not survive a fork. Start worker processes "
     "with the `spawn` method";
@@ -28,9 +28,9 @@ std::string version_text(int version) { return text(version / 1000, '.', version
 std::string explain_missing_gpus(cudaError_t status) {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) return "no NVIDIA driver is installed";
-  if (driver < kLeastDriver) {
+  if (driver < kMinDriver) {
     return text("the NVIDIA driver supports CUDA ", version_text(driver), ", but this build needs ",
-                version_text(kLeastDriver), ". Update the driver, or reinstall duskdet with an older nvcc");
+                version_text(kMinDriver), ". Update the driver, or reinstall duskdet with an older nvcc");
   }
   if (status == cudaErrorNoDevice) return "the NVIDIA driver shows no GPU. Check CUDA_VISIBLE_DEVICES";
   const bool perhaps_forked = status == cudaErrorInitializationError;
@@ -60,7 +60,7 @@ int attribute(cudaDeviceAttr which, int gpu) {
   return value;
 }
 
-Card open_card(int gpu) {
+DeviceProperties open_device(int gpu) {
   const GpuSurvey survey = survey_gpus();
   if (survey.devices.empty()) {
     throw DeviceError(text("cannot use a GPU: ", survey.problem, ". The device `cpu` needs none."));
@@ -70,14 +70,15 @@ Card open_card(int gpu) {
         text("there is no GPU ", gpu, ": this machine has cuda:0 to cuda:", survey.devices.size() - 1, "."));
   }
   const Gpu& found = survey.devices[gpu];
-  Card card{found.name, found.major * 10 + found.minor, attribute(cudaDevAttrMultiProcessorCount, gpu),
-            attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu)};
-  if (card.capability < kLeastCapability) {
-    throw DeviceError(text("the ", card.name, " has compute capability ", found.major, '.', found.minor,
+  DeviceProperties device{found.name, found.major * 10 + found.minor,
+                          attribute(cudaDevAttrMultiProcessorCount, gpu),
+                          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu)};
+  if (device.capability < kMinCapability) {
+    throw DeviceError(text("the ", device.name, " has compute capability ", found.major, '.', found.minor,
                            ", and duskdet needs 7.5 or more. Use the device `cpu`."));
   }
-  check(cudaDriverGetVersion(&card.driver), "read the driver's version");
-  return card;
+  check(cudaDriverGetVersion(&device.driver), "read the driver's version");
+  return device;
 }
 
 }  // namespace
@@ -125,7 +126,7 @@ void* Origin::swap_driver_context(void* wanted) {
   return previous;
 }
 
-Context::Context(int gpu) : gpu_(gpu), card_(open_card(gpu)) {
+Context::Context(int gpu) : gpu_(gpu), properties_(open_device(gpu)) {
   const Scope scope(*this);
   stream_ = make_stream();
 }
@@ -142,7 +143,7 @@ GpuSurvey survey_gpus() {
   if (cuda::forked_since_start()) return {.problem = cuda::kForkProblem};
   int count = 0, driver = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess || cudaDriverGetVersion(&driver) != cudaSuccess || driver < cuda::kLeastDriver) {
+  if (status != cudaSuccess || cudaDriverGetVersion(&driver) != cudaSuccess || driver < cuda::kMinDriver) {
     cudaGetLastError();
     return {.problem = cuda::explain_missing_gpus(status)};
   }

@@ -51,7 +51,7 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 Stream make_stream();
 Event make_event(unsigned flags = cudaEventDisableTiming);
 
-struct Card {
+struct DeviceProperties {
   std::string name;
   int capability = 0;  // Such as 75 or 90.
   int multiprocessors = 0;
@@ -78,7 +78,7 @@ class Context {
   Context(const Context&) = delete;
 
   int gpu() const { return gpu_; }
-  const Card& card() const { return card_; }
+  const DeviceProperties& properties() const { return properties_; }
   cudaStream_t stream() const { return stream_.get(); }
 
   // Waits for the stream, and reports any fault of the work on it.
@@ -89,7 +89,7 @@ class Context {
 
  private:
   int gpu_;
-  Card card_;
+  DeviceProperties properties_;
   Stream stream_;
 };
 

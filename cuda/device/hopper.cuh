@@ -46,10 +46,10 @@ __device__ __forceinline__ bool elect_one() {
 
 // Addresses and sizes are multiples of 16.
 __device__ __forceinline__ void copy_bulk(std::uint32_t target, DevicePointer<const std::byte> source,
-                                          int bytes, Barrier landed) {
+                                          int bytes, Barrier arrived) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
-      "l"(source.address()), "r"(bytes), "r"(landed.address)
+      "l"(source.address()), "r"(bytes), "r"(arrived.address)
       : "memory");
 }
 
@@ -60,18 +60,18 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
 // Copies the map's number of pixels, walking its bounding box from `first`, each moved by (`right`, `down`).
 __device__ __forceinline__ void copy_pixels(std::uint32_t target, const CUtensorMap& map, int channel,
                                             Position first, std::uint16_t right, std::uint16_t down,
-                                            Barrier landed) {
+                                            Barrier arrived) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(target),
-      "l"(&map), "r"(channel), "r"(first.x), "r"(first.y), "r"(first.image), "r"(landed.address), "h"(right),
+      "l"(&map), "r"(channel), "r"(first.x), "r"(first.y), "r"(first.image), "r"(arrived.address), "h"(right),
       "h"(down)
       : "memory");
 }
 
 // Every thread of the cluster takes part. It orders no memory but the initialisation of barriers, and so is
 // quick.
-__device__ __forceinline__ void meet_cluster() {
+__device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
@@ -81,11 +81,11 @@ __device__ __forceinline__ std::uint32_t in_block(int rank, std::uint32_t addres
 }
 
 // To another block of the cluster, whose barrier counts the 16 bytes.
-__device__ __forceinline__ void send(std::uint32_t address, const float* four, Barrier landed) {
+__device__ __forceinline__ void send(std::uint32_t address, const float* four, Barrier arrived) {
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
           address),
-      "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(landed.address)
+      "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(arrived.address)
       : "memory");
 }
 

@@ -20,8 +20,8 @@ cudaLaunchAttributeValue cluster_of(const Grid& grid) {
 // The limit belongs to the kernel, not to one launch, so it is raised all the way: a lower one could undercut
 // another thread's launch.
 void Launch::allow_shared_memory() const {
-  constexpr int kAllowedUnasked = 32 << 10;
-  if (grid_.shared_bytes <= kAllowedUnasked) return;
+  constexpr int kDefaultSharedBytes = 32 << 10;
+  if (grid_.shared_bytes <= kDefaultSharedBytes) return;
   int gpu = 0, most = 0;
   check(cudaGetDevice(&gpu), "find the current GPU");
   check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),

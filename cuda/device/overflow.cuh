@@ -12,7 +12,7 @@ class OverflowWatch {
   __device__ __forceinline__ void see(std::uint32_t pair) {
     // Zero times a finite value is zero; times any other it is NaN, which then stays.
     if constexpr (std::is_same_v<T, Half>) {
-      witness_ = __hfma2(reinterpret_cast<const __half2&>(pair), __half2_raw{0, 0}, witness_);
+      nan_probe_ = __hfma2(reinterpret_cast<const __half2&>(pair), __half2_raw{0, 0}, nan_probe_);
     }
   }
 
@@ -25,12 +25,12 @@ class OverflowWatch {
 
   __device__ __forceinline__ void report(DevicePointer<int> overflow) const {
     if constexpr (std::is_same_v<T, Half>) {
-      if (!__hbeq2(witness_, witness_) && overflow) overflow[0] = 1;
+      if (!__hbeq2(nan_probe_, nan_probe_) && overflow) overflow[0] = 1;
     }
   }
 
  private:
-  __half2 witness_ = __half2_raw{0, 0};
+  __half2 nan_probe_ = __half2_raw{0, 0};
 };
 
 // Zeroes the values of a run from `count` on. Padding channels hold anything.

@@ -22,8 +22,8 @@ class GpuBackend final : public Backend {
   }
 
   std::string description() const override {
-    return text(context_.card().name, " (cuda:", context_.gpu(), "), ", name_of(model_->precision), ", ",
-                model_->chooser.description());
+    return text(context_.properties().name, " (cuda:", context_.gpu(), "), ", name_of(model_->precision),
+                ", ", model_->chooser.description());
   }
 
   std::uintptr_t input_stream() const override { return reinterpret_cast<std::uintptr_t>(context_.stream()); }

@@ -11,7 +11,7 @@
 namespace duskdet::cuda {
 namespace {
 
-constexpr std::uintmax_t kMostFileBytes = 16 << 20;
+constexpr std::uintmax_t kMaxFileBytes = 16 << 20;
 
 // 64-bit FNV-1a.
 std::string digest(std::string_view bytes) {
@@ -27,9 +27,10 @@ std::string header(const std::string& key, std::string_view value) {
 
 }  // namespace
 
-ChoiceCache::ChoiceCache(const std::filesystem::path& root, const Card& card) {
+ChoiceCache::ChoiceCache(const std::filesystem::path& root, const DeviceProperties& device) {
   if (root.empty()) return;
-  std::string name = text(card.name, '-', card.multiprocessors, "-driver", card.driver, '-', DUSKDET_VERSION);
+  std::string name =
+      text(device.name, '-', device.multiprocessors, "-driver", device.driver, '-', DUSKDET_VERSION);
   std::ranges::replace_if(name, [](char c) { return c == ' ' || c == '/'; }, '-');
   folder_ = root / "kernels" / name;
 }
@@ -39,7 +40,7 @@ std::optional<std::string> ChoiceCache::find(const std::string& key) const {
   const std::filesystem::path path = folder_ / digest(key);
   std::error_code failed;
   const std::uintmax_t size = std::filesystem::file_size(path, failed);
-  if (failed || size > kMostFileBytes) return std::nullopt;
+  if (failed || size > kMaxFileBytes) return std::nullopt;
   std::string content(size, '\0');
   std::ifstream(path, std::ios::binary).read(content.data(), std::ssize(content));
   std::size_t start = 0;

@@ -13,7 +13,7 @@ namespace duskdet::cuda {
 class ChoiceCache {
  public:
   // With an empty `root`, nothing is read or stored.
-  ChoiceCache(const std::filesystem::path& root, const Card& card);
+  ChoiceCache(const std::filesystem::path& root, const DeviceProperties& device);
 
   std::optional<std::string> find(const std::string& key) const;
   void store(const std::string& key, const std::string& value) const;

@@ -13,13 +13,13 @@ constexpr int kPlansTimed = 3;
 
 // A kernel is timed among copies of itself, not among its real neighbours. So a small lead over the
 // heuristic's choice counts for nothing.
-constexpr double kLeastGain = 1.04;
+constexpr double kMinGain = 1.04;
 
-Family parse_family(const std::string& name) {
-  if (name.empty()) return Family::kBest;
-  if (name == "own") return Family::kOwn;
-  if (name == "mma") return Family::kMma;
-  if (name == "cudnn") return Family::kCudnn;
+KernelFamily parse_family(const std::string& name) {
+  if (name.empty()) return KernelFamily::kBest;
+  if (name == "own") return KernelFamily::kOwn;
+  if (name == "mma") return KernelFamily::kMma;
+  if (name == "cudnn") return KernelFamily::kCudnn;
   throw ArgumentError(text("a GPU has no kernels called `", name, "`: use own, mma or cudnn."));
 }
 
@@ -30,39 +30,39 @@ std::optional<std::size_t> parse_rank(const std::string& name) {
 }
 
 // All that a choice depends on.
-std::string key_of(const ConvolutionTask& task, Family family) {
+std::string key_of(const ConvolutionTask& task, KernelFamily family) {
   const auto tensor = [](const Tensor& t) { return text(t.shape, '/', t.stride); };
   const auto axis = [](const Axis& a) {
     return text(a.size, ',', a.stride, ',', a.dilation, ',', a.pad_before, ',', a.pad_after);
   };
   return text("family ", static_cast<int>(family), ' ', name_of(task.precision), " batch ",
               task.input.shape.n, ' ', tensor(task.input), " to ", tensor(task.output), " and ",
-              task.side_output.shape.c, " window ", axis(task.window.y), ' ', axis(task.window.x), " groups ",
-              task.groups, ' ', name_of(task.activation), task.residual.data ? " residual" : "",
-              task.doubles ? " doubled" : "");
+              task.second_output.shape.c, " window ", axis(task.window.y), ' ', axis(task.window.x),
+              " groups ", task.groups, ' ', name_of(task.activation), task.residual.data ? " residual" : "",
+              task.upsamples ? " doubled" : "");
 }
 
 }  // namespace
 
-Chooser::Chooser(const Context& context, const BackendOptions& options)
+KernelChooser::KernelChooser(const Context& context, const BackendOptions& options)
     : context_(context),
       options_(options),
       family_(parse_family(options.kernels.substr(0, options.kernels.find(':')))),
       forced_rank_(parse_rank(options.kernels)),
       features_(probe_features(context)),
-      cache_(options.cache_folder, context.card()) {
+      cache_(options.cache_folder, context.properties()) {
   if (options.precision == Precision::kBf16 && !features_.bfloat) {
-    throw DeviceError(context.card().capability < 80
-                          ? text("the ", context.card().name, " cannot run bf16. Use fp16 or fp32.")
-                          : text("this build has no bf16 code for the ", context.card().name,
+    throw DeviceError(context.properties().capability < 80
+                          ? text("the ", context.properties().name, " cannot run bf16. Use fp16 or fp32.")
+                          : text("this build has no bf16 code for the ", context.properties().name,
                                  ". Use fp16 or fp32, or reinstall duskdet from source on this machine."));
   }
-  if (family_ == Family::kMma) features_.warpgroups = false;
-  if (family_ == Family::kCudnn) cudnn_ = open_cudnn(context, options.library_folders);
+  if (family_ == KernelFamily::kMma) features_.warpgroups = false;
+  if (family_ == KernelFamily::kCudnn) cudnn_ = open_cudnn(context, options.library_folders);
 }
 
-std::string Chooser::description() const {
-  if (family_ == Family::kCudnn) return "cuDNN";
+std::string KernelChooser::description() const {
+  if (family_ == KernelFamily::kCudnn) return "cuDNN";
   const bool plain = options_.precision == Precision::kFp32;
   return text(plain                  ? "own"
               : features_.warpgroups ? "wgmma"
@@ -70,16 +70,16 @@ std::string Chooser::description() const {
               " kernels", options_.tune ? ", tuned" : "");
 }
 
-Choice Chooser::choose(const ConvolutionTask& task, const Timer& time) {
+Choice KernelChooser::choose(const ConvolutionTask& task, const Timer& time) {
   const std::string key = key_of(task, family_);
   if (const auto found = choices_.find(key); found != choices_.end()) return found->second;
   return choices_.emplace(key, decide(key, task, time)).first->second;
 }
 
-Choice Chooser::decide(const std::string& key, const ConvolutionTask& task, const Timer& time) {
-  const std::vector<Tactic> tactics = tactics_for(task, context_.card(), features_);
+Choice KernelChooser::decide(const std::string& key, const ConvolutionTask& task, const Timer& time) {
+  const std::vector<Tactic> tactics = tactics_for(task, context_.properties(), features_);
   if (forced_rank_) return {tactics[*forced_rank_ % tactics.size()]};
-  const bool keeps_first_plan = family_ == Family::kCudnn && !options_.tune;
+  const bool keeps_first_plan = family_ == KernelFamily::kCudnn && !options_.tune;
   const std::string tuned_key = key + " tuned";
   for (const std::string& wanted : {tuned_key, keeps_first_plan ? key : tuned_key}) {
     const std::optional<std::string> stored = cache_.find(wanted);
@@ -88,7 +88,7 @@ Choice Chooser::decide(const std::string& key, const ConvolutionTask& task, cons
   if (!options_.tune && !keeps_first_plan) return {tactics[0]};
 
   std::vector<Choice> candidates = cudnn_choices(task, options_.tune ? kPlansTimed : 1);
-  if (family_ != Family::kCudnn || candidates.empty()) {
+  if (family_ != KernelFamily::kCudnn || candidates.empty()) {
     for (std::size_t i = 0; i < tactics.size(); ++i) {
       if (i < kTacticsTimed || tactics[i].algorithm != tactics[0].algorithm)
         candidates.push_back({tactics[i]});
@@ -96,27 +96,28 @@ Choice Chooser::decide(const std::string& key, const ConvolutionTask& task, cons
   }
   std::vector<double> seconds(candidates.size());
   if (options_.tune && candidates.size() > 1) std::ranges::transform(candidates, seconds.begin(), time);
-  const auto favourite = std::ranges::find_if(candidates, [](const Choice& choice) { return !choice.plan; });
-  if (favourite != candidates.end()) seconds[favourite - candidates.begin()] /= kLeastGain;
+  const auto heuristic_choice =
+      std::ranges::find_if(candidates, [](const Choice& choice) { return !choice.plan; });
+  if (heuristic_choice != candidates.end()) seconds[heuristic_choice - candidates.begin()] /= kMinGain;
   const Choice& best = candidates[std::ranges::min_element(seconds) - seconds.begin()];
   cache_.store(options_.tune ? tuned_key : key, print(best));
   return best;
 }
 
-std::vector<Choice> Chooser::cudnn_choices(const ConvolutionTask& task, int most) {
+std::vector<Choice> KernelChooser::cudnn_choices(const ConvolutionTask& task, int most) {
   std::vector<Choice> choices;
-  if (task.doubles || task.side_output.data || task.input.stride % kChannelRun != 0 || !cudnn())
+  if (task.upsamples || task.second_output.data || task.input.stride % kChannelRun != 0 || !cudnn())
     return choices;
   for (auto& plan : cudnn()->plans_for(task, most)) choices.push_back({.plan = std::move(plan)});
   return choices;
 }
 
-std::string Chooser::print(const Choice& choice) {
+std::string KernelChooser::print(const Choice& choice) {
   return choice.plan ? text("cudnn ", cudnn()->version(), '\n', choice.plan->serialized())
                      : name_of(choice.tactic);
 }
 
-std::optional<Choice> Chooser::parse(const std::string& stored, const std::vector<Tactic>& tactics) {
+std::optional<Choice> KernelChooser::parse(const std::string& stored, const std::vector<Tactic>& tactics) {
   if (!stored.starts_with("cudnn ")) {
     const auto found =
         std::ranges::find(tactics, stored, [](const Tactic& tactic) { return name_of(tactic); });
@@ -128,8 +129,8 @@ std::optional<Choice> Chooser::parse(const std::string& stored, const std::vecto
   return plan ? std::optional(Choice{.plan = std::move(plan)}) : std::nullopt;
 }
 
-Cudnn* Chooser::cudnn() {
-  if (!cudnn_ && family_ == Family::kBest) {
+Cudnn* KernelChooser::cudnn() {
+  if (!cudnn_ && family_ == KernelFamily::kBest) {
     try {
       cudnn_ = open_cudnn(context_, options_.library_folders);
     } catch (const DeviceError&) {

@@ -15,7 +15,7 @@
 
 namespace duskdet::cuda {
 
-enum class Family {
+enum class KernelFamily {
   kBest,   // Our kernels, and cuDNN's where tuning finds them faster.
   kOwn,    // Never cuDNN.
   kMma,    // Ours, as on a card without wgmma.
@@ -27,14 +27,14 @@ struct Choice {
   std::shared_ptr<const CudnnPlan> plan;  // If there is one, it runs in place of the tactic.
 };
 
-class Chooser {
+class KernelChooser {
  public:
   // Gives the seconds that a choice takes.
   using Timer = std::function<double(const Choice&)>;
 
-  Chooser(const Context& context, const BackendOptions& options);
+  KernelChooser(const Context& context, const BackendOptions& options);
 
-  Family family() const { return family_; }
+  KernelFamily family() const { return family_; }
   std::string description() const;
 
   // A task keeps its choice for the life of the chooser.
@@ -49,7 +49,7 @@ class Chooser {
 
   const Context& context_;
   BackendOptions options_;
-  Family family_;
+  KernelFamily family_;
   std::optional<std::size_t> forced_rank_;  // For tests: "own:7" takes each task's eighth tactic.
   Features features_;
   ChoiceCache cache_;

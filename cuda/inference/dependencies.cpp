@@ -9,14 +9,14 @@ namespace {
 // Steps further apart than this always keep their order, so that the search takes linear time.
 constexpr int kHorizon = 64;
 
-bool overlap(const Region& a, const Region& b) {
+bool overlap(const ChannelRange& a, const ChannelRange& b) {
   if (a.buffer != b.buffer) return a.begin < b.end && b.begin < a.end;
   return a.first_channel < b.end_channel && b.first_channel < a.end_channel;
 }
 
-bool overlap(const std::vector<Region>& some, const std::vector<Region>& others) {
-  return std::ranges::any_of(some, [&](const Region& one) {
-    return std::ranges::any_of(others, [&](const Region& other) { return overlap(one, other); });
+bool overlap(const std::vector<ChannelRange>& some, const std::vector<ChannelRange>& others) {
+  return std::ranges::any_of(some, [&](const ChannelRange& one) {
+    return std::ranges::any_of(others, [&](const ChannelRange& other) { return overlap(one, other); });
   });
 }
 

@@ -7,14 +7,14 @@
 namespace duskdet::cuda {
 
 // Some channels of a buffer in the arena.
-struct Region {
+struct ChannelRange {
   int buffer = 0;
   std::size_t begin = 0, end = 0;  // Of the whole buffer, in bytes.
   int first_channel = 0, end_channel = 0;
 };
 
 struct Footprint {
-  std::vector<Region> reads, writes;
+  std::vector<ChannelRange> reads, writes;
 };
 
 // For each step, earlier steps to wait for, without those that the others imply. Steps that touch the same

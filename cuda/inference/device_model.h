@@ -22,7 +22,7 @@ struct DeviceModel {
   const Context& context;
   const FoldedModel folded;
   const Precision precision;
-  Chooser chooser;
+  KernelChooser chooser;
 
  private:
   enum Flag { kResults, kWeights, kFlagCount };

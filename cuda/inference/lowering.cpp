@@ -30,12 +30,12 @@ class Lowerer {
   Lowerer(DeviceModel& model, const Schedule& schedule, std::span<const Tensor> tensors)
       : model_(model), schedule_(schedule), tensors_(tensors) {}
 
-  LoweredProgram lower(std::span<const Step> steps) {
+  LoweredProgram lower(std::span<const Group> steps) {
     std::vector<std::optional<PlannedConvolution>> convolutions(steps.size());
     std::size_t workspace_bytes = 0;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const bool convolves = std::holds_alternative<Convolution>(schedule_.nodes[steps[i].nodes[0]].op);
-      if (!convolves || steps[i].kind == Step::Kind::kBottleneck) continue;
+      if (!convolves || steps[i].kind == Group::Kind::kBottleneck) continue;
       PlannedConvolution& planned = convolutions[i].emplace(describe(steps[i]));
       planned.choice =
           model_.chooser.choose(planned.task, [&](const Choice& choice) { return time(planned, choice); });
@@ -44,15 +44,15 @@ class Lowerer {
         workspace_bytes = std::max(workspace_bytes, planned.choice.plan->workspace_bytes());
     }
 
-    LoweredProgram program{std::vector<LoweredStep>(steps.size()),
+    LoweredProgram program{std::vector<BoundKernel>(steps.size()),
                            DeviceBuffer(model_.context, workspace_bytes)};
     for (std::size_t i = 0; i < steps.size(); ++i) {
       if (const std::optional<PlannedConvolution>& planned = convolutions[i]) {
         program.steps[i] = lower_convolution(*planned, program.workspace);
-      } else if (steps[i].kind == Step::Kind::kBottleneck) {
+      } else if (steps[i].kind == Group::Kind::kBottleneck) {
         program.steps[i] = lower_bottleneck(steps[i]);
-      } else if (steps[i].kind == Step::Kind::kPyramid) {
-        program.steps[i] = lower_pyramid(steps[i]);
+      } else if (steps[i].kind == Group::Kind::kSpp) {
+        program.steps[i] = lower_spp(steps[i]);
       } else {
         program.steps[i] = lower_op(steps[i].nodes[0]);
       }
@@ -78,16 +78,16 @@ class Lowerer {
             .overflow = model_.overflow_flag()};
   }
 
-  PlannedConvolution describe(const Step& step) const {
+  PlannedConvolution describe(const Group& step) const {
     PlannedConvolution planned{{convolution(step.nodes[0])}, task_of(step.nodes[0])};
     ConvolutionTask& task = planned.task;
     planned.residual = task.residual;
-    if (step.kind == Step::Kind::kSiblings) {
+    if (step.kind == Group::Kind::kHorizontal) {
       planned.ops.push_back(convolution(step.nodes[1]));
-      task.side_output = tensors_[step.nodes[1]];
-    } else if (step.kind == Step::Kind::kDoubled) {
+      task.second_output = tensors_[step.nodes[1]];
+    } else if (step.kind == Group::Kind::kConvolutionUpsample) {
       task.output = tensors_[step.nodes[1]];
-      task.doubles = true;
+      task.upsamples = true;
     } else if (!is_fusable(task.activation) || !is_fusable_after_sum(task.final_activation)) {
       planned.needs_finish = true;
       task.activation = task.final_activation = Activation::kLinear;
@@ -96,13 +96,14 @@ class Lowerer {
     return planned;
   }
 
-  LoweredStep lower_convolution(const PlannedConvolution& planned, const DeviceBuffer& workspace) const {
+  BoundKernel lower_convolution(const PlannedConvolution& planned, const DeviceBuffer& workspace) const {
     const auto& [tactic, plan] = planned.choice;
-    LoweredStep step{plan ? "cudnn" : name_of(tactic), {}, plan && plan->workspace_bytes() > 0};
+    BoundKernel step{plan ? "cudnn" : name_of(tactic), {}, plan && plan->workspace_bytes() > 0};
     if (plan) {
       step.work.emplace_back(plan->call(planned.task, planned.filters, workspace.in(model_.context)));
     } else {
-      step.work.emplace_back(convolve(planned.task, tactic, planned.filters.data, model_.context.card()));
+      step.work.emplace_back(
+          convolve(planned.task, tactic, planned.filters.data, model_.context.properties()));
     }
     if (plan || planned.needs_finish) {
       Operands operands{model_.precision, {}, planned.task.output, {}, model_.overflow_flag()};
@@ -115,38 +116,39 @@ class Lowerer {
 
   // Only the first tactic's layout is likely to be wanted later, so filters in any other are not kept.
   double time(PlannedConvolution planned, const Choice& choice) {
-    WeightStore passing(model_.context, model_.folded.values, {});
+    WeightStore temporary(model_.context, model_.folded.values, {});
     planned.choice = choice;
-    planned.filters = (choice.plan ? passing : model_.weights).filters(planned.ops, planned.layout(choice));
+    planned.filters = (choice.plan ? temporary : model_.weights).filters(planned.ops, planned.layout(choice));
     const DeviceBuffer workspace(model_.context, choice.plan ? choice.plan->workspace_bytes() : 0);
     return time_in_chain(model_.context, lower_convolution(planned, workspace).work);
   }
 
-  LoweredStep lower_bottleneck(const Step& step) {
+  BoundKernel lower_bottleneck(const Group& step) {
     const Tensor& input = tensors_[step.access.reads[0]];
     const Bottleneck ops{step.nodes.size() == 3 ? std::optional(convolution(step.nodes[0])) : std::nullopt,
                          convolution(step.nodes.end()[-2]), convolution(step.nodes.back()), input.shape.c};
     const auto packed = model_.weights.bottleneck(ops, model_.precision);
-    return {"bottleneck",
-            {convolve_bottleneck(ops, input, task_of(step.nodes.back()), packed, model_.context.card())}};
+    return {
+        "bottleneck",
+        {convolve_bottleneck(ops, input, task_of(step.nodes.back()), packed, model_.context.properties())}};
   }
 
-  LoweredStep lower_pyramid(const Step& step) const {
+  BoundKernel lower_spp(const Group& step) const {
     std::vector<Window> windows;
     std::vector<Tensor> outputs;
     for (const ValueId id : step.nodes) {
       windows.push_back(std::get<Pool>(schedule_.nodes[id].op).window);
       outputs.push_back(tensors_[id]);
     }
-    return {"pyramid", {pool_pyramid(model_.precision, tensors_[step.access.reads[0]], windows, outputs)}};
+    return {"spp", {pool_spp(model_.precision, tensors_[step.access.reads[0]], windows, outputs)}};
   }
 
-  LoweredStep lower_op(ValueId id) {
+  BoundKernel lower_op(ValueId id) {
     const Node& node = schedule_.nodes[id];
     Operands operands{
         .precision = model_.precision, .output = tensors_[id], .overflow = model_.overflow_flag()};
     for (const ValueId input : node.inputs) operands.inputs.push_back(tensors_[input]);
-    LoweredStep step{std::string(name_of(node.op))};
+    BoundKernel step{std::string(name_of(node.op))};
     std::visit(Overloaded{[&](const Add& op) {
                             if (op.weights) operands.weights = model_.weights.floats(*op.weights);
                             for (const Launch& launch : launches_of(op, operands))
@@ -170,7 +172,7 @@ class Lowerer {
 
 }  // namespace
 
-LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Step> steps,
+LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Group> steps,
                      std::span<const Tensor> tensors) {
   return Lowerer(model, schedule, tensors).lower(steps);
 }

@@ -7,23 +7,23 @@
 
 #include "device/graph.h"
 #include "inference/device_model.h"
-#include "inference/steps.h"
+#include "inference/fusion.h"
 
 namespace duskdet::cuda {
 
-struct LoweredStep {
+struct BoundKernel {
   std::string kernel;
   std::vector<Work> work;  // In order.
   bool uses_workspace = false;
 };
 
 struct LoweredProgram {
-  std::vector<LoweredStep> steps;
+  std::vector<BoundKernel> steps;
   DeviceBuffer workspace;  // Of cuDNN's plans.
 };
 
 // `tensors` has each value's place. Chooses kernels and packs weights; tuning overwrites the steps' outputs.
-LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Step> steps,
+LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Group> steps,
                      std::span<const Tensor> tensors);
 
 // The time that `work` takes in a chain of dependent kernels, in seconds.

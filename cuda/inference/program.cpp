@@ -13,9 +13,9 @@ namespace duskdet::cuda {
 namespace {
 
 // A step that writes where an independent one has just read must wait for it. So in a program that cannot
-// fill the GPU with one kernel, a tensor's memory rests for some steps before it is used again.
-constexpr int kRestingSteps = 4;
-constexpr std::int64_t kMostInputPixelsForResting = 1 << 20;
+// fill the GPU with one kernel, a tensor's memory is used again only some steps after its last read.
+constexpr int kReuseDelay = 4;
+constexpr std::int64_t kMaxInputPixelsForReuseDelay = 1 << 20;
 
 class GpuProgram final : public Program {
  public:
@@ -25,8 +25,8 @@ class GpuProgram final : public Program {
         schedule_(select_for_inference(model.folded.graph, input, outputs)) {
     fuse_epilogues(schedule_);
     placements_ = alias_channels(schedule_, kChannelRun);
-    steps_ = group_into_steps(schedule_, model.precision, context_.card(),
-                              model.chooser.family() != Family::kCudnn);
+    steps_ = group_ops(schedule_, model.precision, context_.properties(),
+                       model.chooser.family() != KernelFamily::kCudnn);
     if (only_stems_read_input()) placements_[0].stride = 4;
     place_tensors();
     lowered_ = lower(model, schedule_, steps_, tensors_);
@@ -35,9 +35,9 @@ class GpuProgram final : public Program {
 
   void forward(std::span<const float> input, std::span<const std::span<float>> outputs) override {
     const Context::Scope scope(context_);
-    std::size_t most_values = input.size();
-    for (const std::span<float> output : outputs) most_values = std::max(most_values, output.size());
-    reserve(context_, model_.planar, most_values * sizeof(float));
+    std::size_t max_values = input.size();
+    for (const std::span<float> output : outputs) max_values = std::max(max_values, output.size());
+    reserve(context_, model_.planar, max_values * sizeof(float));
     import(input);
     network().launch(context_);
     const auto planar = model_.planar.in<float>(context_);
@@ -49,7 +49,7 @@ class GpuProgram final : public Program {
     model_.refuse_if_overflowed();
   }
 
-  std::vector<Detections> detect(const Source& source, const DecodeOptions& options) override {
+  std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
     const Context::Scope scope(context_);
     const auto* input = std::get_if<std::span<const float>>(&source);
     if (!finder_) {
@@ -75,9 +75,9 @@ class GpuProgram final : public Program {
                     .arena_bytes = bytes(),
                     .weight_bytes = model_.weights.bytes()};
     for (std::size_t i = 0; i < steps_.size(); ++i) {
-      const LoweredStep& step = lowered_.steps[i];
-      profile.steps.push_back(describe_step(step.kernel, schedule_, steps_[i].nodes, steps_[i].access,
-                                            value_bytes(model_.precision)));
+      const BoundKernel& step = lowered_.steps[i];
+      profile.steps.push_back(describe_kernel(step.kernel, schedule_, steps_[i].nodes, steps_[i].access,
+                                              value_bytes(model_.precision)));
       profile.steps.back().seconds = time_in_chain(context_, step.work);
     }
     model_.forget_overflow();  // Out of order, a step may have read anything.
@@ -100,17 +100,17 @@ class GpuProgram final : public Program {
     };
     return !reads_input(schedule_.outputs) && std::ranges::none_of(schedule_.nodes, [&](const Node& node) {
       return reads_input(node.inputs) && !is_stem(node);
-    }) && std::ranges::none_of(steps_, [&](const Step& step) {
-      return reads_input(step.access.reads) && step.kind == Step::Kind::kBottleneck;
+    }) && std::ranges::none_of(steps_, [&](const Group& step) {
+      return reads_input(step.access.reads) && step.kind == Group::Kind::kBottleneck;
     });
   }
 
   void place_tensors() {
-    const int resting = schedule_.shapes[0].pixels() <= kMostInputPixelsForResting ? kRestingSteps : 0;
+    const int reuse_delay = schedule_.shapes[0].pixels() <= kMaxInputPixelsForReuseDelay ? kReuseDelay : 0;
     std::vector<Access> accesses;
     for (int i = 0; i < std::ssize(steps_); ++i) {
       std::vector<ValueId>& reads = accesses.emplace_back(steps_[i].access).reads;
-      for (int earlier = std::max(i - resting, 0); earlier < i; ++earlier) {
+      for (int earlier = std::max(i - reuse_delay, 0); earlier < i; ++earlier) {
         reads.insert(reads.end(), steps_[earlier].access.reads.begin(), steps_[earlier].access.reads.end());
       }
     }
@@ -123,41 +123,41 @@ class GpuProgram final : public Program {
     }
   }
 
-  std::vector<Region> regions_of(std::span<const ValueId> values) const {
-    std::vector<Region> regions;
+  std::vector<ChannelRange> ranges_of(std::span<const ValueId> values) const {
+    std::vector<ChannelRange> ranges;
     for (const ValueId id : values) {
       const auto [owner, offset, stride] = placements_[id];
       const std::size_t begin = plan_.offsets[owner],
                         bytes = schedule_.shapes[id].pixels() * stride * value_bytes(model_.precision);
-      regions.push_back({owner, begin, begin + bytes, offset / kChannelRun * kChannelRun,
-                         round_up(offset + schedule_.shapes[id].c, kChannelRun)});
+      ranges.push_back({owner, begin, begin + bytes, offset / kChannelRun * kChannelRun,
+                        round_up(offset + schedule_.shapes[id].c, kChannelRun)});
     }
-    return regions;
+    return ranges;
   }
 
   ExecutableGraph build_graph(bool with_resize, bool with_boxes) const {
-    constexpr Region kWorkspace{.buffer = -1, .end_channel = 1};
+    constexpr ChannelRange kWorkspace{.buffer = -1, .end_channel = 1};
     std::vector<std::vector<Work>> work;
     std::vector<Footprint> footprints;
     if (with_resize) {
       work.push_back({resize_images(model_.precision, finder_->request(), tensors_[0])});
-      footprints.push_back({.writes = regions_of(std::vector{0})});
+      footprints.push_back({.writes = ranges_of(std::vector{0})});
     }
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       work.push_back(lowered_.steps[i].work);
-      footprints.push_back({regions_of(steps_[i].access.reads), regions_of(steps_[i].access.writes)});
+      footprints.push_back({ranges_of(steps_[i].access.reads), ranges_of(steps_[i].access.writes)});
       if (lowered_.steps[i].uses_workspace) footprints.back().writes.push_back(kWorkspace);
     }
     if (with_boxes) {
       // The heads append to their lists side by side, so each counts as writing a channel of its own.
       const int heads = static_cast<int>(schedule_.outputs.size());
       const auto lists = [](int first, int end) {
-        return Region{.buffer = -2, .first_channel = first, .end_channel = end};
+        return ChannelRange{.buffer = -2, .first_channel = first, .end_channel = end};
       };
       for (int i = 0; i < heads; ++i) {
         work.push_back({decode_head(model_.precision, finder_->request(), finder_->heads()[i],
                                     schedule_.shapes[0].size())});
-        footprints.push_back({regions_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
+        footprints.push_back({ranges_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
       }
       work.push_back({suppress_duplicates(finder_->request(), schedule_.shapes[0].n)});
       footprints.push_back({.reads = {lists(0, heads)}});
@@ -190,7 +190,7 @@ class GpuProgram final : public Program {
   const Context& context_;
   Schedule schedule_;
   std::vector<Placement> placements_;
-  std::vector<Step> steps_;
+  std::vector<Group> steps_;
   ArenaPlan plan_;
   DeviceBuffer arena_;
   std::vector<Tensor> tensors_;

@@ -7,7 +7,7 @@
 namespace duskdet::cuda {
 namespace {
 
-// Not inlined, so that all kernels share one copy of the many curves.
+// Not inlined, so that all kernels share one copy of the many activations.
 __device__ __noinline__ float activate_any(Activation activation, float x) { return activate(activation, x); }
 
 __device__ __forceinline__ Run activated(Activation activation, Run run) {
@@ -38,7 +38,7 @@ struct FinishRule {
 };
 
 struct AddRule {
-  static constexpr int kMostTerms = 3;
+  static constexpr int kMaxTerms = 3;
 
   struct Term {
     Tensor tensor;
@@ -46,7 +46,7 @@ struct AddRule {
     int sample = 1, spread = 1;
   };
 
-  Term first, terms[kMostTerms];
+  Term first, terms[kMaxTerms];
   int count;
   float alpha, beta;
   Activation activation;
@@ -121,7 +121,7 @@ std::vector<Launch> launches_of(const Add& op, const Operands& operands) {
   do {
     const AddRule::Term sum_so_far{operands.output, {}, 1, 1};
     AddRule rule{next == 1 ? term(0) : sum_so_far, {}, 0, op.alpha, op.beta};
-    while (rule.count < AddRule::kMostTerms && next < count) rule.terms[rule.count++] = term(next++);
+    while (rule.count < AddRule::kMaxTerms && next < count) rule.terms[rule.count++] = term(next++);
     rule.activation = next == count ? op.activation : Activation::kLinear;
     launches.push_back(map_runs(operands, rule));
   } while (next < count);

@@ -39,9 +39,9 @@ std::vector<Launch> launches_of(const Add& op, const Operands& operands);
 Launch finish_convolution(const Convolution& op, const Operands& operands);
 
 // Several max pools of one input in one kernel, each by rows and then by columns.
-inline constexpr int kMostPyramidLevels = 4;
-bool suits_pyramid(const Pool& op, Shape input, Shape output, const Card& card);
-Launch pool_pyramid(Precision precision, const Tensor& input, std::span<const Window> windows,
-                    std::span<const Tensor> outputs);
+inline constexpr int kMaxSppLevels = 4;
+bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties& device);
+Launch pool_spp(Precision precision, const Tensor& input, std::span<const Window> windows,
+                std::span<const Tensor> outputs);
 
 }  // namespace duskdet::cuda

@@ -107,11 +107,11 @@ __global__ __launch_bounds__(kMapThreads) void global_mean(Tensor input, Tensor 
   output.pixel<T>(image)[own] = total / static_cast<float>(plane);
 }
 
-constexpr int kPyramidThreads = 512;
+constexpr int kSppThreads = 512;
 
-struct Pyramid {
-  Tensor input, outputs[kMostPyramidLevels];
-  Window windows[kMostPyramidLevels];
+struct Spp {
+  Tensor input, outputs[kMaxSppLevels];
+  Window windows[kMaxSppLevels];
   Divisor width;
   int levels;
 };
@@ -143,7 +143,7 @@ __device__ __forceinline__ uint4 largest_along(const uint4* line, int step, int 
 
 // A block holds 16 bytes of every pixel of one image.
 template <class T>
-__global__ __launch_bounds__(kPyramidThreads) void max_pyramid(const __grid_constant__ Pyramid p) {
+__global__ __launch_bounds__(kSppThreads) void max_pool_spp(const __grid_constant__ Spp p) {
   extern __shared__ uint4 map[];
   release_successors();
   const Shape& shape = p.input.shape;
@@ -169,7 +169,7 @@ __global__ __launch_bounds__(kPyramidThreads) void max_pyramid(const __grid_cons
   }
 }
 
-constexpr int kPyramidBytesPerPixel = 2 * sizeof(uint4);
+constexpr int kSppBytesPerPixel = 2 * sizeof(uint4);
 
 }  // namespace
 
@@ -197,28 +197,27 @@ Launch launch_of(const GlobalMean&, const Operands& operands) {
   });
 }
 
-bool suits_pyramid(const Pool& op, Shape input, Shape output, const Card& card) {
+bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties& device) {
   const auto slides = [](const Axis& axis) {
     return axis.stride == 1 && axis.dilation == 1 && axis.size > 2;
   };
   return op.kind == Pool::Kind::kMax && slides(op.window.y) && slides(op.window.x) && input == output &&
-         input.h * input.w <= card.shared_bytes / kPyramidBytesPerPixel;
+         input.h * input.w <= device.shared_bytes / kSppBytesPerPixel;
 }
 
-Launch pool_pyramid(Precision precision, const Tensor& input, std::span<const Window> windows,
-                    std::span<const Tensor> outputs) {
+Launch pool_spp(Precision precision, const Tensor& input, std::span<const Window> windows,
+                std::span<const Tensor> outputs) {
   const Shape shape = input.shape;
-  Pyramid pyramid{.input = input, .width = Divisor(shape.w), .levels = static_cast<int>(windows.size())};
-  std::ranges::copy(windows, pyramid.windows);
-  std::ranges::copy(outputs, pyramid.outputs);
+  Spp spp{.input = input, .width = Divisor(shape.w), .levels = static_cast<int>(windows.size())};
+  std::ranges::copy(windows, spp.windows);
+  std::ranges::copy(outputs, spp.outputs);
   // With few images, the levels run side by side.
   const int slices = ceil_div(shape.c * value_bytes(precision), 16);
-  const Grid grid{
-      .blocks = dim3(slices, shape.n, shape.n < 4 ? pyramid.levels : 1),
-      .threads = static_cast<unsigned>(std::min(round_up(shape.h * shape.w, 32), kPyramidThreads)),
-      .shared_bytes = shape.h * shape.w * kPyramidBytesPerPixel,
-      .starts_early = true};
-  return with_value_type(precision, [&]<class T>(T) { return Launch(max_pyramid<T>, grid, pyramid); });
+  const Grid grid{.blocks = dim3(slices, shape.n, shape.n < 4 ? spp.levels : 1),
+                  .threads = static_cast<unsigned>(std::min(round_up(shape.h * shape.w, 32), kSppThreads)),
+                  .shared_bytes = shape.h * shape.w * kSppBytesPerPixel,
+                  .starts_early = true};
+  return with_value_type(precision, [&]<class T>(T) { return Launch(max_pool_spp<T>, grid, spp); });
 }
 
 }  // namespace duskdet::cuda

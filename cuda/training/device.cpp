@@ -31,7 +31,8 @@ Features usable_features(const Context& context, const BackendOptions& options) 
   const Scope scope(context);
   Features features = probe_features(context);
   if (options.precision == Precision::kBf16 && !features.bfloat) {
-    throw DeviceError(text("the ", context.card().name, " cannot train in bf16 with this build. Use fp16."));
+    throw DeviceError(
+        text("the ", context.properties().name, " cannot train in bf16 with this build. Use fp16."));
   }
   features.warpgroups &= choose_kernels(options.kernels) != TrainingKernels::kWithoutWarpgroups;
   return features;
@@ -67,7 +68,7 @@ class GpuDevice final : public training::Device {
 
   std::string description() const override {
     constexpr std::array kNames = {"own", "mma", "cuDNN"};
-    return text(context_.card().name, ", ", name_of(workshop_.precision), ", ",
+    return text(context_.properties().name, ", ", name_of(workshop_.precision), ", ",
                 kNames[static_cast<int>(workshop_.kernels)], " kernels");
   }
 

@@ -180,7 +180,8 @@ class Launcher : public Recorder {
     const unsigned segments = over == training::SumOver::kImage ? shape.n : 1;
     const auto pixels = static_cast<unsigned>(shape.pixels() / segments);
     Grid grid = over_packs(shape.c);
-    const unsigned ample = card().multiprocessors * kBlocksPerMultiprocessor / (grid.blocks.y * segments);
+    const unsigned ample =
+        properties().multiprocessors * kBlocksPerMultiprocessor / (grid.blocks.y * segments);
     const int least_pixels = kIsLight || kSums > kLightPixels ? 2 * kLightPixels : 1;  // For each thread.
     grid.blocks.x = std::clamp(ample, 1u, blocks_for(pixels, grid.threads.y * least_pixels));
     grid.blocks.z = segments;

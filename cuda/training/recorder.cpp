@@ -50,7 +50,7 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
                              .groups = op.groups,
                              .residual = accumulate ? on_gpu(output) : Tensor{}};
   // Kernels are never chosen by timing: the same run must give the same bits. cuDNN takes only bare products.
-  const Tactic tactic = tactics_for(task, card(), workshop_.features).front();
+  const Tactic tactic = tactics_for(task, properties(), workshop_.features).front();
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
   if (workshop_.cudnn && !bias.bits && !accumulate) plans = workshop_.cudnn->plans_for(task, 1);
   const FilterLayout layout =
@@ -60,7 +60,7 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
   add_to_packing(
       pack_filters(layout, {pointer_to<const float>(weights), pointer_to<const float>(bias)}, packed));
   if (!packing_->first_reader) packing_->first_reader = branches_.main.size();
-  if (plans.empty()) return add(cuda::convolve(task, tactic, packed, card()));
+  if (plans.empty()) return add(cuda::convolve(task, tactic, packed, properties()));
   const CudnnPlan& plan = *held_.plans.emplace_back(plans[0]);
   branches_.main.emplace_back(
       plan.call(task, {layout, packed}, pointer_to(scratch(ScratchUse::kSums, plan.workspace_bytes()))));
@@ -68,11 +68,11 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
 
 void Recorder::add_filter_deltas(const Convolution& op, training::Tensor input, training::Tensor delta,
                                  training::Address weight_deltas) {
-  const FilterProduct product =
-      plan_filter_product(workshop_.precision, on_gpu(input), on_gpu(delta), op.window, op.groups, card());
+  const FilterProduct product = plan_filter_product(workshop_.precision, on_gpu(input), on_gpu(delta),
+                                                    op.window, op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
-  add(multiply_by_splits(product, sums, card()));
+  add(multiply_by_splits(product, sums, properties()));
   add(add_splits(product, sums, pointer_to<float>(weight_deltas)));
 }
 

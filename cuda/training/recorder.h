@@ -69,7 +69,7 @@ class Recorder {
                          training::Address weight_deltas);
 
  protected:
-  const Card& card() const { return workshop_.context.card(); }
+  const DeviceProperties& properties() const { return workshop_.context.properties(); }
   void add(const Launch& launch) { branches_.main.emplace_back(launch); }
   void add_to_packing(const Launch& launch) { packing_->work.emplace_back(launch); }
 

@@ -9,7 +9,7 @@ namespace duskdet::cuda {
 namespace {
 
 constexpr int kStepPixels = 32;
-constexpr int kMostStages = 4;
+constexpr int kMaxStages = 4;
 constexpr int kTensorThreads = 128, kPlainThreads = 256, kPlainTile = 64;
 
 // The part of the product that a block computes.
@@ -95,7 +95,7 @@ template <class T, int kFilters, int kColumns>
 __global__ void __launch_bounds__(kTensorThreads, 2)
     multiply_on_tensor_cores(FilterProduct product, Raster raster, DevicePointer<float> all_sums) {
   if constexpr (kHasTensorCores<T>) {
-    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : kMostStages;
+    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : kMaxStages;
     constexpr int kRow = stage_row_values(kFilters, kColumns), kStage = kStepPixels * kRow;
     constexpr int kWarpFilters = kFilters < 64 ? kFilters : 64, kWarpsDown = kFilters / kWarpFilters;
     constexpr int kWarpColumns = kColumns / (kTensorThreads / 32 / kWarpsDown);
@@ -281,15 +281,15 @@ int tiles_of(const FilterProduct& product) {
 }
 
 // More splits fill the card better, but each has to start up, and its sums have to be written and read.
-void choose_splits(FilterProduct& product, const Card& card) {
-  constexpr int kMostSplits = 1024;
+void choose_splits(FilterProduct& product, const DeviceProperties& device) {
+  constexpr int kMaxSplits = 1024;
   constexpr double kStartUpSteps = 8, kStepsToAddATile = 0.05;
   const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.delta.shape.pixels(), kStepPixels));
   const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
   const std::int64_t places =
-      card.multiprocessors * (product.tile_filters == 32 || product.precision == Precision::kFp32 ? 4 : 2);
+      device.multiprocessors * (product.tile_filters == 32 || product.precision == Precision::kFp32 ? 4 : 2);
   double least = std::numeric_limits<double>::max();
-  for (int splits = 1; splits <= std::min(steps, kMostSplits); ++splits) {
+  for (int splits = 1; splits <= std::min(steps, kMaxSplits); ++splits) {
     const double cost = ceil_div(tiles * splits, places) * (ceil_div(steps, splits) + kStartUpSteps) +
                         kStepsToAddATile * tiles * splits;
     if (cost < least) least = cost, product.steps_per_split = ceil_div(steps, splits);
@@ -300,7 +300,7 @@ void choose_splits(FilterProduct& product, const Card& card) {
 }  // namespace
 
 FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delta, Window window, int groups,
-                                  const Card& card) {
+                                  const DeviceProperties& device) {
   FilterProduct product{precision, input, delta, window, groups};
   const int filters = delta.shape.c / groups, channels = input.shape.c / groups;
   int& merged = product.groups_per_bundle;
@@ -315,11 +315,12 @@ FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delt
     product.tile_filters = product.filters <= 32 ? 32 : product.filters <= 64 ? 64 : 128;
     product.tile_columns = product.tile_filters == 64 ? 192 : 128;
   }
-  choose_splits(product, card);
+  choose_splits(product, device);
   return product;
 }
 
-Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums, const Card& card) {
+Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums,
+                          const DeviceProperties& device) {
   const dim3 blocks(tiles_of(product), product.splits, product.bundles);
   const Raster raster(product.delta.shape.size());
   if (product.precision == Precision::kFp32) {
@@ -329,7 +330,7 @@ Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sum
   const int stage_bytes = 2 * kStepPixels * stage_row_values(product.tile_filters, product.tile_columns);
   const Grid grid{.blocks = blocks,
                   .threads = kTensorThreads,
-                  .shared_bytes = (card.capability < 80 ? 2 : kMostStages) * stage_bytes,
+                  .shared_bytes = (device.capability < 80 ? 2 : kMaxStages) * stage_bytes,
                   .starts_early = true};
   return with_16_bit_type(product.precision, [&]<class T>(T) {
     const auto kernel = product.tile_filters == 32   ? multiply_on_tensor_cores<T, 32, 128>

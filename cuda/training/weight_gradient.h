@@ -29,10 +29,11 @@ struct FilterProduct {
 };
 
 FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delta, Window window, int groups,
-                                  const Card& card);
+                                  const DeviceProperties& device);
 
 // `sums` is [split][bundle][filter][column].
-Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums, const Card& card);
+Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums,
+                          const DeviceProperties& device);
 
 // Adds to `weight_deltas`, which are in the order of Convolution::weights.
 Launch add_splits(const FilterProduct& product, DevicePointer<const float> sums,

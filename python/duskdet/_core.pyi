@@ -118,7 +118,7 @@ def resize(planes: NDArray[np.float32], width: int, height: int, letterbox: bool
 def edges(rows: NDArray[np.void], width: float, height: float, clip: bool) -> NDArray[np.float32]:
     """The N×4 left, top, right and bottom edges of an `Engine`'s boxes, in pixels."""
 
-def read_files(paths: Sequence[bytes], most_bytes: int) -> list[bytes | None]:
+def read_files(paths: Sequence[bytes], max_bytes: int) -> list[bytes | None]:
     """The content of each file; None if it is larger, not a regular file, or cannot be read."""
 
 class Engine:
@@ -171,7 +171,7 @@ class Engine:
         """
     def profile(self, batch: int, width: int, height: int, repeats: int) -> Profile: ...
 
-class StepProfile:
+class KernelProfile:
     kernel: str
     layers: list[int]
     seconds: float
@@ -181,7 +181,7 @@ class StepProfile:
 class Profile:
     seconds: float
     """The median time of the whole network, with its input already on the device."""
-    steps: list[StepProfile]
+    steps: list[KernelProfile]
     arena_bytes: int
     weight_bytes: int
 

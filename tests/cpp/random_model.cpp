@@ -13,7 +13,7 @@ namespace duskdet::testing {
 namespace {
 
 // Keeps the reference kernels quick, under an emulator too.
-constexpr double kMostLayerFlops = 12e6;
+constexpr double kMaxLayerFlops = 12e6;
 
 class CfgWriter {
  public:
@@ -40,7 +40,7 @@ class CfgWriter {
       const std::vector<Shape> shapes = model.shapes(model.input);
       for (std::size_t id = 1; id < shapes.size(); ++id) {
         const Node& node = model.graph.nodes[id];
-        if (flops(node.op, shapes[node.inputs[0]], shapes[id]) > kMostLayerFlops ||
+        if (flops(node.op, shapes[node.inputs[0]], shapes[id]) > kMaxLayerFlops ||
             shapes[id].values() > 200'000)
           return;
       }

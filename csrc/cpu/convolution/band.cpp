@@ -12,7 +12,7 @@
 namespace duskdet::cpu {
 namespace {
 
-constexpr int kMostWindows = 256;  // In a block. Their sums for one panel stay in L1.
+constexpr int kMaxWindows = 256;  // In a block. Their sums for one panel stay in L1.
 
 // One row's padding after it is the next row's before it.
 int pitch_of(const Axis& axis, int input, int output) {
@@ -33,7 +33,7 @@ class BandConvolution {
         windows_((std::int64_t{output.shape.n - 1} * pitch_.height + output.shape.h - 1) * pitch_.width +
                  output.shape.w),
         block_windows_(
-            round_up(static_cast<int>(ceil_div(windows_, ceil_div<std::int64_t>(windows_, kMostWindows))),
+            round_up(static_cast<int>(ceil_div(windows_, ceil_div<std::int64_t>(windows_, kMaxWindows))),
                      workspace.kernels().bf16.tile_rows)),
         depth_(layout_.depth_of(layout_.channels)),
         stride_(spread(depth_)) {
@@ -134,7 +134,7 @@ class BandConvolution {
 bool suits_band(const Window& window, const FilterLayout& layout, Shape output) {
   return layout.kind == FilterLayout::Kind::kDirectBf16 && window.x.stride == 1 && window.y.stride == 1 &&
          window.y.size > 1 &&
-         std::int64_t{window.y.reach() - 1} * (output.w + window.x.reach()) <= 2 * kMostWindows;
+         std::int64_t{window.y.reach() - 1} * (output.w + window.x.reach()) <= 2 * kMaxWindows;
 }
 
 void convolve_band(const PackedConvolution& op, HostView<const float> input, HostView<float> output,

@@ -10,10 +10,10 @@ using Kind = FilterLayout::Kind;
 
 // Floats of weights in one link, which are read again for every row. Processors with AMX have 2 MB of L2, and
 // gain most from a ring, which needs no gathering.
-constexpr std::size_t kMostWeights = 32 * 1024;
-constexpr std::size_t kMostStreamedWeights = 160 * 1024;
+constexpr std::size_t kMaxWeights = 32 * 1024;
+constexpr std::size_t kMaxStreamedWeights = 160 * 1024;
 constexpr int kCachedMaps = 256 * 1024;  // Floats of input and output that are not worth prefetching.
-constexpr int kLeastWidth = 8;           // For a row to fill a register tile.
+constexpr int kMinWidth = 8;             // For a row to fill a register tile.
 
 // The pixels of a padded row that its windows cover.
 int covered_width(const Axis& axis, int outputs) { return (outputs - 1) * axis.stride + axis.reach(); }
@@ -32,8 +32,8 @@ void copy_pixels(Rows<const float> source, Rows<float> target, int pixels, int c
 bool suits_chain(const FilterLayout& layout, Shape output) {
   if (layout.kind == Kind::kDepthwise) return true;
   // Groups make so little use of a gathered window that a ring pays even if their weights stream.
-  const std::size_t most = layout.on_tiles || layout.groups > 1 ? kMostStreamedWeights : kMostWeights;
-  return !layout.is_winograd() && layout.floats() <= most && output.w >= kLeastWidth;
+  const std::size_t most = layout.on_tiles || layout.groups > 1 ? kMaxStreamedWeights : kMaxWeights;
+  return !layout.is_winograd() && layout.floats() <= most && output.w >= kMinWidth;
 }
 
 bool prefers_chain(const Window& window, const FilterLayout& layout, Shape output) {
@@ -102,7 +102,7 @@ void Chain::run() {
     Worker& worker = workers_[thread];
     if (!worker.started) start(worker, scratch);
     worker.ahead = &workspace_.prefetch_list(thread);
-    foresee(row + 1, *worker.ahead);
+    prefetch_row(row + 1, *worker.ahead);
     const Rows<float> target{output_.pixel(row * shape.w), output_.stride};
     compute_row(worker, links_.size() - 1, static_cast<int>(row / shape.h), static_cast<int>(row % shape.h),
                 target);
@@ -110,7 +110,7 @@ void Chain::run() {
 }
 
 // Lists a row of the output, and the rows of the input that it is the first to need.
-void Chain::foresee(std::int64_t row, PrefetchList& ahead) const {
+void Chain::prefetch_row(std::int64_t row, PrefetchList& ahead) const {
   ahead.clear();
   const Shape in = input_.shape, out = output_.shape;
   if (products_ > 0 && row % out.h > 0) {
@@ -124,7 +124,7 @@ void Chain::foresee(std::int64_t row, PrefetchList& ahead) const {
               (last + 1 - first) * in.w, in.c);
     ahead.add({output_.pixel(row * out.w), output_.stride}, out.w, out.c);
   }
-  ahead.deal(std::max(products_, 1));
+  ahead.split_into(std::max(products_, 1));
 }
 
 // Empties the rings and writes their padding.

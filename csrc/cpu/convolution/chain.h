@@ -50,7 +50,7 @@ class Chain {
   };
 
   void start(Worker& worker, float* scratch) const;
-  void foresee(std::int64_t row, PrefetchList& ahead) const;
+  void prefetch_row(std::int64_t row, PrefetchList& ahead) const;
   std::ptrdiff_t fetch_row(Worker& worker, std::size_t link, int image, int y) const;
   void fill_slot(Worker& worker, std::size_t link, int image, int y, Rows<float> slot) const;
   void compute_row(Worker& worker, std::size_t link, int image, int y, Rows<float> target) const;

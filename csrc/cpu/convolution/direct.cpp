@@ -8,9 +8,9 @@
 namespace duskdet::cpu {
 namespace {
 
-constexpr int kMostDepth = 512;          // Of one pass over a block, so that a panel of weights stays in L1.
+constexpr int kMaxDepth = 512;           // Of one pass over a block, so that a panel of weights stays in L1.
 constexpr int kBlockFloats = 48 * 1024;  // Of a block's inputs in one pass, so that they stay in L2.
-constexpr int kMostRows = 192;
+constexpr int kMaxRows = 192;
 constexpr int kCachedWeights = 32 * 1024;  // So few floats stay in L2 as well, and blocks can be small.
 constexpr int kCachedRows = 48;
 constexpr int kTasksPerThread = 4;
@@ -32,9 +32,9 @@ class DirectConvolution {
                        pixels = output.shape.pixels();
     const int growth = layout_.on_tiles ? kTileGrowth : 1;
     pass_depth_ = round_up(
-        static_cast<int>(ceil_div(depth, ceil_div<std::int64_t>(depth, kMostDepth * growth))), kLineFloats);
+        static_cast<int>(ceil_div(depth, ceil_div<std::int64_t>(depth, kMaxDepth * growth))), kLineFloats);
     blocks_ = ceil_div<std::int64_t>(
-        pixels, cached_ ? kCachedRows : std::min(kBlockFloats * growth / pass_depth_, kMostRows));
+        pixels, cached_ ? kCachedRows : std::min(kBlockFloats * growth / pass_depth_, kMaxRows));
     block_rows_ = round_up(static_cast<int>(ceil_div(pixels, blocks_)),
                            bf16_ ? workspace.kernels().bf16.tile_rows : workspace.kernels().tile_rows);
     blocks_ = ceil_div<std::int64_t>(pixels, block_rows_);
@@ -124,7 +124,7 @@ class DirectConvolution {
       }
       if (last) {
         call.epilogue = op_.epilogue_at(task.pixel, task.filter + f);
-        foresee_pixels(task, f, f + call.columns, ahead);
+        prefetch_pixels(task, f, f + call.columns, ahead);
       }
       call.prefetch = ahead.all();
       (bf16_ ? workspace_.kernels().bf16.gemm : workspace_.kernels().gemm)(call);
@@ -132,7 +132,7 @@ class DirectConvolution {
   }
 
   // Each range of filters fetches its share of the next block's pixels.
-  void foresee_pixels(const Task& task, int first_filter, int end_filter, PrefetchList& ahead) const {
+  void prefetch_pixels(const Task& task, int first_filter, int end_filter, PrefetchList& ahead) const {
     const std::int64_t next = task.pixel + task.rows, rows = rows_from(next);
     const std::int64_t first = next + rows * first_filter / task.filters,
                        count = next + rows * end_filter / task.filters - first;

@@ -89,27 +89,27 @@ void pack_bf16_panel(const FilterLayout& layout, const float* weights, int panel
 }
 
 // With fewer channels or filters, converting the input costs more than the cheaper products save.
-constexpr int kLeastWinogradDepth = 12;
-constexpr int kLeastStridedDepth = 48;
-constexpr int kLeastBf16Depth = 32;
-constexpr int kMostFp32WinogradWeights = 64 * 64;  // Channels times filters, where bf16 is allowed.
+constexpr int kMinWinogradDepth = 12;
+constexpr int kMinStridedDepth = 48;
+constexpr int kMinBf16Depth = 32;
+constexpr int kMaxFp32WinogradWeights = 64 * 64;  // Channels times filters, where bf16 is allowed.
 
 bool suits_winograd(const Convolution& op, int channels) {
   const auto [y, x] = op.window;
   const bool plain = op.groups == 1 && y.size == 3 && x.size == 3 && y.dilation == 1 && x.dilation == 1 &&
                      y.stride == x.stride;
   return plain && x.stride <= 2 &&
-         std::min(channels, op.filters) >= (x.stride == 1 ? kLeastWinogradDepth : kLeastStridedDepth);
+         std::min(channels, op.filters) >= (x.stride == 1 ? kMinWinogradDepth : kMinStridedDepth);
 }
 
 // Vectors of bf16 at best halve the time of the products, which is less than Winograd saves at stride 1. On
 // AMX the products are so cheap that its transforms would cost more than they save.
 Kind choose_dense_kind(const Convolution& op, int channels, const Bf16Kernels& kernels, Precision precision) {
   const bool winograd = suits_winograd(op, channels);
-  const int least_depth = kernels.on_tiles && op.window.taps() > 1 ? kLeastBf16Depth / 2 : kLeastBf16Depth;
-  if (precision == Precision::kBf16 && op.groups == 1 && std::min(channels, op.filters) >= least_depth) {
+  const int min_depth = kernels.on_tiles && op.window.taps() > 1 ? kMinBf16Depth / 2 : kMinBf16Depth;
+  if (precision == Precision::kBf16 && op.groups == 1 && std::min(channels, op.filters) >= min_depth) {
     if (kernels.on_tiles || op.window.x.stride > 1 || !winograd) return Kind::kDirectBf16;
-    if (std::int64_t{channels} * op.filters > kMostFp32WinogradWeights) return Kind::kWinogradBf16;
+    if (std::int64_t{channels} * op.filters > kMaxFp32WinogradWeights) return Kind::kWinogradBf16;
   }
   return winograd ? Kind::kWinograd : Kind::kDirect;
 }

@@ -30,7 +30,7 @@ class alignas(128) PrefetchList {
   Prefetch all() const { return {lines_.data(), static_cast<int>(lines_.size())}; }
 
   // After this, that many calls of `next` hand out all the lines.
-  void deal(std::size_t shares) {
+  void split_into(std::size_t shares) {
     dealt_ = 0;
     share_ = ceil_div(lines_.size(), shares);
   }

@@ -14,13 +14,13 @@ namespace duskdet::cpu {
 template <class Prepare, class Compute>
 void share_blocks(Workspace& workspace, std::int64_t blocks, int pieces, std::size_t scratch_floats,
                   const Prepare& prepare, const Compute& compute) {
-  constexpr int kLeastBlocksPerThread = 4;
+  constexpr int kMinBlocksPerThread = 4;
   struct alignas(128) Prepared {
     std::int64_t block = -1;
   };
   std::vector<Prepared> prepared(workspace.threads());
   // Threads that share a block must each prepare it, so they do that only if blocks are few.
-  const int parts = blocks < kLeastBlocksPerThread * workspace.threads() ? pieces : 1;
+  const int parts = blocks < kMinBlocksPerThread * workspace.threads() ? pieces : 1;
   workspace.for_each(blocks * parts, scratch_floats, [&](std::int64_t task, int thread, float* scratch) {
     const std::int64_t block = task / parts;
     if (std::exchange(prepared[thread].block, block) != block) prepare(block, thread, scratch);

@@ -15,7 +15,7 @@ WinogradScheme choose_winograd(const FilterLayout& layout, const Window& window,
   if (layout.is_bf16()) return WinogradScheme::kTwo;
   if (window.x.stride == 2) return WinogradScheme::kStrided;
   const auto cost = [&](WinogradScheme candidate) {
-    const SchemeFacts& scheme = facts_of(candidate);
+    const SchemeInfo& scheme = info_of(candidate);
     const auto points = [&](int side) {
       return std::int64_t{side - 1} / scheme.tile * scheme.points() + scheme.edge_points(side);
     };

@@ -9,8 +9,8 @@
 namespace duskdet::cpu {
 namespace {
 
-constexpr int kMostTiles = 72;  // In a block. Each weight that comes from memory serves so many.
-constexpr int kGroupFilters = kMostWinogradChannels;  // That are transformed back together.
+constexpr int kMaxTiles = 72;  // In a block. Each weight that comes from memory serves so many.
+constexpr int kGroupFilters = kMaxWinogradChannels;  // That are transformed back together.
 
 class Bf16Products {
  public:
@@ -21,7 +21,7 @@ class Bf16Products {
         workspace_(workspace),
         depth_(layout_.depth_of(layout_.channels)),
         block_tiles_(
-            static_cast<int>(ceil_div(grid_.size(), ceil_div<std::int64_t>(grid_.size(), kMostTiles)))),
+            static_cast<int>(ceil_div(grid_.size(), ceil_div<std::int64_t>(grid_.size(), kMaxTiles)))),
         input_point_(spread(std::ptrdiff_t{block_tiles_} * depth_)),
         product_point_(spread(block_tiles_ * kGroupFilters)),
         slots_(workspace.threads()) {}

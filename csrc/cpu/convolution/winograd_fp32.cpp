@@ -21,13 +21,13 @@ constexpr int kLargeChunk = 256;
 // With fewer tiles, storing the transformed weights matters, so they are made in small chunks.
 constexpr int kFewTiles = 32;
 
-struct CacheHabits {
-  int most_tiles, group_filters;
+struct CacheTuning {
+  int max_tiles, group_filters;
   int small_chunk, span_channels;
 };
 // Measured on Zen 3 and on Sapphire Rapids. The latter needs products in L2, and few tiles' weights in L1.
-constexpr CacheHabits kFastL3{.most_tiles = 100, .group_filters = 64, .small_chunk = 64, .span_channels = 64};
-constexpr CacheHabits kSlowL3{.most_tiles = 48, .group_filters = 32, .small_chunk = 16, .span_channels = 128};
+constexpr CacheTuning kFastL3{.max_tiles = 100, .group_filters = 64, .small_chunk = 64, .span_channels = 64};
+constexpr CacheTuning kSlowL3{.max_tiles = 48, .group_filters = 32, .small_chunk = 16, .span_channels = 128};
 
 struct Blocking {
   bool resident = false;
@@ -38,7 +38,7 @@ struct Blocking {
   int group_panels = 0, groups = 0;  // Filters that are transformed back together.
 };
 
-Blocking choose_blocking(const SchemeFacts& scheme, const FilterLayout& layout, std::int64_t tiles,
+Blocking choose_blocking(const SchemeInfo& scheme, const FilterLayout& layout, std::int64_t tiles,
                          const Workspace& workspace) {
   const std::int64_t threads = workspace.threads(), channels = layout.channels;
   const int panels = layout.bundle_panels(),
@@ -50,19 +50,19 @@ Blocking choose_blocking(const SchemeFacts& scheme, const FilterLayout& layout, 
     plan.block_tiles = small_block;
     plan.group_panels = panels;
   } else {
-    const CacheHabits& habits = has_fast_l3() ? kFastL3 : kSlowL3;
+    const CacheTuning& tuning = has_fast_l3() ? kFastL3 : kSlowL3;
     const std::int64_t fitting = kBlockFloats / (channels * scheme.points() * scheme.points());
-    std::int64_t blocks = ceil_div(tiles, std::clamp<std::int64_t>(fitting, kFewTiles, habits.most_tiles));
+    std::int64_t blocks = ceil_div(tiles, std::clamp<std::int64_t>(fitting, kFewTiles, tuning.max_tiles));
     blocks = std::max(blocks, ceil_div<std::int64_t>(threads, panels));
     if (blocks > threads) blocks = round_up(blocks, threads);
     plan.block_tiles = static_cast<int>(ceil_div(tiles, blocks));
 
     const bool few = plan.block_tiles < kFewTiles;
-    const int widest = few ? 1 : habits.group_filters / layout.panel;
+    const int widest = few ? 1 : tuning.group_filters / layout.panel;
     plan.group_panels = static_cast<int>(std::clamp<std::int64_t>(
         panels * std::min(blocks, threads) / (2 * threads), 1, std::min(widest, panels)));
-    chunk = few ? habits.small_chunk : kLargeChunk;
-    if (few) plan.span = habits.span_channels / chunk;
+    chunk = few ? tuning.small_chunk : kLargeChunk;
+    if (few) plan.span = tuning.span_channels / chunk;
   }
   plan.blocks = ceil_div<std::int64_t>(tiles, plan.block_tiles);
   plan.chunk =
@@ -119,9 +119,9 @@ class Fp32Products {
       for (int i = 0; i < std::ssize(slot.block.tiles); ++i) transform_input(slot.block, i, scratch);
       PrefetchList& ahead = workspace_.prefetch_list(thread);
       ahead.clear();
-      layer_.foresee_outputs(slot.block, 0, layout_.filters, ahead);
-      layer_.foresee_inputs((index + 1) * plan_.block_tiles, plan_.block_tiles, ahead);
-      ahead.deal(points_);
+      layer_.prefetch_outputs(slot.block, 0, layout_.filters, ahead);
+      layer_.prefetch_inputs((index + 1) * plan_.block_tiles, plan_.block_tiles, ahead);
+      ahead.split_into(points_);
       const bool needs_weights = !std::exchange(slot.has_weights, true);
       for (int row = 0; row < scheme_.weights(); ++row) {
         float* weights = transformed_weights(scratch) + row * scheme_.weights() * weight_column_;
@@ -148,10 +148,10 @@ class Fp32Products {
             const int end = std::min(first + plan_.span, plan_.chunks);
             const bool last = end == plan_.chunks;
             ahead.clear();
-            foresee_weights(last ? (group + 1) % plan_.groups : group, last ? 0 : end, ahead);
+            prefetch_weights(last ? (group + 1) % plan_.groups : group, last ? 0 : end, ahead);
             if (last)
-              layer_.foresee_outputs(slots_[b].block, group * group_filters_, filters_of(group), ahead);
-            ahead.deal(points_ * (end - first));
+              layer_.prefetch_outputs(slots_[b].block, group * group_filters_, filters_of(group), ahead);
+            ahead.split_into(points_ * (end - first));
             for (int row = 0; row < scheme_.weights(); ++row) {
               for (int chunk = first; chunk < end; ++chunk) {
                 transform_weights({group, chunk, row}, transformed_weights(scratch));
@@ -238,7 +238,7 @@ class Fp32Products {
     }
   }
 
-  void foresee_weights(int group, int chunk, PrefetchList& ahead) const {
+  void prefetch_weights(int group, int chunk, PrefetchList& ahead) const {
     for (int panel = 0; panel * layout_.panel < filters_of(group); ++panel) {
       const int channels = std::min(plan_.span * plan_.chunk, layout_.channels - chunk * plan_.chunk);
       ahead.add(plain_weights(group, panel, chunk), channels * layout_.taps * layout_.panel);
@@ -246,7 +246,7 @@ class Fp32Products {
   }
 
   const WinogradLayer& layer_;
-  const SchemeFacts& scheme_;
+  const SchemeInfo& scheme_;
   const FilterLayout& layout_;
   const TileGrid& grid_;
   Workspace& workspace_;

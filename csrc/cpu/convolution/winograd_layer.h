@@ -13,7 +13,7 @@ class WinogradLayer {
  public:
   WinogradLayer(WinogradScheme scheme, const PackedConvolution& op, HostView<const float> input,
                 HostView<float> output, bool pool, const KernelSet& kernels)
-      : scheme_(facts_of(scheme)),
+      : scheme_(info_of(scheme)),
         transforms_(kernels.winograd[static_cast<int>(scheme)]),
         op_(op),
         input_(input),
@@ -23,15 +23,15 @@ class WinogradLayer {
   }
 
   const PackedFilters& filters() const { return op_.filters; }
-  const SchemeFacts& scheme() const { return scheme_; }
+  const SchemeInfo& scheme() const { return scheme_; }
   const WinogradKernels& transforms() const { return transforms_; }
   const TileGrid& grid() const { return grid_; }
 
   void transform_input(const Tile& tile, int channel, int channels, TilePoints<float> points) const {
     const int values_in_float = op_.filters.layout.is_bf16() ? 2 : 1;
-    for (int c = 0; c < channels; c += kMostWinogradChannels) {
+    for (int c = 0; c < channels; c += kMaxWinogradChannels) {
       transforms_.input({tile.size,
-                         std::min(kMostWinogradChannels, channels - c),
+                         std::min(kMaxWinogradChannels, channels - c),
                          {input_.pixel(tile.image, 0, 0) + channel + c, input_.stride},
                          input_.shape.size(),
                          op_.window.x.source(tile.left, 0),
@@ -42,9 +42,9 @@ class WinogradLayer {
 
   void transform_output(const Tile& tile, int filter, int filters, TilePoints<const float> products) const {
     const std::int64_t pixel = first_output(tile);
-    for (int f = 0; f < filters; f += kMostWinogradChannels) {
+    for (int f = 0; f < filters; f += kMaxWinogradChannels) {
       transforms_.output({tile.size,
-                          std::min(kMostWinogradChannels, filters - f),
+                          std::min(kMaxWinogradChannels, filters - f),
                           {products.data + f, products.stride},
                           op_.filters.bias ? op_.filters.bias + filter + f : nullptr,
                           {output_.pixel(pixel) + filter + f, output_.stride},
@@ -55,7 +55,7 @@ class WinogradLayer {
   }
 
   // What each of these tiles does not share with the one before it.
-  void foresee_inputs(std::int64_t first_tile, int tiles, PrefetchList& ahead) const {
+  void prefetch_inputs(std::int64_t first_tile, int tiles, PrefetchList& ahead) const {
     const int span = scheme_.tile * scheme_.stride;
     for (std::int64_t i = first_tile; i < std::min(first_tile + tiles, grid_.size()); ++i) {
       const Tile tile = grid_[i];
@@ -67,7 +67,7 @@ class WinogradLayer {
     }
   }
 
-  void foresee_outputs(const TileGrid::Block& block, int filter, int filters, PrefetchList& ahead) const {
+  void prefetch_outputs(const TileGrid::Block& block, int filter, int filters, PrefetchList& ahead) const {
     for (const Tile& tile : block.tiles) {
       std::int64_t pixel = first_output(tile);
       for (int y = 0; y < tile.size.height / shrink_; ++y, pixel += output_.shape.w) {
@@ -84,7 +84,7 @@ class WinogradLayer {
            tile.left / shrink_;
   }
 
-  const SchemeFacts& scheme_;
+  const SchemeInfo& scheme_;
   const WinogradKernels& transforms_;
   const PackedConvolution& op_;
   const HostView<const float> input_;

@@ -17,18 +17,18 @@ enum class WinogradScheme {
   kTwo,      // F(2, 3): 4 products for 6, with so little error that they can be in bf16.
 };
 
-inline constexpr int kMostWinogradPoints = 9;
+inline constexpr int kMaxWinogradPoints = 9;
 
 struct SmallMatrix {
   int rows = 0, columns = 0;
-  double at[kMostWinogradPoints][kMostWinogradPoints] = {};
+  double at[kMaxWinogradPoints][kMaxWinogradPoints] = {};
 };
 
 struct WinogradAxis {
   SmallMatrix input;    // [point][input]
   SmallMatrix output;   // [output][point]
   SmallMatrix weights;  // [distinct weight][tap]
-  int weight_of[kMostWinogradPoints] = {};
+  int weight_of[kMaxWinogradPoints] = {};
 };
 
 namespace winograd_detail {
@@ -36,7 +36,7 @@ namespace winograd_detail {
 // The points are 0, infinity, and then the finite ones from `values[2]` on. Pairs of opposite sign share
 // arithmetic, and reciprocal pairs keep the rounding error least.
 struct Points {
-  double values[kMostWinogradPoints];
+  double values[kMaxWinogradPoints];
 };
 inline constexpr int kInfinity = 1;
 

@@ -5,20 +5,21 @@
 namespace duskdet::cpu {
 namespace {
 
-consteval SchemeFacts work_out(WinogradScheme scheme) {
+consteval SchemeInfo make_info(WinogradScheme scheme) {
   return {full_tile(scheme), scheme == WinogradScheme::kStrided ? 2 : 1,
           winograd_axis(scheme, full_tile(scheme))};
 }
 
 }  // namespace
 
-const SchemeFacts& facts_of(WinogradScheme scheme) {
+const SchemeInfo& info_of(WinogradScheme scheme) {
   using enum WinogradScheme;
-  static constexpr std::array kFacts = {work_out(kFour), work_out(kSix), work_out(kStrided), work_out(kTwo)};
-  return kFacts[static_cast<int>(scheme)];
+  static constexpr std::array kInfo = {make_info(kFour), make_info(kSix), make_info(kStrided),
+                                       make_info(kTwo)};
+  return kInfo[static_cast<int>(scheme)];
 }
 
-TileGrid::TileGrid(const SchemeFacts& scheme, Shape output)
+TileGrid::TileGrid(const SchemeInfo& scheme, Shape output)
     : side_(scheme.tile),
       output_(output),
       grid_{ceil_div(output.w, side_), ceil_div(output.h, side_)},

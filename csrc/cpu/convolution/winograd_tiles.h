@@ -11,7 +11,7 @@
 namespace duskdet::cpu {
 
 // What the code that schedules a scheme needs to know of it.
-struct SchemeFacts {
+struct SchemeInfo {
   int tile, stride;
   WinogradAxis axis;
 
@@ -23,7 +23,7 @@ struct SchemeFacts {
   int edge_points(int side) const { return points((side - 1) % tile + 1); }
 };
 
-const SchemeFacts& facts_of(WinogradScheme scheme);
+const SchemeInfo& info_of(WinogradScheme scheme);
 
 struct Tile {
   int image, top, left;
@@ -32,7 +32,7 @@ struct Tile {
 
 class TileGrid {
  public:
-  TileGrid(const SchemeFacts& scheme, Shape output);
+  TileGrid(const SchemeInfo& scheme, Shape output);
 
   std::int64_t size() const { return std::int64_t{output_.n} * grid_.height * grid_.width; }
 

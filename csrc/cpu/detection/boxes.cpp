@@ -78,7 +78,7 @@ std::vector<std::span<Detection>> join_by_class(std::span<Detections> parts, Det
 }  // namespace
 
 std::vector<Detections> find_boxes(std::span<const Head> heads,
-                                   std::span<const HostView<const float>> tensors, const Source& source,
+                                   std::span<const HostView<const float>> tensors, const NetworkInput& source,
                                    Shape input, const DecodeOptions& options, ThreadPool& pool) {
   std::vector<Cells> pieces;
   for (int h = 0, first_slot = 0; h < std::ssize(heads); ++h) {
@@ -95,25 +95,25 @@ std::vector<Detections> find_boxes(std::span<const Head> heads,
     decode(pieces[task % std::ssize(pieces)], image, fitted, input.size(), options.threshold, parts[task]);
   });
 
-  struct Rivals {
+  struct NmsTask {
     int image;
     std::span<Detection> detections;
   };
   std::vector<Detections> found(input.n);
-  std::vector<Rivals> contests;
+  std::vector<NmsTask> nms_tasks;
   for (int image = 0; image < input.n; ++image) {
     const auto own_parts = std::span(parts).subspan(image * pieces.size(), pieces.size());
     for (const auto one_class : join_by_class(own_parts, found[image]))
-      contests.push_back({image, one_class});
+      nms_tasks.push_back({image, one_class});
   }
   if (!(options.nms_threshold > 0)) return found;
 
   constexpr int kSuppressed = -1;
-  pool.for_each(std::ssize(contests), [&](std::int64_t task, int) {
-    const auto [image, detections] = contests[task];
+  pool.for_each(std::ssize(nms_tasks), [&](std::int64_t task, int) {
+    const auto [image, detections] = nms_tasks[task];
     const float aspect = geometry_of(source, image, input.size(), options).nms_aspect;
     const std::size_t kept = suppress_duplicates(detections, options.nms, options.nms_threshold, aspect);
-    for (Detection& loser : detections.subspan(kept)) loser.class_id = kSuppressed;
+    for (Detection& duplicate : detections.subspan(kept)) duplicate.class_id = kSuppressed;
   });
   for (Detections& detections : found) {
     std::erase_if(detections, [](const Detection& detection) { return detection.class_id == kSuppressed; });

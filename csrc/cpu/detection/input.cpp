@@ -31,7 +31,7 @@ void resize_images(const ImageBatch& batch, HostView<float> target, ThreadPool& 
   const Shape shape = target.shape;
   pool.for_each(std::int64_t{shape.n} * shape.h, [&](std::int64_t row, int) {
     const Image& image = batch.images[row / shape.h];
-    const Frame frame = fit_image(image.size, shape.size(), batch.letterbox);
+    const FittedImage fitted = fit_image(image.size, shape.size(), batch.letterbox);
     for (int c = 0; c < shape.c; ++c) {
       const std::uint8_t* channel =
           std::get<const std::uint8_t*>(image.pixels) + (batch.bgr && c < 3 ? 2 - c : c);
@@ -40,7 +40,7 @@ void resize_images(const ImageBatch& batch, HostView<float> target, ThreadPool& 
       };
       for (int x = 0; x < shape.w; ++x) {
         target.pixel(row * shape.w + x)[c] =
-            sample_resized(source, image.size, frame, static_cast<int>(row % shape.h), x);
+            sample_resized(source, image.size, fitted, static_cast<int>(row % shape.h), x);
       }
     }
   });

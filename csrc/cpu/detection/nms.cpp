@@ -25,18 +25,18 @@ class BoxTree {
 
   // Calls visit(rank) for at least every later box whose IoU with this one is above `threshold`.
   template <class Visit>
-  void for_each_rival(const Box& box, int rank, float threshold, const Visit& visit) const {
+  void for_each_overlapping(const Box& box, int rank, float threshold, const Visit& visit) const {
     const Entry query{{box.left(), box.top(), box.right(), box.bottom()}, box.w * box.h, rank};
     const float safe_threshold = threshold * 0.999f;  // The margin covers rounding.
     for (std::size_t i = 0; i < nodes_.size();) {
       const Node& node = nodes_[i];
-      if (!may_rival(query, node.bound, safe_threshold)) {
+      if (!may_overlap(query, node.bound, safe_threshold)) {
         i = node.next;
         continue;
       }
       if (++i != node.next) continue;
       for (int k = node.first; k < node.end; ++k) {
-        if (may_rival(query, entries_[k], safe_threshold)) visit(entries_[k].rank);
+        if (may_overlap(query, entries_[k], safe_threshold)) visit(entries_[k].rank);
       }
     }
   }
@@ -58,12 +58,12 @@ class BoxTree {
     std::size_t next;
   };
 
-  static bool may_rival(const Entry& box, const Entry& other, float threshold) {
+  static bool may_overlap(const Entry& box, const Entry& other, float threshold) {
     const float width = std::min(box.edges[2], other.edges[2]) - std::max(box.edges[0], other.edges[0]);
     const float height = std::min(box.edges[3], other.edges[3]) - std::max(box.edges[1], other.edges[1]);
-    const float most_shared = std::max(width, 0.f) * std::max(height, 0.f);
+    const float max_shared = std::max(width, 0.f) * std::max(height, 0.f);
     return (other.rank > box.rank) &
-           (most_shared > threshold * (box.area + std::max(other.area - most_shared, 0.f)));
+           (max_shared > threshold * (box.area + std::max(other.area - max_shared, 0.f)));
   }
 
   void build(int first, int end) {
@@ -105,10 +105,10 @@ std::size_t suppress_duplicates(std::span<Detection> detections, NmsRule rule, f
   std::size_t kept = 0;
   if (detections.size() <= kFewDetections) {
     for (const Detection candidate : detections) {
-      const auto beats = [&](const Detection& better) {
+      const auto suppresses_it = [&](const Detection& better) {
         return suppresses(better.box, candidate.box, rule, threshold, aspect);
       };
-      if (std::ranges::none_of(detections.first(kept), beats)) detections[kept++] = candidate;
+      if (std::ranges::none_of(detections.first(kept), suppresses_it)) detections[kept++] = candidate;
     }
     return kept;
   }
@@ -117,9 +117,9 @@ std::size_t suppress_duplicates(std::span<Detection> detections, NmsRule rule, f
   for (int rank = 0; rank < std::ssize(detections); ++rank) {
     if (suppressed[rank]) continue;
     const Box box = detections[rank].box;
-    tree.for_each_rival(box, rank, threshold, [&](int rival) {
-      if (!suppressed[rival])
-        suppressed[rival] = suppresses(box, detections[rival].box, rule, threshold, aspect);
+    tree.for_each_overlapping(box, rank, threshold, [&](int other) {
+      if (!suppressed[other])
+        suppressed[other] = suppresses(box, detections[other].box, rule, threshold, aspect);
     });
     detections[kept++] = detections[rank];
   }

@@ -7,8 +7,8 @@
 
 namespace duskdet::cpu {
 
-// Non-maximum suppression among detections of one class, with the arguments of `suppresses`. The survivors
-// move to the front, best first. Returns their number.
+// Non-maximum suppression among detections of one class, with the arguments of `suppresses`. Those that are
+// kept move to the front, best first. Returns their number.
 std::size_t suppress_duplicates(std::span<Detection> detections, NmsRule rule, float threshold, float aspect);
 
 }  // namespace duskdet::cpu

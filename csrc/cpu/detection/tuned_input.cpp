@@ -24,10 +24,10 @@ void for_each_block(Shape shape, Workspace& workspace, const Body& body) {
 
 void resize_image(const Image& image, const ImageBatch& batch, HostView<float> target, Workspace& workspace) {
   const Shape shape = target.shape;
-  const Frame frame = fit_image(image.size, shape.size(), batch.letterbox);
-  std::vector<ResizeRow::Column> columns(frame.size.width);
-  for (int x = 0; x < frame.size.width; ++x) {
-    const Taps taps = resize_taps(x, image.size.width, frame.size.width);
+  const FittedImage fitted = fit_image(image.size, shape.size(), batch.letterbox);
+  std::vector<ResizeRow::Column> columns(fitted.size.width);
+  for (int x = 0; x < fitted.size.width; ++x) {
+    const Taps taps = resize_taps(x, image.size.width, fitted.size.width);
     columns[x] = {std::ptrdiff_t{taps.first} * shape.c, std::ptrdiff_t{taps.second} * shape.c, taps.fraction};
   }
   const std::ptrdiff_t source_values = std::ptrdiff_t{image.size.width} * shape.c;
@@ -37,20 +37,20 @@ void resize_image(const Image& image, const ImageBatch& batch, HostView<float> t
     const auto fill = [&](std::ptrdiff_t first, std::ptrdiff_t end) {
       std::fill(row + first * target.stride, row + end * target.stride, kLetterboxFill);
     };
-    if (y < frame.top || y >= frame.top + frame.size.height) return fill(0, shape.w);
-    const Taps taps = resize_taps(static_cast<int>(y) - frame.top, image.size.height, frame.size.height);
-    fill(0, frame.left);
+    if (y < fitted.top || y >= fitted.top + fitted.size.height) return fill(0, shape.w);
+    const Taps taps = resize_taps(static_cast<int>(y) - fitted.top, image.size.height, fitted.size.height);
+    fill(0, fitted.left);
     workspace.kernels().resize_row({pixels + taps.first * image.row_stride,
                                     pixels + taps.second * image.row_stride,
                                     taps.fraction,
                                     source_values,
                                     columns.data(),
-                                    frame.size.width,
+                                    fitted.size.width,
                                     shape.c,
                                     batch.bgr,
-                                    {target.pixel(y * shape.w + frame.left), target.stride},
+                                    {target.pixel(y * shape.w + fitted.left), target.stride},
                                     scratch});
-    fill(frame.left + frame.size.width, shape.w);
+    fill(fitted.left + fitted.size.width, shape.w);
   });
 }
 

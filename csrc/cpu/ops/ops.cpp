@@ -128,14 +128,14 @@ bool run(const GlobalMean&, const Operands& operands, Workspace& workspace) {
   return true;
 }
 
-template <class Rare>
-bool run(const Rare&, const Operands&, Workspace&) {
+template <class OtherOp>
+bool run(const OtherOp&, const Operands&, Workspace&) {
   return false;
 }
 
 }  // namespace
 
-void run_simple(const Op& op, const Operands& operands, Workspace& workspace) {
+void run_op(const Op& op, const Operands& operands, Workspace& workspace) {
   if (!std::visit([&](const auto& specific) { return run(specific, operands, workspace); }, op))
     run_reference(op, operands);
 }

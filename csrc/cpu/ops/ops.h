@@ -7,6 +7,6 @@
 namespace duskdet::cpu {
 
 // Runs any op but a Convolution. Those that are too rare to tune go to their reference kernels.
-void run_simple(const Op& op, const Operands& operands, Workspace& workspace);
+void run_op(const Op& op, const Operands& operands, Workspace& workspace);
 
 }  // namespace duskdet::cpu

@@ -18,7 +18,7 @@ namespace {
 constexpr int kAliasingStride = 256;
 
 // Of the largest map of the images that run together. Their arena takes about three times as much.
-constexpr std::size_t kMostMapBytes = 160 << 20;
+constexpr std::size_t kMaxMapBytes = 160 << 20;
 
 class CpuProgram final : public Program {
  public:
@@ -47,13 +47,13 @@ class CpuProgram final : public Program {
 
   void forward(std::span<const float> input, std::span<const std::span<float>> outputs) override {
     compiler_.load(input, views_[0]);
-    for (const Step& step : steps_) step.run();
+    for (const BoundKernel& step : steps_) step.run();
     for (std::size_t i = 0; i < outputs.size(); ++i) compiler_.save(views_[schedule_.outputs[i]], outputs[i]);
   }
 
-  std::vector<Detections> detect(const Source& source, const DecodeOptions& options) override {
+  std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
     compiler_.load(source, views_[0]);
-    for (const Step& step : steps_) step.run();
+    for (const BoundKernel& step : steps_) step.run();
     return find_boxes(model_.heads, views_of(schedule_.outputs), source, schedule_.shapes[0], options,
                       workspace_.pool());
   }
@@ -74,7 +74,7 @@ class CpuProgram final : public Program {
                     .weight_bytes = compiler_.weight_bytes()};
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       profile.steps.push_back(
-          describe_step(steps_[i].kernel, schedule_, fusions_[i], accesses_[i], sizeof(float)));
+          describe_kernel(steps_[i].kernel, schedule_, fusions_[i], accesses_[i], sizeof(float)));
       profile.steps.back().seconds = median(samples[i]);
     }
     return profile;
@@ -112,7 +112,7 @@ class CpuProgram final : public Program {
   Schedule schedule_;
   std::vector<Fusion> fusions_;  // These three have an entry for each step.
   std::vector<Access> accesses_;
-  std::vector<Step> steps_;
+  std::vector<BoundKernel> steps_;
   Buffer arena_;
   std::vector<HostView<float>> views_;
 };
@@ -161,7 +161,7 @@ class CpuBackend final : public Backend {
     const std::size_t useful =
         std::max<std::size_t>(compiler_->weight_bytes() / (2 * map_bytes), pool_.size() / 2);
     int images =
-        static_cast<int>(std::clamp<std::size_t>(std::min(useful, kMostMapBytes / map_bytes), 1, input.n));
+        static_cast<int>(std::clamp<std::size_t>(std::min(useful, kMaxMapBytes / map_bytes), 1, input.n));
     while (input.n % images != 0) --images;
     return images;
   }

@@ -17,7 +17,7 @@ namespace duskdet::cpu {
 // The nodes that one step computes. Each but the last is read by the next one alone, as its first input.
 using Fusion = std::vector<ValueId>;
 
-struct Step {
+struct BoundKernel {
   std::string kernel;
   std::function<void()> run;
 };
@@ -36,10 +36,10 @@ class Compiler {
   virtual std::vector<Fusion> fuse(const Schedule& schedule) const = 0;
 
   // `views` has one entry for each value. The step may refer to the schedule.
-  virtual Step compile(const Schedule& schedule, const Fusion& nodes,
-                       std::span<const HostView<float>> views) = 0;
+  virtual BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
+                              std::span<const HostView<float>> views) = 0;
 
-  virtual void load(const Source& source, HostView<float> input) = 0;
+  virtual void load(const NetworkInput& source, HostView<float> input) = 0;
   virtual void save(HostView<const float> output, std::span<float> nchw) = 0;
 
   virtual std::size_t weight_bytes() const = 0;

@@ -18,7 +18,7 @@ class SlicedProgram final : public Program {
     }
   }
 
-  std::vector<Detections> detect(const Source& source, const DecodeOptions& options) override {
+  std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
     std::vector<Detections> found;
     for (int slice = 0; slice < slices_; ++slice) {
       for (Detections& detections : program_->detect(part(source, slice), options))
@@ -30,7 +30,7 @@ class SlicedProgram final : public Program {
   Profile profile(int repeats) override {
     Profile profile = program_->profile(repeats * slices_);
     profile.seconds *= slices_;
-    for (StepProfile& step : profile.steps) {
+    for (KernelProfile& step : profile.steps) {
       for (double* figure : {&step.seconds, &step.flops, &step.bytes}) *figure *= slices_;
     }
     return profile;
@@ -45,7 +45,7 @@ class SlicedProgram final : public Program {
     return whole.subspan(slice * size, size);
   }
 
-  Source part(const Source& whole, int slice) const {
+  NetworkInput part(const NetworkInput& whole, int slice) const {
     const auto* batch = std::get_if<ImageBatch>(&whole);
     if (!batch) return part(std::get<std::span<const float>>(whole), slice);
     return ImageBatch{part(batch->images, slice), batch->letterbox, batch->bgr};

@@ -16,7 +16,7 @@ namespace {
 
 using Kind = FilterLayout::Kind;
 
-constexpr std::size_t kMostLinks = 8;
+constexpr std::size_t kMaxLinks = 8;
 
 bool is_max_pool(const Op& op) {
   const auto* pool = std::get_if<Pool>(&op);
@@ -58,8 +58,8 @@ class TunedCompiler final : public Compiler {
     return fusions;
   }
 
-  Step compile(const Schedule& schedule, const Fusion& nodes,
-               std::span<const HostView<float>> views) override {
+  BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
+                      std::span<const HostView<float>> views) override {
     const Node& first = schedule.nodes[nodes[0]];
     const HostView<const float> input = views[first.inputs[0]];
     const HostView<float> output = views[nodes.back()];
@@ -79,11 +79,11 @@ class TunedCompiler final : public Compiler {
     std::vector<HostView<const float>> inputs;
     for (const ValueId value : first.inputs) inputs.push_back(views[value]);
     return {kernel_name(schedule, nodes[0]), [this, &first, inputs, output] {
-              run_simple(first.op, {inputs, output, model_.values, workspace_.pool()}, workspace_);
+              run_op(first.op, {inputs, output, model_.values, workspace_.pool()}, workspace_);
             }};
   }
 
-  void load(const Source& source, HostView<float> input) override {
+  void load(const NetworkInput& source, HostView<float> input) override {
     if (const auto* batch = std::get_if<ImageBatch>(&source)) return resize_images(*batch, input, workspace_);
     import_planar(std::get<std::span<const float>>(source), input, workspace_);
   }
@@ -144,8 +144,8 @@ class TunedCompiler final : public Compiler {
   // Each thread computes anew the rows that its share of the map has in common with its neighbour's. A chain
   // grows only while those stay few.
   bool extends_chain(const Schedule& schedule, const Fusion& chain, ValueId next) const {
-    if (chain.size() == kMostLinks || !suits_rows(schedule, chain[0]) ||
-        !suits_rows(schedule, chain.back()) || !suits_rows(schedule, next))
+    if (chain.size() == kMaxLinks || !suits_rows(schedule, chain[0]) || !suits_rows(schedule, chain.back()) ||
+        !suits_rows(schedule, next))
       return false;
     const Axis& last = window_of(schedule.nodes[next].op).y;
     std::int64_t overlap = last.reach() - last.stride;
@@ -159,7 +159,8 @@ class TunedCompiler final : public Compiler {
     return overlap * (workspace_.threads() - 1) * tolerated_share <= std::int64_t{first.n} * first.h;
   }
 
-  Step compile_chain(const Schedule& schedule, const Fusion& nodes, std::span<const HostView<float>> views) {
+  BoundKernel compile_chain(const Schedule& schedule, const Fusion& nodes,
+                            std::span<const HostView<float>> views) {
     std::vector<Chain::Link> links;
     std::string name;
     for (const ValueId id : nodes) {

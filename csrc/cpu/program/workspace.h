@@ -25,7 +25,7 @@ class FlushSubnormals {
 #endif
 };
 
-// What tuned kernels run on: an instruction set, a team of threads, and scratch memory for each thread.
+// What tuned kernels run on: an instruction set, a pool of threads, and scratch memory for each thread.
 class Workspace {
  public:
   Workspace(const KernelSet& kernels, ThreadPool& pool)

@@ -22,8 +22,8 @@ class ReferenceCompiler final : public Compiler {
     return fusions;
   }
 
-  Step compile(const Schedule& schedule, const Fusion& nodes,
-               std::span<const HostView<float>> views) override {
+  BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
+                      std::span<const HostView<float>> views) override {
     const Node& node = schedule.nodes[nodes[0]];
     std::vector<HostView<const float>> inputs;
     for (const ValueId input : node.inputs) inputs.push_back(views[input]);
@@ -32,7 +32,7 @@ class ReferenceCompiler final : public Compiler {
             }};
   }
 
-  void load(const Source& source, HostView<float> input) override {
+  void load(const NetworkInput& source, HostView<float> input) override {
     if (const auto* batch = std::get_if<ImageBatch>(&source)) return resize_images(*batch, input, pool_);
     import_planar(std::get<std::span<const float>>(source), input, pool_);
   }

@@ -48,7 +48,7 @@ DUSKDET_INLINE Rectifier rectifier_of(Activation activation) {
 }
 
 // Whether an epilogue is cheap enough for a kernel to apply in its registers: a rectifier and a plain sum.
-DUSKDET_INLINE bool is_light(const Epilogue& epilogue) {
+DUSKDET_INLINE bool fits_in_registers(const Epilogue& epilogue) {
   return is_rectifier(epilogue.activation) && epilogue.final_activation == Activation::kLinear;
 }
 

@@ -42,7 +42,7 @@ class Block {
     const Epilogue& epilogue = call_.epilogue;
     const bool tall = call_.rows - row > kSide, wide = call_.columns - column > kSide;
     // Whole tiles of sums that need nothing more go straight to their place.
-    const bool in_place = epilogue.activation == Activation::kLinear && is_light(epilogue) &&
+    const bool in_place = epilogue.activation == Activation::kLinear && fits_in_registers(epilogue) &&
                           !epilogue.residual.data && !call_.accumulate && call_.rows - row >= 2 * kSide;
     const Rows<float> target = in_place
                                    ? Rows<float>{call_.c.data + row * call_.c.stride + column, call_.c.stride}

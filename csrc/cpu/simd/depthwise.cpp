@@ -73,8 +73,8 @@ void convolve_row(const DepthwiseRow& call, Rectifier rectifier) {
 }  // namespace
 
 void depthwise(const DepthwiseRow& call) {
-  const bool light = is_light(call.epilogue) && !call.epilogue.residual.data;
-  const Rectifier rectifier = rectifier_of(light ? call.epilogue.activation : Activation::kLinear);
+  const bool in_registers = fits_in_registers(call.epilogue) && !call.epilogue.residual.data;
+  const Rectifier rectifier = rectifier_of(in_registers ? call.epilogue.activation : Activation::kLinear);
   const auto is = [&x = call.window.x](int size, int stride) {
     return x.size == size && x.stride == stride && x.dilation == 1;
   };
@@ -83,7 +83,7 @@ void depthwise(const DepthwiseRow& call) {
                         : is(5, 1) ? convolve_row<5, 1>
                                    : convolve_row<kAnyWidth, 0>;
   convolve(call, rectifier);
-  if (!light) {
+  if (!in_registers) {
     element_wise(
         {call.pixels, call.channels, {call.output.data, call.output.stride}, call.output, call.epilogue});
   }

@@ -124,10 +124,10 @@ DUSKDET_INLINE void multiply_panel(const Gemm& call, Cursor& at, std::integer_se
 
 template <class Format>
 void multiply(const Gemm& call) {
-  const bool light = is_light(call.epilogue);
+  const bool in_registers = fits_in_registers(call.epilogue);
   Cursor at{.b = call.b.data,
             .next_b = call.next_b ? call.next_b : call.b.data,
-            .rectify = light && call.epilogue.activation != Activation::kLinear,
+            .rectify = in_registers && call.epilogue.activation != Activation::kLinear,
             .rectifier = rectifier_of(call.epilogue.activation)};
   const int tiles = (call.rows + kTileRows - 1) / kTileRows * ((call.columns + kPanel - 1) / kPanel);
   if (call.prefetch.count > 0) at.prefetch_step = (call.prefetch.count + tiles - 1) / tiles;
@@ -136,14 +136,14 @@ void multiply(const Gemm& call) {
     at.a = call.a.data;
     at.c = call.c.data + column;
     if (call.bias) at.bias = call.bias + column;
-    if (light && call.epilogue.residual.data) at.residual = call.epilogue.residual.data + column;
+    if (in_registers && call.epilogue.residual.data) at.residual = call.epilogue.residual.data + column;
     if (call.columns - column > kLanes) {
       multiply_panel<Format, 2>(call, at, std::make_integer_sequence<int, kTileRows>());
     } else {
       multiply_panel<Format, 1>(call, at, std::make_integer_sequence<int, kNarrowTileRows>());
     }
   }
-  if (!light) {
+  if (!in_registers) {
     element_wise({call.rows, call.columns, {call.c.data, call.c.stride}, call.c, call.epilogue});
   }
 }

@@ -10,9 +10,9 @@ namespace duskdet::cpu::DUSKDET_ISA {
 // one term each instead of two. Two such rows are the sum and the difference of two shorter ones.
 struct FactoredMatrix {
   int rows = 0, columns = 0;
-  float at[kMostWinogradPoints][kMostWinogradPoints] = {};
-  bool paired_rows[kMostWinogradPoints] = {}, paired_columns[kMostWinogradPoints] = {};  // With the next.
-  int first_term[kMostWinogradPoints] = {};  // Of each row: a one if it has any, which needs no product.
+  float at[kMaxWinogradPoints][kMaxWinogradPoints] = {};
+  bool paired_rows[kMaxWinogradPoints] = {}, paired_columns[kMaxWinogradPoints] = {};  // With the next.
+  int first_term[kMaxWinogradPoints] = {};  // Of each row: a one if it has any, which needs no product.
 };
 
 consteval SmallMatrix transposed(const SmallMatrix& matrix) {

@@ -9,9 +9,9 @@
 namespace duskdet::cpu::DUSKDET_ISA {
 namespace {
 
-constexpr int kPixel = kMostWinogradChannels;  // Floats from one pixel of a half-done tile to the next...
-constexpr int kRow = kMostWinogradPoints * kPixel + kLineFloats;  // ...and from one row to the next.
-alignas(64) constexpr float kZeros[kMostWinogradChannels] = {};
+constexpr int kPixel = kMaxWinogradChannels;  // Floats from one pixel of a half-done tile to the next...
+constexpr int kRow = kMaxWinogradPoints * kPixel + kLineFloats;  // ...and from one row to the next.
+alignas(64) constexpr float kZeros[kMaxWinogradChannels] = {};
 
 template <WinogradScheme kScheme, int kOutputs>
 struct Passes {
@@ -80,8 +80,8 @@ struct Passes {
   // Applies the epilogue too if it is light.
   static void output_across(const WinogradOutput& call, int rows, const float* half) {
     const int channels = call.channels;
-    const bool light = is_light(call.epilogue);
-    const Rectifier rectifier = rectifier_of(light ? call.epilogue.activation : Activation::kLinear);
+    const bool in_registers = fits_in_registers(call.epilogue);
+    const Rectifier rectifier = rectifier_of(in_registers ? call.epilogue.activation : Activation::kLinear);
     const Rows<const float> residual = call.epilogue.residual;
     const std::ptrdiff_t stride = call.output.stride;
     const float* const biases = call.bias ? call.bias : kZeros;
@@ -95,7 +95,7 @@ struct Passes {
               [&](int x, Vector v) { store(output + x * stride + c, finish(rectifier(v + bias), x, c)); });
         }
       };
-      if (light && residual.data) {
+      if (in_registers && residual.data) {
         const float* row = residual.data + y * residual.stride * call.width;
         transform([&](Vector v, int x, int c) { return v + load(row + x * residual.stride + c); });
       } else {
@@ -130,7 +130,7 @@ DUSKDET_INLINE const Side& side_of(int outputs) {
 
 template <WinogradScheme kScheme>
 void transform_input(const WinogradInput& call) {
-  alignas(64) float half[kMostWinogradPoints * kRow];
+  alignas(64) float half[kMaxWinogradPoints * kRow];
   const Side &down = side_of<kScheme>(call.tile.height), &across = side_of<kScheme>(call.tile.width);
   down.input_down(call, across.points, half);
   across.input_across(call, down.points, half);
@@ -138,7 +138,7 @@ void transform_input(const WinogradInput& call) {
 
 void finish_tile(const WinogradOutput& call, const Side& across, const float* half) {
   across.output_across(call, call.tile.height, half);
-  if (is_light(call.epilogue)) return;
+  if (fits_in_registers(call.epilogue)) return;
   ElementWise row{
       call.tile.width, call.channels, {call.output.data, call.output.stride}, call.output, call.epilogue};
   for (int y = 0; y < call.tile.height; ++y) {

@@ -9,11 +9,11 @@
 
 namespace duskdet {
 
-inline constexpr int kMostImageChannels = 4;
+inline constexpr int kMaxImageChannels = 4;
 
 // Levels run from 0 to 255.
 struct Colour {
-  float levels[kMostImageChannels] = {};
+  float levels[kMaxImageChannels] = {};
 };
 
 // Packed 8-bit pixels in the memory of the device that trains.
@@ -95,7 +95,7 @@ DUSKDET_PORTABLE Colour tile_colour(const Tile& tile, Shape network, int y, int 
     const bool inside = u >= 0 && u < size.height && v >= 0 && v < size.width;
     const auto* pixel = reinterpret_cast<const std::uint8_t*>(tile.image.address) +
                         (inside ? (std::int64_t{u} * size.width + v) * network.c : 0);
-    for (int c = 0; c < kMostImageChannels; ++c) {
+    for (int c = 0; c < kMaxImageChannels; ++c) {
       if (c < network.c) colour.levels[c] += weight * (inside ? pixel[c] : tile.image.mean.levels[c]);
     }
   }
@@ -112,7 +112,7 @@ DUSKDET_PORTABLE Colour sample_colour(const Sample& sample, Shape network, int y
   Colour colour = tile_colour(sample.tile_at(y, x), network, y, x);
   if (!sample.mixes_two) return colour;
   const Colour other = tile_colour(sample.tiles[1], network, y, x);
-  for (int c = 0; c < kMostImageChannels; ++c) colour.levels[c] = (colour.levels[c] + other.levels[c]) / 2;
+  for (int c = 0; c < kMaxImageChannels; ++c) colour.levels[c] = (colour.levels[c] + other.levels[c]) / 2;
   return colour;
 }
 

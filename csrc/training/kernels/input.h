@@ -49,11 +49,11 @@ DUSKDET_PORTABLE ImageTruths truths_of(const Feed& feed, int image) {
 DUSKDET_PORTABLE Pack finish_pixel(const Colour& colour, const Sample& sample, const Place& place,
                                    Shape shape, bool noisy) {
   const float deviation = noisy ? sample.tile_at(place.y, place.x).noise : 0;
-  const std::uint64_t first = std::uint64_t{kMostImageChannels} * (place.y * shape.w + place.x);
+  const std::uint64_t first = std::uint64_t{kMaxImageChannels} * (place.y * shape.w + place.x);
   return make_pack([&](int c) {
-    const bool exists = c < kMostImageChannels && c < shape.c;
+    const bool exists = c < kMaxImageChannels && c < shape.c;
     if (!exists) return 0.f;
-    const float level = colour.levels[c % kMostImageChannels];
+    const float level = colour.levels[c % kMaxImageChannels];
     return (deviation > 0 ? with_noise(level, deviation, sample.noise_key, first + c) : level) * (1 / 255.f);
   });
 }

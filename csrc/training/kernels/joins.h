@@ -9,7 +9,7 @@ namespace duskdet::training {
 
 // The factors a_i of a weighted Add, computed from its raw weights w_i wherever they are needed.
 struct AddFactors {
-  static constexpr float kLeastWeight = 0.001f;
+  static constexpr float kMinWeight = 0.001f;
 
   Array<const float> weights;
   int inputs, columns;  // One column, or one for each channel.
@@ -33,7 +33,7 @@ struct AddFactors {
   }
 
   DUSKDET_PORTABLE float positive(int input, int c) const {
-    return normalization == Add::Normalization::kRelu ? fmaxf(raw(input, c), kLeastWeight)
+    return normalization == Add::Normalization::kRelu ? fmaxf(raw(input, c), kMinWeight)
                                                       : expf(raw(input, c) - raw(heaviest(c), c));
   }
 
@@ -57,7 +57,7 @@ struct AddFactors {
     DUSKDET_ROLLED
     for (int i = 0; i < inputs; ++i) mean += (*this)(i, c) * of_factor(i);
     const float own = (of_factor(input) - mean) / divisor(c);
-    if (normalization == Add::Normalization::kRelu) return raw(input, c) > kLeastWeight ? own : 0;
+    if (normalization == Add::Normalization::kRelu) return raw(input, c) > kMinWeight ? own : 0;
     return own * positive(input, c) - (input == heaviest(c) ? mean * kNormalizationFloor / divisor(c) : 0);
   }
 };

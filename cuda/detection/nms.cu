@@ -29,14 +29,14 @@ __device__ void sort_by_rank(Detection* list, int count) {
   }
 }
 
-// Moves the survivors of a sorted list to its front, and returns their number.
-__device__ int keep_survivors(Detection* list, int count, const DecodeOptions& options, float aspect,
-                              const BoxGrid& grid) {
-  __shared__ unsigned standing[kWarps];
+// Moves the boxes that are kept, of a sorted list, to its front, and returns their number.
+__device__ int keep_best(Detection* list, int count, const DecodeOptions& options, float aspect,
+                         const BoxGrid& grid) {
+  __shared__ unsigned kept_bits[kWarps];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const auto publish = [&](bool stands) {
-    const unsigned bits = __ballot_sync(~0u, stands);
-    if (lane == 0) standing[warp] = bits;
+  const auto publish = [&](bool is_kept) {
+    const unsigned bits = __ballot_sync(~0u, is_kept);
+    if (lane == 0) kept_bits[warp] = bits;
     __syncthreads();
   };
   const bool uses_grid = count > kSharedCandidates;
@@ -45,54 +45,54 @@ __device__ int keep_survivors(Detection* list, int count, const DecodeOptions& o
   for (int first = 0; first < count; first += kThreads) {
     bool alive = first + threadIdx.x < count;
     const Detection own = list[alive ? first + threadIdx.x : first];
-    const auto loses_to = [&](int other) {
+    const auto is_suppressed_by = [&](int other) {
       return suppresses(list[other].box, own.box, options.nms, options.nms_threshold, aspect);
     };
     if (uses_grid && kept > kCellCost * grid.search_cost()) {
-      alive = alive && !grid.any_near(own.box, loses_to);
+      alive = alive && !grid.any_near(own.box, is_suppressed_by);
     } else {
-      for (int other = 0; other < kept && alive; ++other) alive = !loses_to(other);
+      for (int other = 0; other < kept && alive; ++other) alive = !is_suppressed_by(other);
     }
     publish(alive);
 
-    unsigned rivals[kWarps] = {};
+    unsigned overlapping[kWarps] = {};
 #pragma unroll
     for (int w = 0; w < kWarps; ++w) {
-      unsigned better = !alive || w > warp ? 0 : w < warp ? standing[w] : standing[w] & ((1u << lane) - 1);
+      unsigned better = !alive || w > warp ? 0 : w < warp ? kept_bits[w] : kept_bits[w] & ((1u << lane) - 1);
       for (; better != 0; better &= better - 1) {
-        if (loses_to(first + 32 * w + __ffs(better) - 1)) rivals[w] |= better & -better;
+        if (is_suppressed_by(first + 32 * w + __ffs(better) - 1)) overlapping[w] |= better & -better;
       }
     }
-    // A box stands if no better rival does. Each round settles at least one more, and the greedy result is
-    // the only state that a round leaves alone.
-    bool stands = alive;
+    // A box is kept if no better one that overlaps it is. Each round settles at least one more, and the
+    // greedy result is the only state that a round leaves alone.
+    bool is_kept = alive;
     while (true) {
-      const bool stood = stands;
-      stands = alive;
+      const bool was_kept = is_kept;
+      is_kept = alive;
 #pragma unroll
-      for (int w = 0; w < kWarps; ++w) stands = stands && !(rivals[w] & standing[w]);
-      if (!__syncthreads_or(stands != stood)) break;
-      publish(stands);
+      for (int w = 0; w < kWarps; ++w) is_kept = is_kept && !(overlapping[w] & kept_bits[w]);
+      if (!__syncthreads_or(is_kept != was_kept)) break;
+      publish(is_kept);
     }
 
-    int place = kept + __popc(standing[warp] & ((1u << lane) - 1));
+    int place = kept + __popc(kept_bits[warp] & ((1u << lane) - 1));
     for (int w = 0; w < kWarps; ++w) {
-      kept += __popc(standing[w]);
-      if (w < warp) place += __popc(standing[w]);
+      kept += __popc(kept_bits[w]);
+      if (w < warp) place += __popc(kept_bits[w]);
     }
-    if (stands) list[place] = own;
-    if (stands && uses_grid) grid.add(own.box, place);
+    if (is_kept) list[place] = own;
+    if (is_kept && uses_grid) grid.add(own.box, place);
     __syncthreads();
   }
   return kept;
 }
 
-__global__ __launch_bounds__(kThreads) void suppress(Request request) {
+__global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   __shared__ alignas(16) std::byte short_list[kSharedCandidates * sizeof(Detection)];
   __shared__ int begin, picked;
   const int image = blockIdx.y, class_id = blockIdx.x;
   const std::int64_t own_class = std::int64_t{image} * request.classes + class_id;
-  const Settings settings = request.settings[0];
+  const DetectionSettings settings = request.settings[0];
   const std::int64_t own_part = std::int64_t{image} * settings.capacity;
   ImageJob& job = request.images[image];
   wait_for_predecessors();
@@ -119,7 +119,7 @@ __global__ __launch_bounds__(kThreads) void suppress(Request request) {
   if (settings.options.nms_threshold > 0) {
     sort_by_rank(list, count);
     const BoxGrid grid(&settings.grids[2 * (own_part + begin)], count, settings.options.nms_threshold);
-    count = keep_survivors(list, count, settings.options, job.nms_aspect, grid);
+    count = keep_best(list, count, settings.options, job.nms_aspect, grid);
   }
 
   // Whole, adjacent words, because these cross the bus.
@@ -132,7 +132,7 @@ __global__ __launch_bounds__(kThreads) void suppress(Request request) {
 
 }  // namespace
 
-Launch suppress_duplicates(const Request& request, int images) {
+Launch suppress_duplicates(const DetectionRequest& request, int images) {
   static_assert(sizeof(Detection) % sizeof(uint4) == 0);
   return Launch(suppress,
                 {.blocks = dim3(request.classes, images), .threads = kThreads, .starts_early = true},

@@ -1,4 +1,4 @@
-#include "inference/steps.h"
+#include "inference/fusion.h"
 
 #include <algorithm>
 #include <optional>
@@ -12,10 +12,11 @@ namespace {
 
 class Grouper {
  public:
-  Grouper(const Schedule& schedule, Precision precision, const Card& card, bool fuse_convolutions)
+  Grouper(const Schedule& schedule, Precision precision, const DeviceProperties& device,
+          bool fuse_convolutions)
       : schedule_(schedule),
         precision_(precision),
-        card_(card),
+        device_(device),
         fuse_convolutions_(fuse_convolutions),
         readers_(schedule.nodes.size()),
         read_counts_(count_readers(schedule.nodes, schedule.outputs)),
@@ -27,22 +28,23 @@ class Grouper {
 
   // A chain runs in the place of its last node, where its residual exists. Any other step runs in that of its
   // first.
-  std::vector<Step> steps() {
-    std::vector<std::optional<Step>> placed(schedule_.nodes.size());
+  std::vector<Group> steps() {
+    std::vector<std::optional<Group>> placed(schedule_.nodes.size());
     for (ValueId id = 0; id < std::ssize(placed); ++id) {
       if (taken_[id] || !needs_kernel(schedule_.nodes[id].op)) continue;
-      Step step = step_from(id);
+      Group step = group_from(id);
       for (const ValueId node : step.nodes) taken_[node] = true;
-      const bool chain = step.kind == Step::Kind::kBottleneck || step.kind == Step::Kind::kDoubled;
+      const bool chain =
+          step.kind == Group::Kind::kBottleneck || step.kind == Group::Kind::kConvolutionUpsample;
       step.access = {schedule_.nodes[id].inputs, chain ? std::vector{step.nodes.back()} : step.nodes};
-      if (step.kind == Step::Kind::kBottleneck && has_residual(step.nodes.back())) {
+      if (step.kind == Group::Kind::kBottleneck && has_residual(step.nodes.back())) {
         step.access.reads.push_back(schedule_.nodes[step.nodes.back()].inputs[1]);
       }
       const ValueId place = chain ? step.nodes.back() : id;
       placed[place] = std::move(step);
     }
-    std::vector<Step> steps;
-    for (std::optional<Step>& step : placed) {
+    std::vector<Group> steps;
+    for (std::optional<Group>& step : placed) {
       if (step) steps.push_back(std::move(*step));
     }
     return steps;
@@ -63,11 +65,11 @@ class Grouper {
     return sole && input_of(readers_[id][0]) == id ? readers_[id][0] : -1;
   }
 
-  Step step_from(ValueId id) const {
-    if (is_pyramid_level(id)) {
-      Step step{Step::Kind::kPyramid};
+  Group group_from(ValueId id) const {
+    if (is_spp_level(id)) {
+      Group step{Group::Kind::kSpp};
       for (const ValueId reader : readers_[input_of(id)]) {
-        if (!taken_[reader] && is_pyramid_level(reader) && step.nodes.size() < kMostPyramidLevels)
+        if (!taken_[reader] && is_spp_level(reader) && step.nodes.size() < kMaxSppLevels)
           step.nodes.push_back(reader);
       }
       return step;
@@ -75,21 +77,21 @@ class Grouper {
     const Convolution* op = op_of<Convolution>(id);
     if (!op || !fuse_convolutions_ || has_residual(id) || !is_fusable(op->activation)) return {.nodes = {id}};
     const ValueId next = sole_reader(id);
-    if (begins_projection(id)) return {Step::Kind::kBottleneck, {id, next}};
+    if (begins_projection(id)) return {Group::Kind::kBottleneck, {id, next}};
     if (suits_expansion(*op, input_channels(id)) && begins_projection(next)) {
-      return {Step::Kind::kBottleneck, {id, next, sole_reader(next)}};
+      return {Group::Kind::kBottleneck, {id, next, sole_reader(next)}};
     }
-    if (doubles(next)) return {Step::Kind::kDoubled, {id, next}};
+    if (upsamples(next)) return {Group::Kind::kConvolutionUpsample, {id, next}};
     for (const ValueId other : readers_[input_of(id)]) {
-      if (other > id && !taken_[other] && are_siblings(id, other))
-        return {Step::Kind::kSiblings, {id, other}};
+      if (other > id && !taken_[other] && can_fuse_horizontally(id, other))
+        return {Group::Kind::kHorizontal, {id, other}};
     }
     return {.nodes = {id}};
   }
 
-  bool is_pyramid_level(ValueId id) const {
+  bool is_spp_level(ValueId id) const {
     const Pool* op = op_of<Pool>(id);
-    return op && suits_pyramid(*op, schedule_.shapes[input_of(id)], schedule_.shapes[id], card_);
+    return op && suits_spp(*op, schedule_.shapes[input_of(id)], schedule_.shapes[id], device_);
   }
 
   // Whether `id` is a depthwise convolution that feeds a projection.
@@ -102,16 +104,16 @@ class Grouper {
     return projection && suits_projection(*projection);
   }
 
-  bool doubles(ValueId id) const {
+  bool upsamples(ValueId id) const {
     const Upsample* op = op_of<Upsample>(id);
     return op && op->stride == 2 && op->scale == 1;
   }
 
-  bool are_siblings(ValueId first, ValueId second) const {
+  bool can_fuse_horizontally(ValueId first, ValueId second) const {
     const auto is_plain = [&](ValueId id) {
       const Convolution* op = op_of<Convolution>(id);
       return op && op->groups == 1 && op->window == Window{} && !has_residual(id) &&
-             !doubles(sole_reader(id));
+             !upsamples(sole_reader(id));
     };
     return is_plain(first) && is_plain(second) && op_of<Convolution>(first)->filters % kFilterBand == 0 &&
            op_of<Convolution>(first)->activation == op_of<Convolution>(second)->activation;
@@ -119,7 +121,7 @@ class Grouper {
 
   const Schedule& schedule_;
   Precision precision_;
-  const Card& card_;
+  const DeviceProperties& device_;
   bool fuse_convolutions_;
   std::vector<std::vector<ValueId>> readers_;
   std::vector<int> read_counts_;  // These count the schedule's outputs too.
@@ -128,9 +130,9 @@ class Grouper {
 
 }  // namespace
 
-std::vector<Step> group_into_steps(const Schedule& schedule, Precision precision, const Card& card,
-                                   bool fuse_convolutions) {
-  return Grouper(schedule, precision, card, fuse_convolutions).steps();
+std::vector<Group> group_ops(const Schedule& schedule, Precision precision, const DeviceProperties& device,
+                             bool fuse_convolutions) {
+  return Grouper(schedule, precision, device, fuse_convolutions).steps();
 }
 
 }  // namespace duskdet::cuda
