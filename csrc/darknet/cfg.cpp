@@ -13,7 +13,7 @@
 namespace duskdet::darknet {
 namespace {
 
-constexpr std::size_t kLongestQuote = 60;
+constexpr std::size_t kMaxQuoteLength = 60;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -125,9 +125,9 @@ int Section::integer(std::string_view key, int fallback, int lowest, int highest
     fail(key, text("`", key, "` must be from ", lowest, " to ", highest, ", but is ", value, "."));
   std::vector<std::string_view> written;
   for (const auto& entry : entries) written.push_back(entry.first);
-  const auto slip = nearest_word(key, written, 1);
-  fail(slip.value_or(key), text("[", name, "] needs `", key, "`, from ", lowest, " to ", highest,
-                                slip ? text(". This line has ", quote(*slip), ".") : "."));
+  const auto typo = nearest_word(key, written, 1);
+  fail(typo.value_or(key), text("[", name, "] needs `", key, "`, from ", lowest, " to ", highest,
+                                typo ? text(". This line has ", quote(*typo), ".") : "."));
 }
 
 float Section::real(std::string_view key, float fallback) const {
@@ -154,7 +154,7 @@ std::size_t Section::choice(std::string_view key, std::span<const std::string_vi
                    "its own."));
   }
   fail(key, text("unknown ", key, " ", quote(given), ". The nearest that duskdet knows is `",
-                 nearest_word(given, words, kLongestQuote).value_or(words[fallback]), "`."));
+                 nearest_word(given, words, kMaxQuoteLength).value_or(words[fallback]), "`."));
 }
 
 std::string Section::word(std::string_view key, std::string_view fallback) const {
@@ -214,7 +214,7 @@ std::optional<std::string_view> nearest_word(std::string_view word,
   std::optional<std::string_view> nearest;
   std::size_t fewest = max_edits + 1;
   for (const std::string_view candidate : candidates) {
-    if (const std::size_t edits = edit_distance(word.substr(0, kLongestQuote), candidate); edits < fewest) {
+    if (const std::size_t edits = edit_distance(word.substr(0, kMaxQuoteLength), candidate); edits < fewest) {
       fewest = edits;
       nearest = candidate;
     }
@@ -223,7 +223,7 @@ std::optional<std::string_view> nearest_word(std::string_view word,
 }
 
 std::string quote(std::string_view user_text) {
-  std::string shown(user_text.substr(0, kLongestQuote));
+  std::string shown(user_text.substr(0, kMaxQuoteLength));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
   return text("`", shown, shown.size() < user_text.size() ? "...`" : "`");
 }

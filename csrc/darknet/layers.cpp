@@ -68,7 +68,7 @@ ValueId blur_if_antialiased(Builder& builder, ValueId input) {
 }
 
 // The parameters of a convolutional or connected layer.
-struct Learned {
+struct LayerParameters {
   ParameterId bias = 0, weights = 0;
   std::optional<BatchNorm> batch_norm;
 };
@@ -80,32 +80,33 @@ BatchNorm add_statistics(Builder& builder, ParameterId bias, int channels) {
           .variance = builder.add_stored(Role::kVariance, channels)};
 }
 
-ValueId add_learned(Builder& builder, ValueId input, Convolution convolution, Learned learned) {
-  convolution.weights = learned.weights;
-  if (!learned.batch_norm) {
-    convolution.bias = learned.bias;
+ValueId add_with_parameters(Builder& builder, ValueId input, Convolution convolution,
+                            LayerParameters parameters) {
+  convolution.weights = parameters.weights;
+  if (!parameters.batch_norm) {
+    convolution.bias = parameters.bias;
     return builder.add(convolution, {input});
   }
-  learned.batch_norm->activation = std::exchange(convolution.activation, Activation::kLinear);
-  return builder.add(*learned.batch_norm, {builder.add(convolution, {input})});
+  parameters.batch_norm->activation = std::exchange(convolution.activation, Activation::kLinear);
+  return builder.add(*parameters.batch_norm, {builder.add(convolution, {input})});
 }
 
-Learned own_parameters(Builder& builder, int filters, std::int64_t weight_count) {
+LayerParameters own_parameters(Builder& builder, int filters, std::int64_t weight_count) {
   const Section& section = builder.section();
-  Learned learned{.bias = builder.add_stored(Role::kBias, filters)};
+  LayerParameters parameters{.bias = builder.add_stored(Role::kBias, filters)};
   if (section.flag("batch_normalize") || section.flag("cbn")) {
-    learned.batch_norm = add_statistics(builder, learned.bias, filters);
+    parameters.batch_norm = add_statistics(builder, parameters.bias, filters);
   }
-  learned.weights = builder.add_stored(Role::kWeights, weight_count, filters);
+  parameters.weights = builder.add_stored(Role::kWeights, weight_count, filters);
   builder.layer().arrays.back().flipped = section.flag("flipped");
   if (const int loaded = section.integer("numload", 0, 0, filters)) {
     for (StoredArray& array : builder.layer().arrays)
       array.floats_read = array.floats_read / filters * loaded;
   }
-  return learned;
+  return parameters;
 }
 
-Learned shared_parameters(Builder& builder, int filters, std::int64_t weight_count) {
+LayerParameters shared_parameters(Builder& builder, int filters, std::int64_t weight_count) {
   const Model& model = builder.model();
   const int owner = builder.resolve("share_index", builder.section().integer("share_index", 0));
   const auto& nodes = model.graph.nodes;
@@ -174,8 +175,8 @@ ValueId lower_convolutional(Builder& builder) {
   const std::int64_t weight_count = std::int64_t{convolution.filters} *
                                     (builder.shape(input).c / convolution.groups) * convolution.window.taps();
   const auto parameters = section.has("share_index") ? shared_parameters : own_parameters;
-  ValueId output =
-      add_learned(builder, input, convolution, parameters(builder, convolution.filters, weight_count));
+  ValueId output = add_with_parameters(builder, input, convolution,
+                                       parameters(builder, convolution.filters, weight_count));
   if (normalizes) {
     const auto kind = static_cast<NormalizeChannels::Kind>(across_channels - kChannelActivations.begin());
     output = builder.add(NormalizeChannels{kind}, {output});
@@ -194,10 +195,12 @@ ValueId lower_connected(Builder& builder) {
                                 .covers_input = true};
   const int outputs = convolution.filters;
   builder.layer().detail = text(outputs, " ", name_of(convolution.activation));
-  Learned learned{.bias = builder.add_stored(Role::kBias, outputs),
-                  .weights = builder.add_stored(Role::kWeights, outputs * shape.values(), outputs)};
-  if (section.flag("batch_normalize")) learned.batch_norm = add_statistics(builder, learned.bias, outputs);
-  return add_learned(builder, input, convolution, learned);
+  LayerParameters parameters{
+      .bias = builder.add_stored(Role::kBias, outputs),
+      .weights = builder.add_stored(Role::kWeights, outputs * shape.values(), outputs)};
+  if (section.flag("batch_normalize"))
+    parameters.batch_norm = add_statistics(builder, parameters.bias, outputs);
+  return add_with_parameters(builder, input, convolution, parameters);
 }
 
 ValueId lower_batchnorm(Builder& builder) {

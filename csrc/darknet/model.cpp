@@ -17,7 +17,7 @@ using Words = std::vector<std::string_view>;
 struct LayerKind {
   std::string_view name;
   ValueId (*lower)(Builder&);
-  Words keys;          // Those in which a slip of the pen would silently change the result.
+  Words keys;          // Those in which a typo would silently change the result.
   Words refused_keys;  // Darknet's, which we do not implement.
 };
 
@@ -77,7 +77,7 @@ const LayerKind& kind_of(const Section& section) {
 
 // Published files are full of unknown keys and stray text, which are harmless unless they were meant to set
 // one of `keys`.
-void warn_of_slips(Model& model, const Section& section, const Words& keys) {
+void warn_of_typos(Model& model, const Section& section, const Words& keys) {
   const auto warn = [&](const Section::Entry& entry, const auto&... parts) {
     model.warnings.push_back(text(section.file, ":", entry.line, ": ", parts...));
   };
@@ -106,7 +106,7 @@ void check_keys(Builder& builder, const LayerKind& kind) {
       section.fail(key, text("duskdet does not support `", key, "` in [", section.name, "]."));
     }
   }
-  warn_of_slips(builder.model(), section, kind.keys);
+  warn_of_typos(builder.model(), section, kind.keys);
 }
 
 // Reports every head that does not fit, since a change of `classes` needs the same edit before each.
@@ -160,7 +160,7 @@ Size coarsest_stride(const Model& model) {
 
 // The nearest sizes below and above `input` at which all layers join, trying multiples of ever larger
 // strides.
-std::string offer_sizes(const Model& model, Shape input) {
+std::string suggest_sizes(const Model& model, Shape input) {
   const auto joins = [&](Size size) {
     if (std::min(size.width, size.height) < 1) return false;
     try {
@@ -205,7 +205,7 @@ std::vector<Shape> Model::shapes(Shape input_shape) const {
     const Section& at = section(error.layer);
     at.fail({}, text(error.layer < 0 ? "the input" : text("layer ", error.layer, ", [", at.name, "],"),
                      " does not fit at input size ", input_shape.size(), ": ", error.what(), ".",
-                     offer_sizes(*this, input_shape)));
+                     suggest_sizes(*this, input_shape)));
   }
 }
 
@@ -218,7 +218,7 @@ Model parse_model(std::string_view cfg_text, const std::string& file) {
                  .h = net.integer("height", 0, 1, limits::kSide),
                  .w = net.integer("width", 0, 1, limits::kSide)};
   model.letterbox = net.flag("letter_box");
-  warn_of_slips(model, net, {"width", "height", "channels", "letter_box"});
+  warn_of_typos(model, net, {"width", "height", "channels", "letter_box"});
 
   Builder builder(model);
   model.shapes(model.input);

@@ -66,7 +66,7 @@ def candidates(
         best = np.where(scores.any(axis=1), scores.argmax(axis=1), -1)
         boxes = slots.boxes[0, chosen]
         if letterboxed:
-            boxes = without_letterbox(boxes, image_size, prediction.size)
+            boxes = undo_letterbox(boxes, image_size, prediction.size)
         if not relative:
             boxes = boxes * (image_size * 2)
         columns = (boxes.tolist(), scores.tolist(), slots.objectness[0, chosen, 0].tolist(), best.tolist())
@@ -74,7 +74,7 @@ def candidates(
     return found
 
 
-def without_letterbox(
+def undo_letterbox(
     boxes: NDArray[np.float32], image_size: tuple[int, int], network_size: tuple[int, int]
 ) -> NDArray[np.float32]:
     """From fractions of the network's input to fractions of the image that was fitted into it."""
@@ -87,7 +87,7 @@ def without_letterbox(
     return np.hstack([(boxes[:, :2] - np.float32(0.5)) * scale + np.float32(0.5), boxes[:, 2:] * scale])
 
 
-def _edges(dets: list[DETECTION]) -> NDArray[np.float64]:
+def _xyxy(dets: list[DETECTION]) -> NDArray[np.float64]:
     boxes = (one.bbox for one in dets)
     return corners(np.array([(box.x, box.y, box.w, box.h) for box in boxes], np.float64).reshape(-1, 4))
 
@@ -95,18 +95,18 @@ def _edges(dets: list[DETECTION]) -> NDArray[np.float64]:
 def do_nms_sort(dets: list[DETECTION], num: int, classes: int, thresh: float) -> None:
     """In each class, zero the score of every box that a better one overlaps by an IoU above `thresh`."""
     dets = dets[:num]
-    edges = _edges(dets)
-    for index in range(classes):
-        scores = np.array([one.prob[index] if index < one.classes else 0 for one in dets])
-        for loser in losers(edges, scores, thresh):
-            dets[loser].prob[index] = 0.0
+    xyxy = _xyxy(dets)
+    for class_id in range(classes):
+        scores = np.array([one.prob[class_id] if class_id < one.classes else 0 for one in dets])
+        for box_index in losers(xyxy, scores, thresh):
+            dets[box_index].prob[class_id] = 0.0
 
 
 def do_nms_obj(dets: list[DETECTION], num: int, classes: int, thresh: float) -> None:
     """Sort by objectness, and zero every score of a box that a better one of any class overlaps."""
     dets[:num] = sorted(dets[:num], key=lambda one: -one.objectness)
     ranked = dets[:num]
-    kept = set(survivors(_edges(ranked), np.array([one.objectness for one in ranked]), thresh))
+    kept = set(survivors(_xyxy(ranked), np.array([one.objectness for one in ranked]), thresh))
     for index, one in enumerate(ranked):
         if index not in kept:
             one.objectness, one.prob = 0.0, [0.0] * one.classes

@@ -26,7 +26,7 @@ from duskdet.darknet._candidates import (
     Prediction,
     candidates,
     do_nms_obj,
-    without_letterbox,
+    undo_letterbox,
 )
 from duskdet.darknet._image import IMAGE, checked_image, read_image
 from duskdet.darknet._results import Box, class_colors, decode_detection, remove_negatives
@@ -40,20 +40,20 @@ class METADATA:
     names: list[bytes]
 
 
-class Handle:
+class NetworkHandle:
     """A loaded network. Each thread has its own last prediction."""
 
     def __init__(self, cfg: AnyPath, weights: AnyPath) -> None:
         self._loaded: LoadedModel | None = LoadedModel(cfg, weights, _device)
-        self._reloading = (as_path(cfg).absolute(), as_path(weights).absolute(), self._loaded.device)
+        self._load_arguments = (as_path(cfg).absolute(), as_path(weights).absolute(), self._loaded.device)
         self.model = self._loaded.model
         self.heads = self.model.heads
         self.size = self.model.width, self.model.height
-        self.last = threading.local()
+        self.per_thread = threading.local()
 
     @property
     def loaded(self) -> LoadedModel:
-        self._loaded = loaded = self._loaded or LoadedModel(*self._reloading)
+        self._loaded = loaded = self._loaded or LoadedModel(*self._load_arguments)
         return loaded
 
     def release(self) -> None:
@@ -67,7 +67,7 @@ class Handle:
         return _core.resize(checked_image(image, self.model.channels)._planes(), *self.size, letterbox)[None]
 
 
-class Output:
+class LastLayerOutput:
     """The floats of the last layer. Few callers read them, so a head is activated only when they do."""
 
     def __init__(self, head: _core.Head | None, x: NDArray[np.float32]) -> None:
@@ -84,8 +84,8 @@ class Output:
         return self._values[index].tolist()
 
 
-def _handle(net: object) -> Handle:
-    if not isinstance(net, Handle):
+def _checked_network(net: object) -> NetworkHandle:
+    if not isinstance(net, NetworkHandle):
         hint = " load_network returns (network, class_names, colors)." * isinstance(net, tuple)
         raise ArgumentError(
             f"expected a network from load_network or load_net, not {type(net).__name__}.{hint}"
@@ -102,14 +102,14 @@ def set_gpu(i: int) -> None:
     _device = device
 
 
-def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> Handle:
+def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> NetworkHandle:
     """`clear` concerns training only."""
-    return Handle(cfg, weights)
+    return NetworkHandle(cfg, weights)
 
 
-def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int = 0, batch: int = 1) -> Handle:
+def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int = 0, batch: int = 1) -> NetworkHandle:
     """The network runs on a batch of any size, whatever `batch` is."""
-    return Handle(cfg, weights)
+    return NetworkHandle(cfg, weights)
 
 
 def load_meta(data: AnyPath) -> METADATA:
@@ -121,29 +121,29 @@ def load_meta(data: AnyPath) -> METADATA:
 
 def load_network(
     config_file: AnyPath, data_file: AnyPath, weights: AnyPath, batch_size: int = 1
-) -> tuple[Handle, list[str], dict[str, Colour]]:
+) -> tuple[NetworkHandle, list[str], dict[str, Colour]]:
     """The network, the names of its classes, and a colour for each name."""
-    data, network = DataFile(data_file), Handle(config_file, weights)
+    data, network = DataFile(data_file), NetworkHandle(config_file, weights)
     classes = network.model.classes
     names = data.class_names(classes, as_path(config_file)) if classes else read_names(data.names_file())
     return network, names, class_colors(names)
 
 
-def free_network_ptr(net: Handle) -> None:
+def free_network_ptr(net: NetworkHandle) -> None:
     """Give the network's memory back at once. If it is used again, it is loaded again."""
-    _handle(net).release()
+    _checked_network(net).release()
 
 
-def network_width(net: Handle) -> int:
-    return _handle(net).size[0]
+def network_width(net: NetworkHandle) -> int:
+    return _checked_network(net).size[0]
 
 
-def network_height(net: Handle) -> int:
-    return _handle(net).size[1]
+def network_height(net: NetworkHandle) -> int:
+    return _checked_network(net).size[1]
 
 
 def detect_image(
-    network: Handle,
+    network: NetworkHandle,
     class_names: Sequence[str],
     image: IMAGE,
     thresh: float = 0.5,
@@ -153,14 +153,14 @@ def detect_image(
     """(name, percentage as text, centre and size in pixels of `image`) for each box and class, best last."""
     check_fraction(thresh, "thresh")
     check_fraction(nms, "nms")
-    _check_names(_handle(network), len(class_names))
-    rows, boxes = _boxes(network, checked_image(image, network.model.channels), thresh, nms)
+    _check_detects(_checked_network(network), len(class_names))
+    rows, boxes = _detect_boxes(network, checked_image(image, network.model.channels), thresh, nms)
     columns = (rows["class_id"].tolist(), rows["score"].tolist(), (boxes * ((image.w, image.h) * 2)).tolist())
     found = [(class_names[index], score, tuple(box)) for index, score, box in zip(*columns, strict=True)]
     return decode_detection(reversed(found))
 
 
-def _check_names(network: Handle, count: int) -> None:
+def _check_detects(network: NetworkHandle, count: int) -> None:
     if not network.heads:
         raise CfgError(f"{network.loaded.cfg} has no [yolo] or [region] layer, so it finds no boxes.")
     if count < network.model.classes:
@@ -169,7 +169,9 @@ def _check_names(network: Handle, count: int) -> None:
         )
 
 
-def _boxes(network: Handle, image: IMAGE, threshold: float, nms: float) -> tuple[Rows, NDArray[np.float32]]:
+def _detect_boxes(
+    network: NetworkHandle, image: IMAGE, threshold: float, nms: float
+) -> tuple[Rows, NDArray[np.float32]]:
     """The engine's rows, and their centres and sizes as fractions of the image."""
     (width, height), letterbox, pixels = network.size, network.model.letterbox, image._pixels
     if pixels is None:
@@ -188,31 +190,31 @@ def _boxes(network: Handle, image: IMAGE, threshold: float, nms: float) -> tuple
             )
         )
     boxes = np.stack([rows[field] for field in "xywh"], axis=1)
-    return rows, without_letterbox(
+    return rows, undo_letterbox(
         boxes, (image.w, image.h), network.size
     ) if letterbox and pixels is None else boxes
 
 
-def _predict(net: Handle, image: IMAGE, letterbox: bool) -> Output:
-    outputs = _handle(net).forward(net.input_for(image, letterbox))
-    net.last.prediction = Prediction(
+def _predict(net: NetworkHandle, image: IMAGE, letterbox: bool) -> LastLayerOutput:
+    outputs = _checked_network(net).forward(net.input_for(image, letterbox))
+    net.per_thread.prediction = Prediction(
         net.heads, [x[0] for x in outputs[: len(net.heads)]], net.size, letterbox
     )
-    return Output(net.heads[-1] if net.heads else None, outputs[-1])
+    return LastLayerOutput(net.heads[-1] if net.heads else None, outputs[-1])
 
 
-def predict_image(net: Handle, im: IMAGE) -> Output:
+def predict_image(net: NetworkHandle, im: IMAGE) -> LastLayerOutput:
     """Run the network on the stretched image, for `get_network_boxes`."""
     return _predict(net, im, False)
 
 
-def predict_image_letterbox(net: Handle, im: IMAGE) -> Output:
+def predict_image_letterbox(net: NetworkHandle, im: IMAGE) -> LastLayerOutput:
     """Run the network on the letterboxed image, for `get_network_boxes`."""
     return _predict(net, im, True)
 
 
 def get_network_boxes(
-    net: Handle,
+    net: NetworkHandle,
     w: int,
     h: int,
     thresh: float,
@@ -226,7 +228,7 @@ def get_network_boxes(
 
     `letter` says whether the image was letterboxed. Without it, the prediction itself tells.
     """
-    prediction: Prediction | None = getattr(_handle(net).last, "prediction", None)
+    prediction: Prediction | None = getattr(_checked_network(net).per_thread, "prediction", None)
     if prediction is None:
         raise ArgumentError("there is no prediction to take boxes from. Call predict_image first.")
     found = _candidates(
@@ -259,7 +261,7 @@ def _candidates(
 
 
 def network_predict_batch(
-    net: Handle,
+    net: NetworkHandle,
     im: IMAGE,
     batch: int,
     w: int,
@@ -271,7 +273,7 @@ def network_predict_batch(
     letter: int = 0,
 ) -> list[DETNUMPAIR]:
     """The candidates of each image, before NMS. `im.data` holds the whole batch at the network's size."""
-    _check_names(_handle(net), net.model.classes)
+    _check_detects(_checked_network(net), net.model.classes)
     if (checked_image(im, net.model.channels).w, im.h) != net.size:
         raise ArgumentError(f"the images must have the network's size, {net.size}, not {im.w, im.h}.")
     outputs = net.forward(im._planes(batch, im.c, im.h, im.w))
@@ -283,7 +285,7 @@ def network_predict_batch(
 
 
 def detect(
-    net: Handle,
+    net: NetworkHandle,
     meta: METADATA,
     image: AnyPath | IMAGE,
     thresh: float = 0.5,
@@ -292,7 +294,7 @@ def detect(
 ) -> list[tuple[bytes, float, Box]]:
     """pjreddie's: (name, score, centre and size in pixels), best first; letterboxed, class-blind NMS."""
     check_fraction(nms, "nms")
-    _check_names(_handle(net), meta.classes)
+    _check_detects(_checked_network(net), meta.classes)
     im = image if isinstance(image, IMAGE) else read_image(image, net.model.channels)
     predict_image_letterbox(net, im)
     # Unlike AlexeyAB's, pjreddie's [region] also drops slots by their objectness.
@@ -302,7 +304,7 @@ def detect(
     return sorted(remove_negatives(dets, meta.names, len(dets)), key=lambda one: -one[1])
 
 
-def classify(net: Handle, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
+def classify(net: NetworkHandle, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
     """pjreddie's: (name, probability) for each class of a classifier, best first."""
     output = predict_image_letterbox(net, im)
     if net.heads or len(output) < meta.classes:

@@ -16,7 +16,7 @@ from duskdet._inference.nms import survivors
 from duskdet.dnn._net import Blob, Net, readNet
 
 Scalar: TypeAlias = float | Sequence[float]
-Found: TypeAlias = (
+DetectResult: TypeAlias = (
     tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]] | tuple[tuple[()], tuple[()], tuple[()]]
 )
 
@@ -30,7 +30,7 @@ class DetectionModel:
 
     def __init__(self, model: Net | str | os.PathLike[str], config: str | os.PathLike[str] = "") -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
-        self._net._own_nms = False
+        self._net._nms_in_heads = False
         self._across_classes = False
         self._blob_options: dict[str, Any] = {}
         self.setInputParams()
@@ -48,22 +48,22 @@ class DetectionModel:
         self.setInputSize(size if any(size) else (self._net._model.width, self._net._model.height))
 
     def setInputSize(self, size: int | Sequence[int], height: int | None = None) -> DetectionModel:
-        return self._with(size=as_size(size if height is None else (size, height), "size"))
+        return self._set_options(size=as_size(size if height is None else (size, height), "size"))
 
     def setInputScale(self, scale: Scalar) -> DetectionModel:
         factors = set(np.ravel(scale)[:3].tolist())
         if len(factors) != 1:
             raise ArgumentError(f"a Darknet model takes one scale for all channels, 1 / 255, not {scale!r}.")
-        return self._with(scalefactor=factors.pop())
+        return self._set_options(scalefactor=factors.pop())
 
     def setInputMean(self, mean: Scalar) -> DetectionModel:
-        return self._with(mean=mean)
+        return self._set_options(mean=mean)
 
     def setInputSwapRB(self, swapRB: bool) -> DetectionModel:
-        return self._with(swapRB=bool(swapRB))
+        return self._set_options(swapRB=bool(swapRB))
 
     def setInputCrop(self, crop: bool) -> DetectionModel:
-        return self._with(crop=bool(crop))
+        return self._set_options(crop=bool(crop))
 
     def setNmsAcrossClasses(self, value: bool) -> DetectionModel:
         self._across_classes = bool(value)
@@ -84,7 +84,7 @@ class DetectionModel:
         self._net.enableWinograd(useWinograd)
         return self
 
-    def _with(self, **options: object) -> DetectionModel:
+    def _set_options(self, **options: object) -> DetectionModel:
         self._blob_options.update(options)
         return self
 
@@ -101,7 +101,9 @@ class DetectionModel:
         self._net.setInput(blob)
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
 
-    def detect(self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0) -> Found:
+    def detect(
+        self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0
+    ) -> DetectResult:
         """The best class of each box, its score, and its left, top, width and height in whole pixels.
 
         With nothing found, each of the three is an empty tuple.
@@ -113,10 +115,12 @@ class DetectionModel:
         heads = [rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in self.predict(frame)]
         class_ids = np.concatenate([rows[:, 5:].argmax(axis=1) for rows in heads]).astype(np.int32)
         scores = np.concatenate([rows[:, 5:].max(axis=1) for rows in heads])
-        boxes = _whole_pixels(np.concatenate([rows[:, :4] for rows in heads]), frame.shape[1], frame.shape[0])
+        boxes = _to_pixel_rects(
+            np.concatenate([rows[:, :4] for rows in heads]), frame.shape[1], frame.shape[0]
+        )
         kept = list(range(len(boxes)))
         if nmsThreshold > 0:
-            edges, groups = (
+            xyxy, groups = (
                 np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
                 class_ids * (not self._across_classes),
             )
@@ -124,14 +128,14 @@ class DetectionModel:
                 np.flatnonzero((groups == group) & (scores > confThreshold)) for group in np.unique(groups)
             )
             kept = [
-                some[index]
-                for some in members
-                for index in survivors(edges[some], scores[some], nmsThreshold)
+                member[index]
+                for member in members
+                for index in survivors(xyxy[member], scores[member], nmsThreshold)
             ]
         return (class_ids[kept], scores[kept], boxes[kept]) if kept else ((), (), ())
 
 
-def _whole_pixels(boxes: NDArray[np.float32], width: int, height: int) -> NDArray[np.int32]:
+def _to_pixel_rects(boxes: NDArray[np.float32], width: int, height: int) -> NDArray[np.int32]:
     """A box that starts outside the image is moved in with its size kept, as OpenCV has it."""
     size = np.array([width, height], np.int32)
     pixels = (boxes * np.tile(size, 2).astype(np.float32)).clip(-(2**30), 2**30).astype(np.int32)

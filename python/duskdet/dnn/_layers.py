@@ -26,7 +26,7 @@ _SECTIONS = {
 }
 _ACTIVATION_TYPES = {"leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid", "tanh": "TanH"}
 # OpenCV zeroes the scores up to the cfg's `thresh`, or else these.
-_REGION_FLOOR, _YOLO_FLOOR = 0.001, 0.2
+_REGION_THRESHOLD, _YOLO_THRESHOLD = 0.001, 0.2
 _REGION_NMS = 0.4
 
 
@@ -34,7 +34,7 @@ _REGION_NMS = 0.4
 class Layer:
     name: str
     type: str
-    number: int
+    cfg_index: int
     """Of the cfg's layer that this is a part of."""
 
 
@@ -47,7 +47,7 @@ def opencv_layers(model: _core.Model) -> list[Layer]:
             name = "detection_out" if layer.kind == "region" else f"yolo_{number}"
             parts = [(f"permute_{number}", "Permute"), (name, "Region")]
         elif layer.kind == "route":
-            parts = _route_parts(number, len(layer.sources), section.integer("groups", 1) > 1)
+            parts = _route_layers(number, len(layer.sources), section.integer("groups", 1) > 1)
         else:
             prefix, kind = _SECTIONS.get(layer.kind, (layer.kind, layer.kind))
             parts = [(f"{prefix}_{number}", kind)]
@@ -61,7 +61,7 @@ def opencv_layers(model: _core.Model) -> list[Layer]:
     return layers
 
 
-def _route_parts(number: int, sources: int, sliced: bool) -> list[tuple[str, str]]:
+def _route_layers(number: int, sources: int, sliced: bool) -> list[tuple[str, str]]:
     if sources == 1:
         return [(f"slice_{number}", "Slice") if sliced else (f"identity_{number}", "Identity")]
     slices = [(f"slice_{number}_{source}", "Slice") for source in range(sources if sliced else 0)]
@@ -69,30 +69,30 @@ def _route_parts(number: int, sources: int, sliced: bool) -> list[tuple[str, str
 
 
 def head_rows(
-    model: _core.Model, head: _core.Head, x: NDArray[np.float32], size: tuple[int, int], *, own_nms: bool
+    model: _core.Model, head: _core.Head, x: NDArray[np.float32], size: tuple[int, int], *, nms_in_head: bool
 ) -> NDArray[np.float32]:
     """A row for each slot: centre, size, objectness and the score of each class. One image has no batch axis.
 
-    With `own_nms` the head suppresses overlapping boxes where OpenCV's does.
+    With `nms_in_head` the head suppresses overlapping boxes where OpenCV's does.
     """
     section, is_region = model.sections[head.layer + 1], head.kind == "region"
-    floor = section.real("thresh", _REGION_FLOOR if is_region else _YOLO_FLOOR)
+    threshold = section.real("thresh", _REGION_THRESHOLD if is_region else _YOLO_THRESHOLD)
     nms = _REGION_NMS if is_region else section.real("nms_threshold", 0)
     slots = heads_module.decode(head, x, x.shape[1:], size)
     rows = np.zeros((*slots.boxes.shape[:2], 5 + head.classes), np.float32)
     rows[:, :, :4], rows[:, :, 4:5] = slots.boxes, slots.objectness
     # A score is at most the slot's confidence where the classes have probabilities.
     bounded = head.softmax or head.kind in ("yolo", "Gaussian_yolo")
-    likely = np.nonzero(slots.confidence[:, :, 0] > (floor if bounded else -np.inf))
+    likely = np.nonzero(slots.confidence[:, :, 0] > (threshold if bounded else -np.inf))
     scores = heads_module.scores(head, slots.confidence[likely], slots.class_inputs[likely])
-    rows[:, :, 5:][likely] = np.where(scores > floor, scores, 0)
-    if own_nms and nms > 0:
+    rows[:, :, 5:][likely] = np.where(scores > threshold, scores, 0)
+    if nms_in_head and nms > 0:
         for image in rows:
             _suppress(image, nms)
     return rows[0] if len(rows) == 1 else rows
 
 
 def _suppress(rows: NDArray[np.float32], threshold: float) -> None:
-    edges = corners(rows[:, :4].astype(np.float64))
+    xyxy = corners(rows[:, :4].astype(np.float64))
     for scores in rows[:, 5:].T:
-        scores[losers(edges, scores, threshold)] = 0
+        scores[losers(xyxy, scores, threshold)] = 0

@@ -41,9 +41,9 @@ class Net:
         self._layers = opencv_layers(self._model)
         self._ids = {layer.name: number for number, layer in enumerate(self._layers, start=1)}
         self._heads = {head.layer: head for head in self._model.heads}
-        self._last_parts = {layer.number: layer.name for layer in self._layers}
+        self._output_names = {layer.cfg_index: layer.name for layer in self._layers}
         self._input: Blob | None = None
-        self._own_nms = True
+        self._nms_in_heads = True
         self._seconds = 0.0
 
     def _as_file(self, given: ModelFile, name: str) -> Path:
@@ -99,7 +99,7 @@ class Net:
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         """The heads, or the last layer if there is none."""
-        return tuple(self._last_parts[number] for number in self._heads or [self._layers[-1].number])
+        return tuple(self._output_names[number] for number in self._heads or [self._layers[-1].cfg_index])
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         return np.array([self._ids[name] for name in self.getUnconnectedOutLayersNames()], np.int32)
@@ -141,7 +141,7 @@ class Net:
         computed = [self._heads[n].input_layer if n in self._heads else n for n in numbers]
         tensors, size = self._network.forward(x, layers=computed), (x.shape[3], x.shape[2])
         outputs = tuple(
-            head_rows(self._model, self._heads[number], tensors[source], size, own_nms=self._own_nms)
+            head_rows(self._model, self._heads[number], tensors[source], size, nms_in_head=self._nms_in_heads)
             if number in self._heads
             else tensors[source]
             for number, source in zip(numbers, computed, strict=True)
@@ -150,10 +150,10 @@ class Net:
         return outputs
 
     def _cfg_layer(self, name: str) -> int:
-        number = self.getLayer(name).number
-        if name != self._last_parts[number]:
+        number = self.getLayer(name).cfg_index
+        if name != self._output_names[number]:
             raise ArgumentError(
-                f"{name} is fused into {self._last_parts[number]}. Ask for that layer's output."
+                f"{name} is fused into {self._output_names[number]}. Ask for that layer's output."
             )
         return number
 
