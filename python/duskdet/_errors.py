@@ -9,6 +9,10 @@ class ArgumentError(Error, ValueError):
     """An argument has a wrong type, shape or value."""
 
 
+class OverwriteError(ArgumentError):
+    """An output would replace an input, or another file that is not its own."""
+
+
 class FileError(Error):
     """A file cannot be found, read or written."""
 

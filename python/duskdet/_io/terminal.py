@@ -3,8 +3,8 @@
 import re
 import sys
 
-# Control characters could move the cursor or recolour the screen; lone surrogates cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters could move the cursor or reorder a line; lone surrogates cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -14,8 +14,15 @@ def printable(text: str) -> str:
     return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
 
 
+def one_line(text: str) -> str:
+    """As `printable`, for a text that must not start a line of its own, such as a file's name."""
+    return printable(text).replace("\n", "\\n")
+
+
 def report(level: str, message: str) -> None:
     """Print an error, a warning or a note to standard error."""
     # A progress bar may be on the current line.
     erase_line = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_line}duskdet: {level}: {printable(message)}", file=sys.stderr, flush=True)
+    # Later lines are indented, so that a line break in a file's name cannot pass for another message.
+    indented = re.sub(r"\n(?=[^ \n])", "\n  ", printable(message))
+    print(f"{erase_line}duskdet: {level}: {indented}", file=sys.stderr, flush=True)
