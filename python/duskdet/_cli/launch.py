@@ -15,7 +15,7 @@ from pathlib import Path
 from duskdet._cli import FAILURE, INTERRUPTED
 from duskdet._cli.parser import Parser, UsageError
 from duskdet._errors import DeviceError, Error
-from duskdet._inference.devices import choose_gpu
+from duskdet._inference.devices import choose_gpu, usable_gpus
 from duskdet._io.ranks import INSTALL_MPI, Ranks, join_ranks, launched_size
 from duskdet._io.terminal import report
 
@@ -55,12 +55,19 @@ def run_on_ranks(job: Job, args: argparse.Namespace) -> int:
             raise UsageError(
                 f"-gpus names {len(args.gpus)} GPUs for the {ranks.local_size} ranks of a machine."
             )
-        args.device = f"cuda:{args.gpus[ranks.local_rank]}" if args.gpus else ranks.own_device(args.device)
+        args.device = f"cuda:{args.gpus[ranks.local_rank]}" if args.gpus else _own_device(ranks, args.device)
         return job(args, ranks)
     except BaseException as error:
         if ranks.size > 1:
             _abort_all(ranks, error)
         raise
+
+
+def _own_device(ranks: Ranks, device: str) -> str:
+    """Unless `device` names one, the ranks of a machine take its GPUs in turn."""
+    if ranks.size == 1 or device not in ("auto", "cuda") or not (gpus := usable_gpus()):
+        return device
+    return f"cuda:{gpus[ranks.local_rank % len(gpus)]}"
 
 
 def _abort_all(ranks: Ranks, error: BaseException) -> None:

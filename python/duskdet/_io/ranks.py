@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import DeviceError
-from duskdet._inference.devices import usable_gpus
 
 Value = TypeVar("Value")
 
@@ -67,12 +66,6 @@ class Ranks:
     def sum_in_place(self, values: NDArray[np.float32]) -> None:
         if self._mpi:
             self._mpi.COMM_WORLD.Allreduce(self._mpi.IN_PLACE, values)
-
-    def own_device(self, device: str) -> str:
-        """Unless `device` names one, the ranks of a machine take its GPUs in turn."""
-        if self.size == 1 or device not in ("auto", "cuda") or not (gpus := usable_gpus()):
-            return device
-        return f"cuda:{gpus[self.local_rank % len(gpus)]}"
 
     def abort(self, status: int) -> None:
         """End every rank."""
