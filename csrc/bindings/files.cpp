@@ -1,5 +1,4 @@
-// Reading many small files with one release of the GIL. In Python each system call hands it over, and with
-// many decoding threads those hand-overs cost more than the reading.
+// Reading, recognising and writing files.
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -7,6 +6,8 @@
 #include <vector>
 
 #include "bindings/bindings.h"
+#include "core/file_kind.h"
+#include "core/os/atomic_file.h"
 
 namespace duskdet::bindings {
 namespace {
@@ -23,6 +24,8 @@ std::optional<std::string> read_whole(const std::string& path, std::uintmax_t ma
   return content;
 }
 
+// Many small files with one release of the GIL. In Python each system call hands it over, and with many
+// decoding threads those hand-overs cost more than the reading.
 py::list read_files(const std::vector<std::string>& paths, std::uintmax_t max_bytes) {
   std::vector<std::optional<std::string>> contents;
   {
@@ -36,6 +39,23 @@ py::list read_files(const std::vector<std::string>& paths, std::uintmax_t max_by
 
 }  // namespace
 
-void bind_files(py::module_& module) { module.def("read_files", read_files, "paths"_a, "max_bytes"_a); }
+void bind_files(py::module_& module) {
+  module.def("read_files", read_files, "paths"_a, "max_bytes"_a);
+
+  py::dict kinds;
+  for (const FileKindInfo& kind : file_kinds())
+    kinds[py::cast(kind.name)] = py::make_tuple(kind.description, kind.remedy);
+  module.attr("FILE_KINDS") = kinds;
+  module.attr("SNIFFED_BYTES") = kSniffedBytes;
+  module.def("sniff_file", [](std::string_view head) { return sniff_file(head).description; }, "head"_a);
+
+  py::class_<AtomicFile>(module, "AtomicFile")
+      .def(py::init<std::string>(), "path"_a)
+      .def_property_readonly("draft", [](const AtomicFile& file) { return py::bytes(file.draft().native()); })
+      .def("commit", &AtomicFile::commit, "durable"_a, py::call_guard<py::gil_scoped_release>())
+      .def("discard", &AtomicFile::discard);
+  module.def(
+      "remove_stale_drafts", [](const std::string& folder) { remove_stale_drafts(folder); }, "folder"_a);
+}
 
 }  // namespace duskdet::bindings

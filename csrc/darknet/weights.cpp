@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "core/errors.h"
+#include "core/file_kind.h"
 #include "core/os/atomic_file.h"
 
 namespace duskdet::darknet {
@@ -20,36 +21,17 @@ static_assert(std::endian::native == std::endian::little,
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
 
-// What a file is that people mistake for weights, and what to do about it.
-std::optional<std::string_view> recognise_impostor(std::string_view start) {
-  using namespace std::string_view_literals;
-  constexpr std::string_view kArchive = "a compressed archive. Unpack it, and use the .weights file inside.";
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kSignatures = {{
-      {"version https://git-lfs", "a Git LFS pointer. Run `git lfs pull`, or download the file itself."},
-      {"PK\3\4",
-       "a zip archive or a PyTorch checkpoint. Unpack it, or export the model in Darknet's format."},
-      {"\x80\2", "a Python pickle, such as a PyTorch checkpoint. Export the model in Darknet's format."},
-      {"\x80\4", "a Python pickle, such as a PyTorch checkpoint. Export the model in Darknet's format."},
-      {"\x89HDF", "an HDF5 file, such as a Keras model. Use the Darknet weights that it was made from."},
-      {"\x1f\x8b", kArchive},
-      {"7z\xbc\xaf", kArchive},
-      {"Rar!", kArchive},
-      {"\xfd"
-       "7zXZ",
-       kArchive},
-      {"\xff\xd8\xff", "a JPEG image. Check the order of the arguments."},
-      {"\x89PNG", "a PNG image. Check the order of the arguments."},
-  }};
-  for (const auto& [signature, description] : kSignatures) {
-    if (start.starts_with(signature)) return description;
+// Refuses the files that people mistake for weights.
+void check_kind(const std::string& name, std::string_view head) {
+  const FileKindInfo& found = sniff_file(head);
+  // Damaged weights are best explained by their size. A real header always has zero bytes.
+  const bool is_cut_header = found.kind == FileKind::kText && head.find('\0') != head.npos;
+  if (found.kind == FileKind::kWeights || found.kind == FileKind::kBinary || found.kind == FileKind::kEmpty ||
+      is_cut_header) {
+    return;
   }
-  // A real header always has zero bytes.
-  if (start.empty() || start.find('\0') != std::string_view::npos) return std::nullopt;
-  const std::size_t first = start.find_first_not_of("\xef\xbb\xbf \t\r\n"sv);
-  if (first != std::string_view::npos && start[first] == '<') {
-    return "a web page (HTML). The download gave a page in place of the file: fetch it by its raw link.";
-  }
-  return "a text file. Check the order of the arguments.";
+  throw WeightsError(text(name, " is not a Darknet weights file: it looks like ", found.description, ". ",
+                          found.remedy.empty() ? "Check the order of the arguments." : found.remedy));
 }
 
 std::vector<float> transposed(const std::vector<float>& matrix, std::size_t rows_after) {
@@ -147,12 +129,10 @@ class WeightsFile {
   int feeding_layer(const Head& head) const { return std::max(model_.graph.nodes[head.input].layer, 0); }
 
   void read_header() {
-    std::array<char, 64> start{};
+    std::array<char, kSniffedBytes> start{};
     const auto length = std::min<std::int64_t>(start.size(), bytes_);
     stream_.read(start.data(), length);
-    if (const auto impostor = recognise_impostor({start.data(), static_cast<std::size_t>(length)})) {
-      throw WeightsError(text(name_, " is not a Darknet weights file: it is ", *impostor));
-    }
+    check_kind(name_, {start.data(), static_cast<std::size_t>(length)});
     std::array<std::int32_t, 3> version{};
     std::memcpy(version.data(), start.data(), sizeof version);
     const std::int64_t major = version[0], minor = version[1];
@@ -222,6 +202,7 @@ Weights read_leading_weights(const Model& model, const std::filesystem::path& pa
 }
 
 void write_weights(const Model& model, const Weights& weights, const std::filesystem::path& path) {
+  remove_stale_drafts(path.parent_path());
   AtomicFile file(path);
   constexpr std::array<std::int32_t, 3> kVersion = {0, 2, 5};
   file.write(std::as_bytes(std::span(kVersion)));

@@ -121,6 +121,22 @@ def edges(rows: NDArray[np.void], width: float, height: float, clip: bool) -> ND
 def read_files(paths: Sequence[bytes], max_bytes: int) -> list[bytes | None]:
     """The content of each file; None if it is larger, not a regular file, or cannot be read."""
 
+FILE_KINDS: dict[str, tuple[str, str]]
+"""The description of each kind of file, and the remedy if it is given in place of another."""
+SNIFFED_BYTES: int
+
+def sniff_file(head: bytes) -> str:
+    """The description of a file that starts with `head`. UTF-16 counts as binary."""
+
+class AtomicFile:
+    def __init__(self, path: bytes) -> None: ...
+    @property
+    def draft(self) -> bytes: ...
+    def commit(self, durable: bool) -> None: ...
+    def discard(self) -> None: ...
+
+def remove_stale_drafts(folder: bytes) -> None: ...
+
 class Engine:
     """A model with its weights, on one device. Calls from several threads take turns.
 

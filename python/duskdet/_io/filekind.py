@@ -1,11 +1,12 @@
 """Telling what a file is from its first bytes, so that an error can say what was given instead."""
 
 import codecs
+import contextlib
 import enum
-import re
-import struct
+import json
 from pathlib import Path
 
+from duskdet import _core
 from duskdet._io.files import read_bytes
 
 IMAGE_SUFFIXES = frozenset(
@@ -15,88 +16,46 @@ VIDEO_SUFFIXES = frozenset(
     ".3gp .avi .flv .h264 .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()  # noqa: SIM905
 )
 
+HEAD_BYTES = _core.SNIFFED_BYTES
+_DESCRIPTIONS = {name: description for name, (description, _) in _core.FILE_KINDS.items()}
+_REMEDIES = dict(_core.FILE_KINDS.values())
+
 
 class FileKind(enum.Enum):
-    """Each value completes the sentence "It looks like ..."."""
+    """The kinds of `core/file_kind.h`. Each value completes the sentence "It looks like ..."."""
 
-    CFG = "a cfg"
-    DATA = "a .data file"
-    WEIGHTS = "a weights file"
-    IMAGE = "an image"
-    VIDEO = "a video"
-    TEXT = "a text file"
-    HTML = "a web page (HTML)"
-    RICH_TEXT = "a word processor's document (RTF)"
-    LFS_POINTER = "a Git LFS pointer"
-    BINARY = "a binary file"
-    EMPTY = "an empty file"
-
-
-REMEDIES = {
-    FileKind.HTML: "Download the file itself, not the page that shows it (on GitHub, use the Raw button).",
-    FileKind.RICH_TEXT: "Save it as plain text.",
-    FileKind.LFS_POINTER: "Run `git lfs pull` to fetch the real file.",
-}
-
-_IMAGE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0|P[56]\s+[#\d]"
-    rb"|....ftyp(avif|hei[cx]|mif1)|\0\0\0\x0cjP",
-    re.DOTALL,
-)
-_VIDEO = re.compile(rb"....(ftyp|moov)|RIFF....AVI |\x1a\x45\xdf\xa3|FLV\x01|OggS", re.DOTALL)
-_TEXT_KINDS = {
-    FileKind.HTML: re.compile(
-        r"\A\s*(<\?xml[^>]*>\s*|<!--.*?-->\s*){0,3}<(!doctype html|html|head)\b", re.I | re.S
-    ),
-    FileKind.RICH_TEXT: re.compile(r"\A\{\\rtf"),
-    FileKind.LFS_POINTER: re.compile(r"\Aversion https://git-lfs"),
-    FileKind.CFG: re.compile(r"(^|[\r\n])[ \t]*\[[ \t]*(net|network|convolutional)[ \t]*\]"),
-    FileKind.DATA: re.compile(r"(^|[\r\n])[ \t]*(classes|names|train|valid)[ \t]*=", re.I),
-}
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-HEAD_BYTES = 16384
+    CFG = _DESCRIPTIONS["cfg"]
+    DATA = _DESCRIPTIONS["data"]
+    WEIGHTS = _DESCRIPTIONS["weights"]
+    IMAGE = _DESCRIPTIONS["image"]
+    VIDEO = _DESCRIPTIONS["video"]
+    TEXT = _DESCRIPTIONS["text"]
+    HTML = _DESCRIPTIONS["html"]
+    RICH_TEXT = _DESCRIPTIONS["rich_text"]
+    LFS_POINTER = _DESCRIPTIONS["lfs_pointer"]
+    ZIP = _DESCRIPTIONS["zip"]
+    ARCHIVE = _DESCRIPTIONS["archive"]
+    PICKLE = _DESCRIPTIONS["pickle"]
+    HDF5 = _DESCRIPTIONS["hdf5"]
+    PDF = _DESCRIPTIONS["pdf"]
+    BINARY = _DESCRIPTIONS["binary"]
+    EMPTY = _DESCRIPTIONS["empty"]
 
 
 def unicode_encoding(head: bytes) -> str:
-    """The Unicode encoding that a text starting with `head` is in, if it is in one."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte beside each ASCII character.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if odd > len(head) // 8 + 4 * even:
-        return "utf-16-le"
-    if even > len(head) // 8 + 4 * odd:
-        return "utf-16-be"
-    return "utf-8"
-
-
-def _has_weights_header(head: bytes) -> bool:
-    if len(head) < 16:
-        return False
-    major, minor, revision = struct.unpack_from("<3I", head)
-    return major <= 1 and minor <= 9 and revision <= 9 and (major, minor) != (0, 0)
+    """The form of Unicode of a text that starts with `head`, by its byte-order mark or its zero bytes."""
+    return json.detect_encoding(head)
 
 
 def kind_of_content(head: bytes) -> FileKind:
     """What a file that starts with `head` looks like."""
-    if not head:
-        return FileKind.EMPTY
-    if _IMAGE.match(head):
-        return FileKind.IMAGE
-    if _VIDEO.match(head):
-        return FileKind.VIDEO
-    if _has_weights_header(head):
-        return FileKind.WEIGHTS
-    text = head.decode(unicode_encoding(head), "replace").lstrip("\ufeff").replace("\xa0", " ")
-    if "\0" in text.rstrip("\0") or text.startswith("\0"):
-        return FileKind.BINARY
-    return next((kind for kind, pattern in _TEXT_KINDS.items() if pattern.search(text)), FileKind.TEXT)
+    kind = FileKind(_core.sniff_file(head))
+    if kind is FileKind.BINARY:
+        # The extension knows text as UTF-8, and `head` may end within a character.
+        with contextlib.suppress(UnicodeError):
+            text = codecs.getincrementaldecoder(unicode_encoding(head))().decode(head)
+            return FileKind(_core.sniff_file(text.encode())) if text else kind
+    return kind
 
 
 def file_kind(path: Path) -> FileKind:
@@ -105,4 +64,4 @@ def file_kind(path: Path) -> FileKind:
 
 def wrong_kind(name: object, found: FileKind, expected: str) -> str:
     """The message for a file that looks like `found` where `expected`, such as "a cfg", was needed."""
-    return f"{name} looks like {found.value}, not {expected}. {REMEDIES.get(found, '')}".rstrip()
+    return f"{name} looks like {found.value}, not {expected}. {_REMEDIES[found.value]}".rstrip()

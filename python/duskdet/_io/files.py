@@ -4,11 +4,11 @@ import contextlib
 import difflib
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+from duskdet import _core
 from duskdet._errors import ArgumentError, FileError
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -117,32 +117,24 @@ def walk(top: Path, *, excluding: Path | None = None, must_read: bool = True) ->
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds.
+def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """An atomic write: yield a draft to write to, which takes the place of `path` only if the block succeeds.
 
-    The folder is created if need be. Devices and pipes, such as /dev/stdout, are written in place.
+    The folder is created if need be. The rest, and `durable`, is described in `core/os/atomic_file.h`.
     """
-    if os.path.isdir(path):
-        raise FileError(f"{path} is a folder. Name a file to write.")
-    in_place = os.path.exists(path) and not os.path.isfile(path)
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(
-        f".duskdet-{os.getpid()}-{threading.get_ident():x}-{hash(target):x}{path.suffix}"
-    )
     try:
-        if in_place:
-            yield path
-        else:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
-            draft.replace(target)
+        if not os.path.isdir(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        file = _core.AtomicFile(os.fsencode(path))
+        try:
+            yield Path(os.fsdecode(file.draft))
+            file.commit(durable)
+        finally:
+            file.discard()
     except BrokenPipeError:
         raise
     except OSError as error:
         raise FileError(f"{path} cannot be written: {error.strerror or error}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -152,14 +144,17 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def copy_file(source: Path, target: Path) -> None:
-    """A hard link takes no space, and survives a move of either folder as a copy would."""
-    try:
-        os.link(source.resolve(), target)
-    except OSError:
-        import shutil
+    """Never a hard link: a program that saves either file in place would change both."""
+    import shutil
 
-        with replacing(target) as draft:
-            shutil.copyfile(source, draft)
+    existing_file(source)
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
+
+
+def remove_stale_drafts(folder: Path) -> None:
+    """Clear away what `replacing` and the extension were writing in `folder` when they were killed."""
+    _core.remove_stale_drafts(os.fsencode(folder))
 
 
 def prepare_folder(folder: Path) -> Path:
@@ -173,7 +168,22 @@ def prepare_folder(folder: Path) -> Path:
     except OSError as error:
         cause = "it is a file" if os.path.isfile(folder) else error.strerror or error
         raise FileError(f"the folder {folder} cannot be written to: {cause}. Name another.") from None
+    remove_stale_drafts(folder)
     return folder
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return digest.hexdigest()
 
 
 def file_stamp(path: Path) -> tuple[str, int, int]:
