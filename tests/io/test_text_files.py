@@ -242,3 +242,37 @@ def test_a_damaged_file_loads_or_is_named(tmp_path_factory, which, at, cut, inse
             assert duskdet.Detector(toy.cfg, toy.weights, toy.data, device="cpu").names
         except duskdet.Error as error:
             assert "toy." in str(error)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["a", "a\n", "é\n", "cat\nкот\n", "Straße", "a猫\n"])
+def test_the_shortest_unicode_files_give_their_text(text, encoding):
+    assert decode_text(text.encode(encoding), "a file") == text
+
+
+@pytest.mark.parametrize("text", ["é", "Käse\n", "œuf – 5 €…\n"])
+def test_the_shortest_windows_files_give_their_text(text):
+    with pytest.warns(duskdet.DuskdetWarning, match="a file:1: the text is not UTF-8"):
+        assert decode_text(text.encode("cp1252"), "a file") == text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "gbk", "shift_jis"])
+def test_a_comment_may_be_in_any_encoding(encoding):
+    comment = "# größe … 、学習率 скорость".encode(encoding, "ignore")
+    assert decode_text(comment + b"\nwidth=32\n", "a cfg").split("\n")[1:] == ["width=32", ""]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "grün\n".encode() + "Käse\n".encode("cp1252"),
+        "猫\n犬\n".encode("utf-16-le"),
+        "猫\n犬\n".encode("utf-16-be"),
+        "cat\ndog\n".encode("utf-16")[:-1],
+        "、\n".encode("shift_jis"),
+    ],
+    ids=["two encodings", "unmarked LE", "unmarked BE", "cut off", "another legacy encoding"],
+)
+def test_text_that_cannot_be_told_is_an_error(content):
+    with pytest.raises(DataError, match=r"a file.* as UTF-8"):
+        decode_text(content, "a file")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from duskdet._errors import ArgumentError, DataError
+from duskdet._io.documents import YAML_SUFFIXES, read_yaml
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
 from duskdet._io.files import AnyPath, as_path
 from duskdet._io.paths import PathResolver, plain_spelling
@@ -16,11 +17,15 @@ from duskdet._warnings import warn
 
 Names: TypeAlias = AnyPath | Iterable[str]
 
+_FILE_KEYS = ("names", "labels", "train", "valid", "difficult", "annotations", "ellipses")
+
 
 class DataFile:
     """A .data file: `key = value` lines, most of which name other files."""
 
-    def __init__(self, path: AnyPath) -> None:
+    def __init__(self, path: AnyPath, *, quiet: bool = False) -> None:
+        """`quiet` is for a second reading, whose warnings of odd lines would be repeats."""
+        self._warn = (lambda _: None) if quiet else warn
         self.path = as_path(path, "the .data file")
         self._resolver = PathResolver(self.path)
         self._entries: dict[str, tuple[str, int]] = {}
@@ -37,11 +42,13 @@ class DataFile:
     def _add(self, line: str, number: int) -> None:
         key, equals, value = (part.strip() for part in line.partition("="))
         if not equals:
-            warn(f"{self.path}:{number}: {line!r} is ignored, as it is not of the form `key = value`.")
+            self._warn(f"{self.path}:{number}: {line!r} is ignored, as it is not of the form `key = value`.")
         elif value:
             first_value, first_line = self._entries.setdefault(key.lower(), (value, number))
             if first_value != value:
-                warn(f"{self.path}:{number}: `{key}` is set twice; as in Darknet, line {first_line} counts.")
+                self._warn(
+                    f"{self.path}:{number}: `{key}` is set twice; as in Darknet, line {first_line} counts."
+                )
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
@@ -70,6 +77,12 @@ class DataFile:
             raise DataError(f"{self.path} has no `{key}`. Add a line `{key} = FILE`.{hint}")
         return self._resolver.require(*self._entries[key])
 
+    def named_files(self) -> dict[str, Path]:
+        """The existing file of each key that names one."""
+        with self._resolver.silenced():
+            found = {key: self._resolver.find(*self._entries[key]) for key in _FILE_KEYS if key in self}
+        return {key: path for key, path in found.items() if path}
+
     def output_folder(self, key: str, default: str) -> Path:
         """The folder that `key` names: one that exists in the usual places, else one in the first of them."""
         written = self.text(key, default)
@@ -96,7 +109,11 @@ class DataFile:
 
 
 def read_names(path: Path, classes: int | None = None) -> list[str]:
-    """The names in a .names file. Blank lines between names keep their ids if `classes` allows."""
+    """The names in a .names or YAML file. Blank lines between names keep their ids if `classes` allows."""
+    if path.suffix.lower() in YAML_SUFFIXES:
+        if names := yaml_names(read_yaml(path), path):
+            return names
+        raise DataError(f"{path} has no `names`. Add a line such as `names: [cat, dog]`.")
     text = read_text(path, "a list of class names").rstrip()
     if (kind := file_kind(path)) is FileKind.CFG:
         raise DataError(wrong_kind(path, kind, "a list of class names"))
@@ -116,6 +133,27 @@ def read_names(path: Path, classes: int | None = None) -> list[str]:
         "them."
     )
     return names
+
+
+def yaml_names(document: object, path: Path) -> list[str]:
+    """The `names` in the `document` of an Ultralytics data.yaml, or [] if it has none."""
+    if not isinstance(document, dict) or not (names := document.get("names")):
+        return []
+    if isinstance(names, dict):
+        by_id = {key.strip().lstrip("0") or "0": name for key, name in names.items()}
+        if absent := [k for k in range(len(names)) if str(k) not in by_id]:
+            raise DataError(
+                f"{path}: `names` must list the classes from 0 up, but has no class {absent[0]}. "
+                "Write a line such as `0: cat` for each."
+            )
+        names = [by_id[str(k)] for k in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise DataError(f"{path}: `names` must list the classes from 0 up, as in `names: [cat, dog]`.")
+    if broken := [name for name in names if len(name.strip().splitlines()) > 1]:
+        raise DataError(f"{path}: the class name {broken[0]!r} has a line break. Remove it.")
+    if (stated := document.get("nc")) and stated != str(len(names)):
+        warn(f"{path}: `nc` is {stated!r:.40}, but `names` lists {len(names)} classes. The names count.")
+    return [name.strip() for name in names]
 
 
 def class_names(names: Names, classes: int, cfg_name: object) -> list[str]:

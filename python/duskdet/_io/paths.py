@@ -69,6 +69,16 @@ class PathResolver:
         self._warned_of_stale_paths = False
         self._checks_for_shadowing = not is_marked and holder.parent.resolve() != Path.cwd()
 
+    @contextlib.contextmanager
+    def silenced(self) -> Iterator[None]:
+        """Find paths without warnings, which are left for the reader that uses the files."""
+        before = self._warned_of_stale_paths, self._checks_for_shadowing
+        self._warned_of_stale_paths, self._checks_for_shadowing = True, False
+        try:
+            yield
+        finally:
+            self._warned_of_stale_paths, self._checks_for_shadowing = before
+
     def find(self, written: str, line: int) -> Path | None:
         """The file that `written`, on line `line` of the holder, stands for."""
         if found := self.find_as_written(written, os.path.isfile):
@@ -169,6 +179,14 @@ def read_image_list(path: Path) -> list[ListEntry]:
             f"Line {kept[0].line}: {resolver.explain_absence(kept[0].written)}"
         )
     return kept
+
+
+def listed_images(path: Path) -> list[Path]:
+    """The images of a list that can be found, without a word about the others."""
+    resolver = PathResolver(path)
+    with resolver.silenced():
+        found = [resolver.find(written, line) for line, written in read_lines(path, "a list of images")]
+    return [image for image in found if image]
 
 
 def label_candidates(image: Path) -> list[Path]:
