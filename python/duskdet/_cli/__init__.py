@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 
 from duskdet._cli.parser import Parser, UsageError
-from duskdet._errors import DuskdetWarning, Error
+from duskdet._errors import DuskdetWarning, Error, OverwriteError
 from duskdet._io.terminal import report
 
 # The words that start a command: its module, and a summary for the overview.
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except Error as error:
         report("error", str(error))
-        return BAD_USAGE if isinstance(error, UsageError) else FAILURE
+        return BAD_USAGE if isinstance(error, UsageError | OverwriteError) else FAILURE
     except MemoryError:
         report("error", "out of memory. Use a smaller network size or smaller images.")
         return FAILURE
