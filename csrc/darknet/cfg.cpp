@@ -32,7 +32,7 @@ std::string without_blanks(std::string_view line) {
   return kept;
 }
 
-// Darknet reads the longest numeric prefix, which is what lets a comment follow a number.
+// Darknet reads the longest numeric prefix, so `0.5f` is a number.
 double read_number(const Section& section, std::string_view key, std::string_view item) {
   const std::string_view digits = item.substr(item.starts_with('+'));
   double number = 0;
@@ -69,10 +69,8 @@ int read_integer(const Section& section, std::string_view key, std::string_view 
 template <class Read>
 auto read_list(const Section& section, std::string_view key, Read read) {
   std::vector<decltype(read(key))> list;
-  const auto entry = section.entries.find(key);
-  if (entry == section.entries.end()) return list;
-  std::string_view rest = entry->second.value;
-  rest = rest.substr(0, rest.find_first_of("#;"));
+  const std::string value = section.word(key, {});
+  std::string_view rest = value;
   while (!rest.empty()) {
     const std::string_view item = rest.substr(0, rest.find(','));
     list.push_back(read(item));
@@ -81,16 +79,18 @@ auto read_list(const Section& section, std::string_view key, Read read) {
   return list;
 }
 
-// Insertions, deletions and replacements, ignoring case.
+// Insertions, deletions, replacements and swaps of two neighbours, ignoring case.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
-  std::vector<std::size_t> row(b.size() + 1);
+  const auto same = [&](std::size_t i, std::size_t j) { return lower(a[i - 1]) == lower(b[j - 1]); };
+  std::vector<std::size_t> row(b.size() + 1), above = row, two_above = row;
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    two_above = std::exchange(above, row);
+    row[0] = i;
     for (std::size_t j = 1; j <= b.size(); ++j) {
-      const std::size_t replaced = diagonal + (lower(letter) != lower(b[j - 1]));
-      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, replaced}));
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1, above[j - 1] + !same(i, j)});
+      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j)) row[j] = std::min(row[j], two_above[j - 2] + 1);
     }
   }
   return row.back();
@@ -148,18 +148,23 @@ std::size_t Section::choice(std::string_view key, std::span<const std::string_vi
   if (!has(key)) return fallback;
   const std::string given = word(key, {});
   if (const auto match = std::ranges::find(words, given); match != words.end()) return match - words.begin();
-  if (given.find_first_of("#;") != std::string::npos) {
-    fail(key, text("a comment follows the word in ", quote(text(key, "=", given)),
-                   ", so Darknet does not recognise it and takes its default. Move the comment to a line of "
-                   "its own."));
+  // A word that only adds to a known one names a variant, as `prelu` does, which computes something else.
+  const auto nearest = nearest_word(given, words, 1);
+  const std::string unknown = text("unknown ", key, " ", quote(given), ". ");
+  if (nearest && given.find(*nearest) == std::string::npos) {
+    fail(key, text(unknown, "The nearest that duskdet knows is `", *nearest, "`."));
   }
-  fail(key, text("unknown ", key, " ", quote(given), ". The nearest that duskdet knows is `",
-                 nearest_word(given, words, kMaxQuoteLength).value_or(words[fallback]), "`."));
+  std::string known;
+  for (const std::string_view one : words) known += text(known.empty() ? "" : ", ", one);
+  fail(key, text(unknown, "It may be a fork's. Darknet's are: ", known, "."));
 }
 
+// A comment may follow any value, as in hank-ai's Darknet.
 std::string Section::word(std::string_view key, std::string_view fallback) const {
   const auto entry = entries.find(key);
-  return entry == entries.end() ? std::string(fallback) : entry->second.value;
+  if (entry == entries.end()) return std::string(fallback);
+  const std::string& value = entry->second.value;
+  return value.substr(0, value.find_first_of("#;"));
 }
 
 int Section::line_of(std::string_view key) const {
@@ -217,6 +222,8 @@ std::optional<std::string_view> nearest_word(std::string_view word,
     if (const std::size_t edits = edit_distance(word.substr(0, kMaxQuoteLength), candidate); edits < fewest) {
       fewest = edits;
       nearest = candidate;
+    } else if (edits == fewest) {
+      nearest.reset();  // Either of two could be meant.
     }
   }
   return nearest;

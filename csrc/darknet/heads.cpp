@@ -28,7 +28,6 @@ std::vector<int> every_anchor(int count) {
 // For a list of twice the length that `num` calls for. A [yolo] head may just leave the surplus unused.
 void refuse_decimal_commas(const Section& section) {
   std::string list = section.word("anchors", "");
-  list = list.substr(0, list.find_first_of("#;"));
   const bool has_leading_zero = list.starts_with('0') || list.find(",0") != std::string::npos;
   if (list.find('.') != std::string::npos || !(has_leading_zero || section.name == "region")) return;
   int commas = 0;

@@ -1,6 +1,8 @@
 // Lowers each kind of body layer to the graph's ops.
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <map>
 #include <utility>
 
 #include "core/errors.h"
@@ -16,8 +18,29 @@ using Role = Parameter::Role;
 constexpr std::array<std::string_view, 3> kChannelActivations = {
     "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval"};
 
+// Darknet runs ReLU for a name that it does not know, so the file alone does not say which of the two the
+// weights were trained with.
+void refuse_synonym(const Section& section) {
+  static const std::map<std::string_view, Activation> kSynonyms = {
+      {"silu", Activation::kSwish},      {"sigmoid", Activation::kLogistic},
+      {"leakyrelu", Activation::kLeaky}, {"lrelu", Activation::kLeaky},
+      {"identity", Activation::kLinear}, {"none", Activation::kLinear},
+      {"hardtanh", Activation::kHardtan}};
+  const std::string given = section.word("activation", {});
+  std::string plain;
+  for (const unsigned char c : given) {
+    if (std::isalnum(c)) plain += static_cast<char>(std::tolower(c));
+  }
+  const auto synonym = kSynonyms.find(plain);
+  if (synonym == kSynonyms.end()) return;
+  section.fail("activation", text("unknown activation ", quote(given), ". Darknet's name for it is `",
+                                  name_of(synonym->second), "`",
+                                  synonym->second == Activation::kLeaky ? ", whose slope is 0.1." : "."));
+}
+
 Activation read_activation(const Section& section, Activation fallback) {
   if (section.word("activation", {}) == "revleaky") return Activation::kLeaky;
+  refuse_synonym(section);
   return static_cast<Activation>(
       section.choice("activation", kActivationNames, static_cast<std::size_t>(fallback)));
 }

@@ -68,11 +68,27 @@ const LayerKind& kind_of(const Section& section) {
   if (section.name == "net") section.fail({}, "a second [net] section. Were two cfg files pasted together?");
   Words names;
   for (const LayerKind& kind : kinds) names.push_back(kind.name);
-  const auto nearest = nearest_word(section.name, names, std::max<std::size_t>(2, section.name.size() / 3));
-  section.fail({},
-               text("unknown section ", quote("[" + section.name + "]"), ". ",
-                    nearest ? text("Did you mean [", *nearest, "]?")
+  // Short names lie close together, as [se] and [sam] do, and one that adds to a known name is a variant.
+  const auto nearest = nearest_word(section.name, names, std::min<std::size_t>(2, section.name.size() / 4));
+  section.fail({}, text("unknown section ", quote("[" + section.name + "]"), ". ",
+                        nearest && section.name.find(*nearest) == std::string::npos
+                            ? text("Did you mean [", *nearest, "]?")
                             : "Darknet has no such layer: this cfg may be for a fork or a PyTorch port."));
+}
+
+// The two lines of Darknet build different networks from such a file. One warning says it for all lines.
+void warn_of_comment_after_word(Model& model) {
+  for (const Section& section : model.sections) {
+    for (const std::string_view key : {"activation", "weights_type", "weights_normalization", "yolo_point"}) {
+      const std::string word = section.word(key, {});
+      if (!section.has(key) || section.entries.find(key)->second.value == word) continue;
+      model.warnings.push_back(text(
+          section.where(key), "a comment follows ", quote(text(key, "=", word)),
+          ". It is skipped, as in hank-ai's Darknet. AlexeyAB's would not recognise the word, so weights "
+          "that it trained with this cfg will not fit. Move such comments to lines of their own."));
+      return;
+    }
+  }
 }
 
 // Published files are full of unknown keys and stray text, which are harmless unless they were meant to set
@@ -212,7 +228,12 @@ std::vector<Shape> Model::shapes(Shape input_shape) const {
 Model parse_model(std::string_view cfg_text, const std::string& file) {
   Model model;
   model.sections = parse_sections(cfg_text, file);
+  warn_of_comment_after_word(model);
   const Section& net = model.net();
+  // A recurrent cfg states no size, and its layers are the reason to refuse it.
+  if (!net.has("width") || !net.has("height") || !net.has("channels")) {
+    std::for_each(model.sections.begin() + 1, model.sections.end(), kind_of);
+  }
   model.input = {.n = 1,
                  .c = net.integer("channels", 0, 1, limits::kChannels),
                  .h = net.integer("height", 0, 1, limits::kSide),

@@ -38,6 +38,10 @@ def edit(toy, old, new):
         ("[yolo]", "[YOLO]", r"cfg:11: .*Did you mean \[yolo\]"),
         ("[yolo]", "[lstm]", r"cfg:11: .*does not run .*\[lstm\]"),
         ("=linear", "=leeky", r"cfg:10: .*nearest .* `leaky`"),
+        ("=linear", "=lekay", r"cfg:10: .*nearest .* `leaky`"),
+        ("=linear", "=silu", r"cfg:10: unknown activation `silu`. Darknet's name for it is `swish`"),
+        ("=linear", "=Sigmoid", r"cfg:10: .*name for it is `logistic`"),
+        ("=linear", "=leaky_relu", r"cfg:10: .*name for it is `leaky`, whose slope is 0.1"),
         ("width=64", "# width=64", r"cfg:1: \[net\] needs `width`"),
         ("width=64", "WIDTH=64", r"cfg:2: \[net\] needs `width`.* has `WIDTH`"),
         ("[net]", "", r"cfg:2: a cfg starts with \[net\]"),
@@ -52,6 +56,36 @@ def test_a_wrong_cfg_is_refused(old, new, message, toy):
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *(
+            ("=linear", f"={name}")
+            for name in ("prelu", "celu", "glu", "hswish", "hard_swish", "smish", "relu1")
+        ),
+        *(("[yolo]", f"[{name}]") for name in ("se", "spp", "sum", "yolox", "minpool", "dwconvolutional")),
+    ],
+)
+def test_no_hint_names_something_that_computes_otherwise(old, new, toy):
+    edit(toy, old, new)
+    with pytest.raises(duskdet.Error, match=r"unknown .* fork") as caught:
+        toy.load()
+    assert not re.search("nearest|Did you mean", str(caught.value))
+
+
+@pytest.mark.parametrize("kind", ["rnn", "gru", "lstm", "crnn"])
+def test_a_recurrent_cfg_is_refused_for_its_layers_and_not_for_its_size(kind, toy):
+    toy.cfg.write_text(f"[net]\ninputs=256\ntime_steps=1\n[{kind}]\noutput=1024\n[connected]\noutput=256\n")
+    with pytest.raises(duskdet.Error, match=rf"cfg:4: duskdet does not run Darknet's \[{kind}\]"):
+        toy.load()
+
+
+def test_a_comment_may_follow_any_value(toy):
+    edit(toy, "size=8", "size=8 # 8, not 3\nxnor=0 ; off")
+    edit(toy, "anchors=8,8", "anchors=8,8 # w,h\nnms_kind=greedynms # as in v4")
+    assert cells_of(toy.load().detect(board(("red", 0, 0)))) == [("red", 0, 0)]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("num=1", "num=2\nmask=0", r"cfg:12: num=2 calls for 4 numbers"),
@@ -59,6 +93,7 @@ def test_a_wrong_cfg_is_refused(old, new, message, toy):
         ("width=64", "width=64\nwidth=128", r"cfg:3: `width` is set twice.* line 2 counts"),
         ("channels=3", "channels=3\nletterbox=1", r"cfg:5: unknown key `letterbox`.*`letter_box`"),
         ("num=1", "num=1\nscale_x_y: 1.1", r"cfg:14: `scale_x_y:1.1` is ignored"),
+        ("=linear", "=linear # as before", r"cfg:10: a comment follows `activation=linear`. It is skipped"),
         ("num=1", "num=1\nscale_x_y=", r"cfg:14: `scale_x_y=` is ignored"),
         ("[yolo]", "[yolo] new_coords=1", r"cfg:11: `new_coords=1` is ignored"),
     ],
