@@ -12,6 +12,7 @@ import pytest
 import duskdet
 import opencv_script
 from duskdet import dnn
+from duskdet._inference.model import load_model
 from reference_cases import load_case
 from toy_model import SCORES, board
 
@@ -29,7 +30,7 @@ def opencv4():
 
 def assert_same_results(opencv4, *arguments):
     words = [str(argument) for argument in arguments]
-    ours, theirs = opencv_script.run(dnn, *words), opencv4(*words)
+    ours, theirs = opencv_script.run(dnn, *words), opencv4("run", *words)
     for key in ("names", "types", "outputs"):
         assert ours[key] == theirs[key]
     for key in ("one", "batch"):
@@ -72,6 +73,53 @@ def test_other_heads_agree_with_opencv(name, opencv4, shared, tmp_path):
     assert_same_results(opencv4, case.cfg, case.weights, shared / "data/photos/dog.jpg", 64, 2)
 
 
+def test_every_last_layer_has_opencvs_shape_and_name(opencv4, tmp_path):
+    stem = "[convolutional]\nfilters=8\nsize=3\npad=1\nstride=2\nactivation=leaky\n"
+    pointwise = "[convolutional]\nfilters=8\nsize=1\nactivation=linear\n"
+    connected = "[connected]\noutput=5\nactivation=leaky\n"
+    endings = [
+        "",
+        "[avgpool]\n",
+        "[avgpool]\n[softmax]\n[cost]\ntype=sse\n",
+        f"[avgpool]\n{pointwise}[softmax]\n",
+        connected,
+        f"{connected}[dropout]\nprobability=.5\n",
+        f"{connected}[softmax]\n[cost]\ntype=sse\n",
+        f"{connected}{connected}[route]\nlayers=-1,-2\n",
+        f"{connected}{connected}[shortcut]\nfrom=-2\nactivation=linear\n",
+        "[maxpool]\nsize=2\nstride=2\n",
+        "[upsample]\nstride=2\n",
+        f"{pointwise}[sam]\nfrom=-2\n",
+        f"{stem}[route]\nlayers=-2\n",
+        f"{pointwise}[yolo]\nmask=0\nanchors=8,8\nnum=1\nclasses=3\n[route]\nlayers=-3\n{stem}",
+    ]
+    for number, ending in enumerate(endings):
+        cfg, weights = tmp_path / f"{number}.cfg", tmp_path / f"{number}.weights"
+        cfg.write_text(f"[net]\nwidth=16\nheight=16\nchannels=3\n{stem}{ending}")
+        values = np.random.default_rng(number).normal(0, 0.2, sum(load_model(cfg).layer_parameters()))
+        weights.write_bytes(np.array([0, 2, 0, 0, 0], "<i4").tobytes() + values.astype("<f4").tobytes())
+    stems = [str(tmp_path / str(number)) for number in range(len(endings))]
+    pairs = zip(opencv_script.describe(dnn, *stems), opencv4("describe", *stems), strict=True)
+    for ending, ((our_answers, ours), (their_answers, theirs)) in zip(endings, pairs, strict=True):
+        assert our_answers == their_answers, ending
+        for actual, expected in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-4, strict=True, err_msg=ending)
+
+
+def test_every_constant_of_opencv_4_is_there(opencv4):
+    theirs = opencv4("constants")
+    assert "DNN_BACKEND_HALIDE" in theirs
+    assert opencv_script.constants(dnn, *theirs) == theirs
+
+
+def test_the_module_can_take_the_place_of_opencvs(toy, monkeypatch):
+    monkeypatch.setattr(cv2, "dnn", dnn)
+    model = cv2.dnn.DetectionModel(cv2.dnn.readNet(toy.weights, toy.cfg, None))
+    model.setInputParams(scale=1 / 255, swapRB=True)
+    _, scores, boxes = model.detect(board(("blue", 4, 0)))
+    assert list(cv2.dnn.NMSBoxes(boxes, scores, 0.5, 0.4)) == [0]
+
+
 def rows_for(net, image):
     net.setInput(dnn.blobFromImage(image, 1 / 255, swapRB=True))
     return net.forward()
@@ -102,10 +150,12 @@ def test_every_way_of_loading(toy):
         dnn.readNet(str(toy.weights), str(toy.cfg)),
         dnn.readNet(toy.cfg, toy.weights, "darknet"),
         dnn.readNet("darknet", weights, cfg),
+        dnn.readNet(framework="Darknet", bufferModel=weights, bufferConfig=cfg),
+        dnn.readNet(toy.weights, toy.cfg, None, 0),
         dnn.readNetFromDarknet(cfg, weights),
         dnn.readNetFromDarknet(bufferCfg=bytearray(cfg), bufferModel=weights),
     ]
-    assert [rows_for(net, image)[9, 5] for net in nets] == pytest.approx([SCORES[0]] * 5, abs=1e-5)
+    assert [rows_for(net, image)[9, 5] for net in nets] == pytest.approx([SCORES[0]] * len(nets), abs=1e-5)
 
 
 def test_set_input_leaves_the_blob_alone(toy):
@@ -151,6 +201,7 @@ def test_targets_choose_device_and_precision(toy):
         (lambda net: net.setInput(board()), r"N×3×H×W .* \(64, 64, 3\)"),
         (lambda net: net.getLayer("yolo_82"), "Its outputs are yolo_1"),
         (lambda net: dnn.DetectionModel(net).detect(None), "cv2.imread, not None"),
+        (lambda net: dnn.readNet("model.weights", None), "both a cfg and its weights"),
         (lambda net: dnn.readNet("model.onnx"), "use cv2.dnn.readNet"),
         (lambda net: dnn.readNetFromDarknet("model.cfg"), "both a cfg and its weights"),
     ],

@@ -1,6 +1,6 @@
 """A usual OpenCV YOLO script, which runs on `cv2.dnn` and on `duskdet.dnn` alike.
 
-As a program it runs on `cv2.dnn`: CFG WEIGHTS IMAGE SIDE BATCH, and prints the pickled results.
+As a program it runs on `cv2.dnn`: FUNCTION ARGUMENTS..., and prints the pickled results.
 """
 
 import pickle
@@ -43,5 +43,29 @@ def run(dnn, cfg, weights, image_path, side, batch):
     return results
 
 
+def describe(dnn, *stems):
+    """What scripts learn of a network by asking, and its outputs for a batch."""
+    results = []
+    for stem in stems:
+        # As in OpenCV's sample, where the framework is an option that was left out.
+        net = dnn.readNet(f"{stem}.weights", f"{stem}.cfg", None)
+        net.setPreferableTarget(dnn.DNN_TARGET_CPU)
+        layers = [net.getLayer(number) for number in range(len(net.getLayerNames()) + 1)]
+        answers = {
+            "layers": [(one.name, one.type, one.outputNameToIndex("im_info")) for one in layers],
+            "types": [(kind, net.getLayersCount(kind)) for kind in net.getLayerTypes() if kind[0] != "_"],
+            "outputs": net.getUnconnectedOutLayersNames(),
+        }
+        net.setInput(np.random.default_rng(0).random((2, 3, 16, 16), np.float32), "data")
+        results.append(
+            (answers, [np.array(one) for one in (net.forward(), *net.forward(answers["outputs"]))])
+        )
+    return results
+
+
+def constants(dnn, *names):
+    return {name: getattr(dnn, name) for name in names or dir(dnn) if isinstance(getattr(dnn, name), int)}
+
+
 if __name__ == "__main__":
-    pickle.dump(run(cv2.dnn, *sys.argv[1:]), sys.stdout.buffer)
+    pickle.dump(globals()[sys.argv[1]](cv2.dnn, *sys.argv[2:]), sys.stdout.buffer)

@@ -28,7 +28,9 @@ class DetectionModel:
     >>> class_ids, scores, boxes = model.detect(image, 0.5, 0.4)
     """
 
-    def __init__(self, model: Net | str | os.PathLike[str], config: str | os.PathLike[str] = "") -> None:
+    def __init__(
+        self, model: Net | str | os.PathLike[str], config: str | os.PathLike[str] | None = ""
+    ) -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
         self._net._nms_in_heads = False
         self._across_classes = False
@@ -90,6 +92,9 @@ class DetectionModel:
 
     def predict(self, frame: NDArray[Any]) -> tuple[Blob, ...]:
         """The network's outputs for one image."""
+        return self._run(frame, list(self._net.getUnconnectedOutLayersNames()))
+
+    def _run(self, frame: NDArray[Any], names: list[str]) -> tuple[Blob, ...]:
         cv2 = opencv()
         try:
             blob = cv2.dnn.blobFromImage(frame, **self._blob_options)
@@ -99,7 +104,7 @@ class DetectionModel:
                 f"the frame must be an H×W×3 uint8 array, as from cv2.imread, not {found}."
             ) from None
         self._net.setInput(blob)
-        return self._net.forward(self._net.getUnconnectedOutLayersNames())
+        return self._net.forward(names)
 
     def detect(
         self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0
@@ -112,7 +117,8 @@ class DetectionModel:
         check_fraction(nmsThreshold, "nmsThreshold")
         if not self._net._heads:
             raise CfgError(f"{self._net._files[0]} has no [yolo] or [region] layer, so it finds no boxes.")
-        heads = [rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in self.predict(frame)]
+        outputs = self._run(frame, [self._net._output_names[number] for number in self._net._heads])
+        heads = [rows[rows[:, 5:].max(axis=1) >= np.float32(confThreshold)] for rows in outputs]
         class_ids = np.concatenate([rows[:, 5:].argmax(axis=1) for rows in heads]).astype(np.int32)
         scores = np.concatenate([rows[:, 5:].max(axis=1) for rows in heads])
         boxes = _to_pixel_rects(

@@ -17,6 +17,7 @@ _SECTIONS = {
     "maxpool": ("pool", "Pooling"),
     "avgpool": ("avgpool", "Pooling"),
     "dropout": ("identity", "Identity"),
+    "cost": ("identity", "Identity"),
     "shortcut": ("shortcut", "Eltwise"),
     "upsample": ("upsample", "Resize"),
     "reorg": ("reorg", "Reorg"),
@@ -36,6 +37,13 @@ class Layer:
     type: str
     cfg_index: int
     """Of the cfg's layer that this is a part of."""
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        """Only the input layer names its output. Scripts ask it for `im_info`, to tell Faster R-CNN."""
+        return -1 if self is INPUT_LAYER and outputName != "data" else 0
+
+
+INPUT_LAYER = Layer("_input", "", -1)
 
 
 def opencv_layers(model: _core.Model) -> list[Layer]:
@@ -59,6 +67,22 @@ def opencv_layers(model: _core.Model) -> list[Layer]:
                 )
         layers += [Layer(name, kind, number) for name, kind in parts]
     return layers
+
+
+def output_layers(model: _core.Model) -> list[int]:
+    """The cfg's heads, and its other layers that nothing reads."""
+    read = {source for layer in model.layers for source in layer.sources}
+    return sorted({head.layer for head in model.heads} | set(range(len(model.layers))).difference(read))
+
+
+def flat_layers(model: _core.Model) -> set[int]:
+    """The cfg's layers whose output OpenCV gives as N×C: [connected], and all that read only such layers."""
+    flat: set[int] = set()
+    for number, layer in enumerate(model.layers):
+        keeps_rank = layer.kind not in ("convolutional", "upsample")
+        if layer.kind == "connected" or (keeps_rank and flat.issuperset(layer.sources)):
+            flat.add(number)
+    return flat
 
 
 def _route_layers(number: int, sources: int, sliced: bool) -> list[tuple[str, str]]:

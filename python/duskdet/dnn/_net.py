@@ -17,7 +17,7 @@ from duskdet._inference.network import Network, as_input
 from duskdet._io.filekind import FileKind, file_kind
 from duskdet._io.files import as_path, existing_file, write_file
 from duskdet._warnings import warn
-from duskdet.dnn._layers import Layer, head_rows, opencv_layers
+from duskdet.dnn._layers import INPUT_LAYER, Layer, flat_layers, head_rows, opencv_layers, output_layers
 
 ModelFile: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[np.uint8]
 """A path, or the content of the file."""
@@ -39,9 +39,11 @@ class Net:
         self._files = [file.absolute() for file in files]
         self._model = self._network._loaded.model
         self._layers = opencv_layers(self._model)
-        self._ids = {layer.name: number for number, layer in enumerate(self._layers, start=1)}
+        self._ids = {layer.name: number for number, layer in enumerate([INPUT_LAYER, *self._layers])}
         self._heads = {head.layer: head for head in self._model.heads}
         self._output_names = {layer.cfg_index: layer.name for layer in self._layers}
+        self._outputs = tuple(self._output_names[number] for number in output_layers(self._model))
+        self._flat = flat_layers(self._model)
         self._input: Blob | None = None
         self._nms_in_heads = True
         self._seconds = 0.0
@@ -86,20 +88,26 @@ class Net:
         return tuple(layer.name for layer in self._layers)
 
     def getLayerId(self, layer: str) -> int:
-        """Layers count from 1. An unknown name gives -1."""
+        """Layers count from 1, after the input. An unknown name gives -1."""
         return self._ids.get(layer, -1)
 
     def getLayer(self, layerId: int | str) -> Layer:
-        """An object with the layer's `name` and `type`."""
+        """An object with the layer's `name`, `type` and `outputNameToIndex`."""
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
-        if not 1 <= number <= len(self._layers):
+        if not 0 <= number <= len(self._layers):
             outputs = ", ".join(self.getUnconnectedOutLayersNames())
             raise ArgumentError(f"the network has no layer {layerId!r}. Its outputs are {outputs}.")
-        return self._layers[number - 1]
+        return self._layers[number - 1] if number else INPUT_LAYER
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted({"__NetInputLayer__", *(layer.type for layer in self._layers)}))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return sum(layer.type == layerType for layer in self._layers)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        """The heads, or the last layer if there is none."""
-        return tuple(self._output_names[number] for number in self._heads or [self._layers[-1].cfg_index])
+        """The heads, and any other layer that nothing reads."""
+        return self._outputs
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         return np.array([self._ids[name] for name in self.getUnconnectedOutLayersNames()], np.int32)
@@ -141,16 +149,21 @@ class Net:
         computed = [self._heads[n].input_layer if n in self._heads else n for n in numbers]
         tensors, size = self._network.forward(x, layers=computed), (x.shape[3], x.shape[2])
         outputs = tuple(
-            head_rows(self._model, self._heads[number], tensors[source], size, nms_in_head=self._nms_in_heads)
-            if number in self._heads
-            else tensors[source]
+            self._as_opencv_output(number, tensors[source], size)
             for number, source in zip(numbers, computed, strict=True)
         )
         self._seconds = time.perf_counter() - start
         return outputs
 
+    def _as_opencv_output(self, number: int, tensor: Blob, size: tuple[int, int]) -> Blob:
+        if number in self._heads:
+            return head_rows(self._model, self._heads[number], tensor, size, nms_in_head=self._nms_in_heads)
+        return tensor.reshape(len(tensor), -1) if number in self._flat else tensor
+
     def _cfg_layer(self, name: str) -> int:
         number = self.getLayer(name).cfg_index
+        if number < 0:
+            raise ArgumentError(f"{name} is the input. Ask for one of {', '.join(self._outputs)}.")
         if name != self._output_names[number]:
             raise ArgumentError(
                 f"{name} is fused into {self._output_names[number]}. Ask for that layer's output."
@@ -175,13 +188,27 @@ def readNetFromDarknet(
     return Net(cfg, weights)
 
 
-def readNet(model: str | os.PathLike[str], config: ModelFile = "", framework: ModelFile = "") -> Net:
-    """Load a cfg and its weights, in either order; or `readNet("darknet", weights_bytes, cfg_bytes)`."""
-    if not isinstance(config, str | os.PathLike):
+def readNet(
+    model: str | os.PathLike[str] = "",
+    config: ModelFile | None = "",
+    framework: ModelFile | None = "",
+    engine: int = 0,
+    *,
+    bufferModel: ModelFile | None = None,
+    bufferConfig: ModelFile | None = None,
+) -> Net:
+    """Load a cfg and its weights, in either order; or `readNet("darknet", weights_bytes, cfg_bytes)`.
+
+    `engine` is OpenCV 5's choice among its own engines, and has no effect.
+    """
+    if bufferModel is not None:
+        _require_darknet(str(model or framework).lower() == "darknet", model or framework)
+        return readNetFromDarknet(bufferConfig, bufferModel)
+    if not isinstance(config, str | os.PathLike | None):
         _require_darknet(str(model).lower() == "darknet", model)
-        return Net(framework, config)
+        return readNetFromDarknet(None if isinstance(framework, str) and not framework else framework, config)
     _require_darknet(as_path(model).suffix.lower() not in _OTHER_FORMATS, model)
-    _require_darknet(str(framework).lower() in ("", "darknet"), framework)
+    _require_darknet(str(framework or "darknet").lower() == "darknet", framework)
     if not config:
         raise ArgumentError("readNet needs both a cfg and its weights.")
     first, second = existing_file(model), existing_file(config)
