@@ -1,5 +1,6 @@
 """The examples of the manual's pages on detection run as they are written."""
 
+import ctypes
 import re
 import shlex
 import shutil
@@ -55,7 +56,7 @@ def test_examples_run(page, monkeypatch, capsys):
 
 def test_every_function_of_the_darknet_module_is_in_the_table():
     page = (DOCS / "moving.md").read_text("utf-8")
-    ours = [name for name in darknet.__all__ if getattr(darknet, name).__module__.startswith("duskdet")]
+    ours = [name for name in darknet.__all__ if not hasattr(ctypes, name)]
     assert [name for name in ours if f"`{name}`" not in page and name not in ("BOX", "METADATA")] == []
 
 

@@ -1,4 +1,4 @@
-"""The functions of Darknet's `darknet.py`, AlexeyAB's and pjreddie's, on duskdet's engine.
+"""The functions of Darknet's `darknet.py`, AlexeyAB's, hank-ai's and pjreddie's, on duskdet's engine.
 
 >>> from duskdet import darknet  # In place of `import darknet`.
 >>> network, names, colors = darknet.load_network("yolov4-tiny.cfg", "coco.data", "yolov4-tiny.weights")
@@ -9,8 +9,13 @@ Paths may be str, bytes or Path. Memory is freed when the last reference goes, s
 called twice or never.
 """
 
-from ctypes import POINTER, c_char_p, c_float, c_int, pointer
+import types as _types
+import typing as _typing
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_void_p, cast, pointer
 
+from duskdet import _core
+from duskdet.darknet import _perform_detect
+from duskdet.darknet._c_types import c_array
 from duskdet.darknet._candidates import (
     BOX,
     DETECTION,
@@ -19,34 +24,85 @@ from duskdet.darknet._candidates import (
     do_nms_sort,
     free_batch_detections,
     free_detections,
+    free_ptrs,
 )
-from duskdet.darknet._image import IMAGE, copy_image_from_bytes, free_image, load_image, make_image
+from duskdet.darknet._detection import classify, detect, detect_image
+from duskdet.darknet._image import (
+    IMAGE,
+    array_to_image,
+    copy_image_from_bytes,
+    free_image,
+    letterbox_image,
+    load_image,
+    make_image,
+    rgbgr_image,
+)
+from duskdet.darknet._library import (
+    init_cpu,
+    set_output_stream,
+    set_verbose,
+    show_version_info,
+    version_string,
+)
 from duskdet.darknet._network import (
     METADATA,
-    classify,
-    detect,
-    detect_image,
+    add_skipped_class,
+    clear_skipped_classes,
+    del_skipped_class,
     free_network_ptr,
-    get_network_boxes,
     load_meta,
     load_net,
     load_net_custom,
     load_network,
+    network_dimensions,
     network_height,
-    network_predict_batch,
     network_width,
+    reset_rnn,
+    set_gpu,
+)
+from duskdet.darknet._perform_detect import performDetect
+from duskdet.darknet._prediction import (
+    get_network_boxes,
+    network_predict,
+    network_predict_batch,
     predict_image,
     predict_image_letterbox,
-    set_gpu,
 )
 from duskdet.darknet._results import (
     bbox2points,
     class_colors,
     decode_detection,
     draw_boxes,
+    non_max_suppression_fast,
     print_detections,
     remove_negatives,
+    remove_negatives_faster,
 )
+
+predict = network_predict
+set_gpu_index = set_gpu
+set_trace = set_verbose
+version_short = version_string
+
+# The functions for which scripts reach past darknet.py, by the names that libdarknet gives them.
+lib = _types.SimpleNamespace(
+    network_width=network_width,
+    network_height=network_height,
+    get_metadata=load_meta,
+    load_network=load_net,
+    load_network_custom=load_net_custom,
+    free_network_ptr=free_network_ptr,
+    cuda_set_device=set_gpu,
+)
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "hasGPU":
+        return bool(_core.survey_gpus().devices)
+    if name in ("netMain", "metaMain", "altNames"):
+        return getattr(_perform_detect.main, name, None)
+    raise AttributeError(f"module 'duskdet.darknet' has no attribute {name!r}")
+
 
 __all__ = [
     "BOX",
@@ -55,14 +111,22 @@ __all__ = [
     "IMAGE",
     "METADATA",
     "POINTER",
+    "add_skipped_class",
+    "array_to_image",
     "bbox2points",
+    "byref",
+    "c_array",
     "c_char_p",
     "c_float",
     "c_int",
+    "c_void_p",
+    "cast",
     "class_colors",
     "classify",
+    "clear_skipped_classes",
     "copy_image_from_bytes",
     "decode_detection",
+    "del_skipped_class",
     "detect",
     "detect_image",
     "do_nms_obj",
@@ -72,20 +136,39 @@ __all__ = [
     "free_detections",
     "free_image",
     "free_network_ptr",
+    "free_ptrs",
     "get_network_boxes",
+    "init_cpu",
+    "letterbox_image",
+    "lib",
     "load_image",
     "load_meta",
     "load_net",
     "load_net_custom",
     "load_network",
     "make_image",
+    "network_dimensions",
     "network_height",
+    "network_predict",
     "network_predict_batch",
     "network_width",
+    "non_max_suppression_fast",
+    "performDetect",
     "pointer",
+    "predict",
     "predict_image",
     "predict_image_letterbox",
     "print_detections",
     "remove_negatives",
+    "remove_negatives_faster",
+    "reset_rnn",
+    "rgbgr_image",
     "set_gpu",
+    "set_gpu_index",
+    "set_output_stream",
+    "set_trace",
+    "set_verbose",
+    "show_version_info",
+    "version_short",
+    "version_string",
 ]

@@ -1,6 +1,6 @@
 """Darknet's arrays of `DETECTION`, and its two kinds of NMS on them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ def candidates(
     prediction: Prediction,
     image_size: tuple[int, int],
     threshold: float,
+    skipped_classes: Collection[int],
     *,
     relative: bool,
     letterboxed: bool,
@@ -63,6 +64,7 @@ def candidates(
         chosen = slots.objectness[0, :, 0] > (-np.inf if head.kind in ("region", "detection") else threshold)
         scores = heads_module.scores(head, slots.confidence[0, chosen], slots.class_inputs[0, chosen])
         scores[scores <= threshold] = 0
+        scores[:, [class_id for class_id in skipped_classes if class_id < head.classes]] = 0
         best = np.where(scores.any(axis=1), scores.argmax(axis=1), -1)
         boxes = slots.boxes[0, chosen]
         if letterboxed:
@@ -114,6 +116,10 @@ def do_nms_obj(dets: list[DETECTION], num: int, classes: int, thresh: float) -> 
 
 def free_detections(dets: list[DETECTION], num: int) -> None:
     """Does nothing: detections are freed when their last reference goes."""
+
+
+def free_ptrs(pointers: object, n: int) -> None:
+    """Does nothing, as `free_detections`."""
 
 
 def free_batch_detections(pairs: list[DETNUMPAIR], n: int) -> None:

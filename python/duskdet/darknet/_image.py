@@ -1,4 +1,4 @@
-"""Darknet's `IMAGE`."""
+"""Darknet's `IMAGE`, and the functions that make and change one."""
 
 import ctypes
 from typing import Any
@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._errors import ArgumentError
 from duskdet._image import loading
-from duskdet._io.files import AnyPath, as_path
-
-_FLOAT_POINTER = ctypes.POINTER(ctypes.c_float)
+from duskdet.darknet._c_types import FLOAT_POINTER, CPath, float_array, to_path
 
 
 class IMAGE:
@@ -31,30 +29,25 @@ class IMAGE:
     @property
     def data(self) -> Any:
         if self._floats is None:
-            self._floats, self._pixels = self._planes().ctypes.data_as(_FLOAT_POINTER), None
+            self._floats, self._pixels = self._planes().ctypes.data_as(FLOAT_POINTER), None
         return self._floats
 
     @data.setter
     def data(self, floats: Any) -> None:
         self._floats, self._pixels = floats, None
 
-    def _planes(self, *shape: int) -> NDArray[np.float32]:
-        """The floats as C×H×W, or in the given shape."""
-        shape = shape or (self.c, self.h, self.w)
-        if isinstance(self._floats, _FLOAT_POINTER) and self._floats:
-            return np.ctypeslib.as_array(self._floats, shape)
+    def _planes(self) -> NDArray[np.float32]:
+        """The floats as C×H×W."""
         if self._floats is not None:
-            values = np.asarray(self._floats)
-        elif self._pixels is not None:
-            values = np.divide(self._pixels.transpose(2, 0, 1), np.float32(255), order="C")
-        else:
-            values = np.zeros(shape, np.float32)
-        if values.dtype != np.float32 or values.size != np.prod(shape):
-            raise ArgumentError(
-                f"the IMAGE's data must be {'×'.join(map(str, shape))} floats (c_float), but it is "
-                f"{values.size} of {values.dtype}."
-            )
-        return values.reshape(shape)
+            return float_array(self._floats, (self.c, self.h, self.w))
+        if self._pixels is not None:
+            return np.divide(self._pixels.transpose(2, 0, 1), np.float32(255), order="C")
+        return np.zeros((self.c, self.h, self.w), np.float32)
+
+
+def _image_of(planes: NDArray[np.float32]) -> IMAGE:
+    channels, height, width = planes.shape
+    return IMAGE(width, height, channels, planes.ctypes.data_as(FLOAT_POINTER))
 
 
 def checked_image(image: object, channels: int | None = None) -> IMAGE:
@@ -78,18 +71,38 @@ def free_image(im: IMAGE) -> None:
     """Does nothing: an image is freed when its last reference goes."""
 
 
-def load_image(path: AnyPath, w: int = 0, h: int = 0) -> IMAGE:
-    """An RGB image, stretched to `w`×`h` unless one of them is 0."""
-    image = read_image(path, 3)
-    return (
-        IMAGE(w, h, 3, _core.resize(image._planes(), w, h, False).ctypes.data_as(_FLOAT_POINTER))
-        if w and h
-        else image
-    )
+def load_image(path: CPath, w: int = 0, h: int = 0, c: int = 3) -> IMAGE:
+    """An RGB image, stretched to `w`×`h` unless one of them is 0. hank-ai's `c=1` makes it grey."""
+    if c not in (0, 1, 3):
+        raise ArgumentError(f"load_image gives 1 or 3 channels, not {c!r}.")
+    image = read_image(path, c or 3)
+    return _image_of(_core.resize(image._planes(), w, h, False)) if w and h else image
 
 
-def read_image(path: AnyPath, channels: int) -> IMAGE:
-    pixels = loading.load_image(as_path(path, "the image"), channels, channel_order="rgb")
+def letterbox_image(im: IMAGE, w: int, h: int) -> IMAGE:
+    """A copy that is fitted into `w`×`h` with its proportions kept, on grey."""
+    checked_image(IMAGE(w, h, checked_image(im).c))
+    return _image_of(_core.resize(im._planes(), w, h, True))
+
+
+def rgbgr_image(im: IMAGE) -> None:
+    """Swap red and blue in place."""
+    if checked_image(im).c < 3:
+        raise ArgumentError(f"the IMAGE has {im.c} channels, so it has no red and blue to swap.")
+    planes = float_array(im.data, (im.c, im.h, im.w))
+    planes[[0, 2]] = planes[[2, 0]]
+
+
+def array_to_image(arr: NDArray[Any]) -> tuple[IMAGE, NDArray[np.float32]]:
+    """An H×W×C array of values up to 255 as an image, and the floats to which that points."""
+    if np.ndim(arr) != 3:
+        raise ArgumentError(f"the array must be H×W×C, as from cv2.imread, but its shape is {np.shape(arr)}.")
+    planes = np.divide(np.transpose(arr, (2, 0, 1)), 255, dtype=np.float32, order="C")
+    return _image_of(planes), planes.ravel()
+
+
+def read_image(path: CPath, channels: int) -> IMAGE:
+    pixels = loading.load_image(to_path(path, "the image"), channels, channel_order="rgb")
     image = IMAGE(pixels.shape[1], pixels.shape[0], channels)
     image._pixels = pixels
     return image
