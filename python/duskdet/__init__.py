@@ -15,7 +15,7 @@ from duskdet._errors import DuskdetWarning, Error
 from duskdet._inference.detect import detect
 from duskdet._inference.detector import Detector
 from duskdet._inference.network import Network
-from duskdet._inference.runner import Frame
+from duskdet._inference.results import Frame
 
 # Loaded on first use, so that a program which only detects starts sooner.
 _LAZY_MODULES = {

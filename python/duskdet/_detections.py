@@ -21,6 +21,11 @@ Rows: TypeAlias = NDArray[np.void]
 """The engine's boxes for one image: centre and size as fractions of it, not clipped. See `_core.Engine`."""
 
 
+def is_hidden(class_name: str) -> bool:
+    """Darknet leaves a class so named out of its pictures."""
+    return class_name.startswith("dont_show")
+
+
 class _Lazy(Generic[Value]):
     """`functools.cached_property` without the lock that it takes before Python 3.12, which is slow."""
 
@@ -157,7 +162,8 @@ class Detections:
         """A copy of `image` with the boxes and their labels. It shows itself in a notebook.
 
         A PIL image gives a PIL image. Anything else gives an H×W×3 array in `channel_order`, which by default
-        is the one given to `detect`. Boxes are scaled if the image has another size than the one searched.
+        is the one given to `detect`. Boxes are scaled if the image has another size than the one detected.
+        A class whose name starts with `dont_show` is left out.
         """
         from PIL import Image
 
@@ -165,5 +171,6 @@ class Detections:
 
         order = "rgb" if is_pil_image(image) else channel_order or self._channel_order
         canvas = load_image(image, channel_order=order, exif=self._exif).copy()
-        draw_detections(canvas, self, self.image_size, order)
+        shown = [one for one in self if not is_hidden(one.class_name)]
+        draw_detections(canvas, shown, self.image_size, order)
         return Image.fromarray(canvas) if is_pil_image(image) else Picture.of(canvas, order)

@@ -53,7 +53,7 @@ def test_a_batch_of_mixed_sizes_is_as_one_by_one(backend, toy, monkeypatch):
 def test_batches_keep_order_and_come_in_powers_of_two(count, on_cpu, on_gpu, toy, device):
     """A CPU cuts the last batch into smaller ones, and a GPU fills it up."""
     detector = toy.load(device=device)
-    detector._batch_size = 8
+    detector._loaded.batch_size = lambda *_: 8
     paths = [save_board(f"{index}.png", *one) for index, one in enumerate(cells(count))]
     for images in (boards(count), paths):
         assert [cells_of(found) for found in detector.detect_batch(images)] == cells(count)
@@ -76,8 +76,8 @@ def test_a_batch_that_does_not_fit_in_memory_is_halved(toy):
         if len(images) > 2:
             raise LimitError("out of memory")
 
-    detector = toy.load()
-    detector._batch_size, detector._loaded.engine = 16, Engine(detector._loaded.engine, refuse)
+    detector = toy.load(threads=16)
+    detector._loaded.engine = Engine(detector._loaded.engine, refuse)
     assert [cells_of(found) for found in detector.detect_batch(boards(41))] == cells(41)
 
 

@@ -11,7 +11,8 @@ import cv2
 import pytest
 
 import duskdet
-from duskdet._image.video import writing_video
+from duskdet._video.frames import VideoInfo, plausible_rate
+from duskdet._video.writing import writing_video
 from labelled_sets import COMMAND, child_environment, command
 from toy_model import NAMES, board, cells_of, save_board
 
@@ -45,11 +46,9 @@ def rate_and_length(path):
     return video.get(cv2.CAP_PROP_FPS), video.get(cv2.CAP_PROP_FRAME_COUNT)
 
 
-@pytest.mark.parametrize("batch_size", [1, 8])
 @pytest.mark.parametrize("order", ["bgr", "rgb"])
-def test_each_frame_has_its_own_boxes(order, batch_size, toy, clip):
-    detector = toy.load()
-    detector._frames_at_once = batch_size
+def test_each_frame_has_its_own_boxes(order, toy, clip, device):
+    detector = toy.load(device=device)
     frames = list(detector.stream(clip, channel_order=order))
     assert [cells_of(frame.detections) for frame in frames] == [[cell] for cell in CELLS]
     assert [(frame.source, frame.index) for frame in frames] == [("clip.avi", index) for index in range(20)]
@@ -173,6 +172,7 @@ def test_a_window_shows_the_frames(clip):
 
 @pytest.mark.parametrize("rate", [29.97, 66.667, 211.222])
 def test_an_uneven_rate_is_kept(rate, tmp_path):
-    with writing_video(tmp_path / "fast.mp4", rate, (64, 64)) as writer:
-        writer.write(board())
+    with writing_video(tmp_path / "fast.mp4", VideoInfo("", False, plausible_rate(rate))) as write:
+        for index in range(3):
+            write(board, index / rate, 1 / rate)
     assert cv2.VideoCapture(str(tmp_path / "fast.mp4")).get(cv2.CAP_PROP_FPS) == pytest.approx(rate, abs=0.01)

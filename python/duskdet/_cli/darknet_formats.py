@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from duskdet import _core
-from duskdet._detections import Detections
+from duskdet._detections import Detections, is_hidden
 
 PROMPT = "Enter Image Path: "
 
@@ -29,7 +29,7 @@ class _Row(NamedTuple):
 
     @property
     def is_hidden(self) -> bool:
-        return self.name.startswith("dont_show")
+        return is_hidden(self.name)
 
 
 def _rows(found: Detections) -> list[_Row]:
@@ -46,11 +46,6 @@ def _boxes(rows: Iterable[_Row]) -> list[list[_Row]]:
     for row in rows:
         boxes.setdefault(row.slot, []).append(row)
     return list(boxes.values())
-
-
-def visible(found: Detections) -> Detections:
-    hidden = [index for index, row in enumerate(_rows(found)) if row.is_hidden]
-    return found[sorted(set(range(len(found))).difference(hidden))] if hidden else found
 
 
 def head_lines(model: _core.Model) -> list[str]:

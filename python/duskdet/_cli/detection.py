@@ -1,29 +1,37 @@
 """What `detect`, `detector test` and `detector demo` share: their flags, and the loop over results."""
 
 import argparse
+import collections
 import contextlib
+import io
+import math
 import os
 import signal
 import stat
 import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 from duskdet._cli import FAILURE, darknet_formats, outputs
 from duskdet._cli.device_flags import add_device_flags
-from duskdet._cli.outputs import Result, Write
+from duskdet._cli.outputs import Write
 from duskdet._cli.parser import Parser, fraction, width_by_height
 from duskdet._inference.detector import Detector
-from duskdet._inference.runner import BatchRunner, Failure
+from duskdet._inference.results import Failure, Result
+from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource
 from duskdet._io.datafile import DataFile, Names
 from duskdet._io.filekind import FileKind, unicode_encoding
 from duskdet._io.paths import plain_spelling
 from duskdet._io.terminal import report
 from duskdet._io.text import decode_text
+from duskdet._video.frames import Notice
+from duskdet._video.live import RECONNECT_SECONDS, VideoOptions
 
 Output = contextlib.AbstractContextManager[Write]
-Results = Generator[Result, None, None]
+
+_STDIN_CHUNK_BYTES = 1 << 20
 
 
 def add_model_files(parser: Parser) -> None:
@@ -38,6 +46,9 @@ def add_detection_flags(parser: Parser) -> None:
         "--threshold", "-thresh", type=fraction, default=0.25, metavar="T", help="lowest score (default 0.25)"
     )
     add("--nms", type=fraction, default=0.45, metavar="T", help="most overlap of two boxes (default 0.45)")
+    add(
+        "--nms-across-classes", action="store_true", help="let boxes of different classes suppress each other"
+    )
     add("--classes", metavar="A,B", help="report only these classes, by name or number")
     add(
         "--letterbox",
@@ -58,7 +69,7 @@ def add_detection_flags(parser: Parser) -> None:
         "--tile",
         type=width_by_height,
         metavar="WxH",
-        help="also search tiles of this size, for small objects",
+        help="also detect in tiles of this size, for small objects",
     )
     add("--no-exif", dest="exif", action="store_false", help="ignore the EXIF orientation of files")
     add("--tune", action="store_true", help="time the candidate kernels and keep the winners")
@@ -68,6 +79,25 @@ def add_detection_flags(parser: Parser) -> None:
     add_device_flags(parser)
     parser.refuse("-gpus", "detection runs on one GPU. Choose it with -i N.")
     parser.refuse("-benchmark_layers", "`duskdet info CFG` lists the cost of each layer.")
+
+
+def add_live_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("live sources").add_argument
+    add("--latest", action="store_true", help="take the newest frame, and drop those that came meanwhile")
+    add(
+        "--reconnect",
+        type=_seconds,
+        default=RECONNECT_SECONDS,
+        metavar="S",
+        help=f"retry a lost source for S seconds (default {RECONNECT_SECONDS:g}; inf never gives up)",
+    )
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (seconds := float(text)) <= math.inf:
+            return seconds
+    raise argparse.ArgumentTypeError(f"must be a number of seconds or inf, not {text!r}")
 
 
 def add_image_flags(parser: Parser) -> None:
@@ -98,7 +128,7 @@ def load_with_data_file(args: argparse.Namespace) -> Detector:
 
 
 def make_runner(
-    detector: Detector, args: argparse.Namespace, frame_step: int = 1, *, nvjpeg: bool = False
+    detector: Detector, args: argparse.Namespace, video: VideoOptions | None = None, *, nvjpeg: bool = False
 ) -> BatchRunner:
     classes = None
     if args.classes is not None:
@@ -107,12 +137,14 @@ def make_runner(
             [args.classes] if args.classes in names else [word.strip() for word in args.classes.split(",")]
         )
         classes = [int(word) if word.isdecimal() and word not in names else word for word in words]
-    options = detector._options(args.threshold, args.nms, classes, "bgr", args.exif, args.tile)
-    return detector._runner(options, nvjpeg=nvjpeg, frame_step=frame_step)
+    predictor = detector._predictor(
+        args.threshold, args.nms, args.nms_across_classes, classes, "bgr", args.exif, args.tile
+    )
+    return BatchRunner(predictor, nvjpeg=nvjpeg, video=video or VideoOptions())
 
 
-def darknet_outputs(args: argparse.Namespace) -> list[Output]:
-    chosen = [outputs.darknet_json(args.out)] if args.out else []
+def darknet_outputs(args: argparse.Namespace, *, at_once: bool = False) -> list[Output]:
+    chosen = [outputs.darknet_json(args.out, at_once=at_once)] if args.out else []
     return [*chosen, outputs.labels_beside_images()] if args.save_labels else chosen
 
 
@@ -135,9 +167,42 @@ def _stopping_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+class _Tally:
+    """Reports each fault as it comes, and sums them up."""
+
+    def __init__(self) -> None:
+        self._inputs = self._failures = 0
+        self._has_losses = False
+        self._videos: set[object] = set()
+        self._dropped = collections.Counter[str]()
+
+    def add(self, result: Result | Notice) -> None:
+        if isinstance(result, Notice):
+            self._has_losses |= result.is_loss
+            report("warning", result.message)
+        elif isinstance(result, Failure):
+            self._has_losses = True
+            self._inputs += not result.was_live
+            self._failures += not result.was_live
+            report("error", str(result.error))
+        elif result.video is None:
+            self._inputs += 1
+        else:
+            self._videos.add(result.video)
+            self._dropped[result.frame.source] += result.frame.dropped
+
+    def finish(self) -> int:
+        """The exit status."""
+        for source, count in (+self._dropped).items():
+            report("note", f"--latest dropped {count:,} frames of {source}.")
+        if self._failures and (inputs := self._inputs + len(self._videos)) > 1:
+            report("error", f"{self._failures} of {inputs} inputs could not be read and were skipped.")
+        return FAILURE if self._has_losses else 0
+
+
 def deliver(results: Results, chosen: Sequence[Output]) -> int:
     """Give each result to each output, and return the exit status."""
-    count = failures = 0
+    tally = _Tally()
     interruption = None
     with contextlib.ExitStack() as stack:
         stack.enter_context(_stopping_on_sigterm())
@@ -145,21 +210,18 @@ def deliver(results: Results, chosen: Sequence[Output]) -> int:
         # Ctrl-C is how a camera is stopped, so it must leave whole files.
         try:
             for result in stack.enter_context(contextlib.closing(results)):
-                count += 1
-                if isinstance(result, Failure):
-                    failures += 1
-                    report("error", str(result.error))
-                for write in writers:
-                    write(result)
+                tally.add(result)
+                if not isinstance(result, Notice):
+                    for write in writers:
+                        write(result)
         except outputs.Stop:
             pass
         except KeyboardInterrupt as caught:
             interruption = caught
+    status = tally.finish()
     if interruption:
         raise interruption
-    if failures and count > 1:
-        report("error", f"{failures} of {count} inputs could not be read and were skipped.")
-    return FAILURE if failures else 0
+    return status
 
 
 def stdin_is_a_file() -> bool:
@@ -169,12 +231,23 @@ def stdin_is_a_file() -> bool:
         return False
 
 
-def images_on_stdin() -> Iterator[ImageSource]:
-    """One image for each line, as soon as the line arrives."""
-    lines: Iterable[bytes] = iter(sys.stdin.buffer.readline, b"")
-    for content in lines:
+def images_on_stdin() -> Iterator[list[ImageSource]]:
+    """One image for each line, in groups of those that have arrived. Waiting for more would delay them."""
+    stdin, unfinished = cast(io.BufferedReader, sys.stdin.buffer), b""
+    while arrived := stdin.read() if stdin_is_a_file() else stdin.read1(_STDIN_CHUNK_BYTES):
+        content = unfinished + arrived
         if unicode_encoding(content) != "utf-8":
-            content += sys.stdin.buffer.read()
+            lines, unfinished = [content + stdin.read()], b""
+        else:
+            *lines, unfinished = content.split(b"\n")
+        if images := list(_images_named(lines)):
+            yield images
+    if images := list(_images_named([unfinished])):
+        yield images
+
+
+def _images_named(lines: Iterable[bytes]) -> Iterator[ImageSource]:
+    for content in lines:
         # A name that is not UTF-8 is most likely the file's own bytes, as `find` prints them.
         as_typed = os.fsdecode(content).strip()
         text = as_typed if os.path.isfile(as_typed) else decode_text(content, "standard input")  # noqa: PTH113
@@ -182,16 +255,15 @@ def images_on_stdin() -> Iterator[ImageSource]:
             yield ImageSource(written, written if os.path.isfile(written) else plain_spelling(written))  # noqa: PTH113
 
 
-def results_from_stdin(runner: BatchRunner, *, prompt: bool) -> Results:
-    """Darknet's dialogue. A program on the other end of a pipe waits for each answer, so none is delayed."""
+def answer_each(runner: BatchRunner, groups: Iterable[list[ImageSource]], *, prompt: bool) -> Results:
+    """A program behind a pipe waits for each answer. With `prompt`, this is Darknet's dialogue."""
 
     def ask() -> None:
         if prompt:
             print(darknet_formats.PROMPT, end="", flush=True)
 
     ask()
-    sources = images_on_stdin()
-    for group in [sources] if stdin_is_a_file() else ([source] for source in sources):
+    for group in groups:
         with contextlib.closing(runner.run(group)) as results:
             for result in results:
                 yield result

@@ -1,6 +1,7 @@
 """Where results go. Each output is a context manager that yields a function, which takes one result."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -19,15 +20,15 @@ from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import UsageError
 from duskdet._cli.window import open_window
 from duskdet._image.loading import Pixels
-from duskdet._image.video import CODECS, VideoWriter, writing_video
-from duskdet._inference.runner import Failure, Frame, Success
+from duskdet._inference.results import Failure, Frame, Result, Success
 from duskdet._io.filekind import HEAD_BYTES, file_kind
 from duskdet._io.files import as_path, read_bytes, replacing, write_file
 from duskdet._io.paths import label_candidates
 from duskdet._io.terminal import printable
+from duskdet._video.frames import VideoInfo
+from duskdet._video.writing import CONTAINERS, WriteFrame, writing_video
 from duskdet._warnings import warn
 
-Result: TypeAlias = Success | Failure
 Write: TypeAlias = Callable[[Result], None]
 Draw: TypeAlias = Callable[[Frame], Pixels]
 
@@ -43,7 +44,7 @@ class Stop(Exception):
 
 
 def annotated(frame: Frame) -> Pixels:
-    picture: Pixels = darknet_formats.visible(frame.detections).draw(frame.image)
+    picture: Pixels = frame.detections.draw(frame.image)
     return picture
 
 
@@ -76,40 +77,50 @@ def _refuse_to_overwrite_other_than_json(path: Path) -> None:
 
 
 @contextmanager
-def _json_array(target: str, element: Callable[[Result], str], separator: str) -> Iterator[Write]:
-    """Elements are written as they come, so that memory stays level."""
+def _json_array(
+    target: str, element: Callable[[Result], str], separator: str, at_once: bool
+) -> Iterator[Write]:
+    """Elements are written as they come, so that memory stays level.
+
+    A reader may wait for each one that is written `at_once`, so its line is ended and the comma comes later.
+    """
     with contextlib.ExitStack() as stack:
         file = sys.stdout
         if target != "-":
             path = as_path(target, "the JSON file")
             _refuse_to_overwrite_other_than_json(path)
             file = stack.enter_context(stack.enter_context(replacing(path)).open("w", _BUFFER_BYTES, "ascii"))
+            at_once = at_once and path.exists() and not path.is_file()
         separators = itertools.chain(["\n"], itertools.repeat(separator))
 
         def write(result: Result) -> None:
             file.write(next(separators) + element(result))
+            if at_once:
+                print(file=file, flush=True)
 
         file.write("[")
         yield write
         file.write("\n]\n")
 
 
-def own_json(target: str) -> contextlib.AbstractContextManager[Write]:
+def own_json(target: str, *, at_once: bool = False) -> contextlib.AbstractContextManager[Write]:
     def element(result: Result) -> str:
         if isinstance(result, Failure):
             return json.dumps({"source": result.source, "error": str(result.error)})
         frame = result.frame
         width, height = frame.detections.image_size
-        number = f', "frame": {frame.index}' if result.video else ""
+        place = f', "frame": {frame.index}, "time": {frame.time:.6f}' if result.video else ""
+        if result.video and result.video.is_live:
+            place += f', "dropped": {frame.dropped}'
         return (
-            f'{{"source": {json.dumps(frame.source)}{number}, "width": {width}, "height": {height}, '
+            f'{{"source": {json.dumps(frame.source)}{place}, "width": {width}, "height": {height}, '
             f'"detections": {frame.detections.to_json()}}}'
         )
 
-    return _json_array(target, element, ",\n")
+    return _json_array(target, element, ",\n", at_once)
 
 
-def darknet_json(target: str) -> contextlib.AbstractContextManager[Write]:
+def darknet_json(target: str, *, at_once: bool = False) -> contextlib.AbstractContextManager[Write]:
     frame_ids = itertools.count(1)
 
     def element(result: Result) -> str:
@@ -118,7 +129,7 @@ def darknet_json(target: str) -> contextlib.AbstractContextManager[Write]:
         filename = None if result.video else result.frame.source
         return darknet_formats.json_frame(next(frame_ids), filename, result.frame.detections)
 
-    return _json_array(target, element, ", \n")
+    return _json_array(target, element, ", \n", at_once)
 
 
 @contextmanager
@@ -209,17 +220,18 @@ def videos(
     path_of: Callable[[Success], Path], draw: Draw = annotated, frame_step: int = 1
 ) -> Iterator[Write]:
     """An annotated copy of each video, which plays at the speed of its source."""
-    writer: VideoWriter | None = None
-    with contextlib.ExitStack() as current:
+    copies: dict[VideoInfo, tuple[WriteFrame, contextlib.ExitStack]] = {}
+    with contextlib.ExitStack() as stack:
 
         def write(result: Result) -> None:
-            nonlocal writer
-            if isinstance(result, Success) and result.video:
-                if writer is None or result.frame.index == 0:
-                    current.close()
-                    rate, size = result.video.rate / frame_step, result.frame.detections.image_size
-                    writer = current.enter_context(writing_video(path_of(result), rate, size))
-                writer.write(draw(result.frame))
+            if not (isinstance(result, Success) and (video := result.video)):
+                return
+            if video not in copies:
+                for finished in [other for other in copies if not other.is_interleaved]:
+                    copies.pop(finished)[1].close()
+                file = stack.enter_context(contextlib.ExitStack())
+                copies[video] = file.enter_context(writing_video(path_of(result), video, frame_step)), file
+            copies[video][0](functools.partial(draw, result.frame), result.frame.time, result.duration)
 
         yield write
 
@@ -229,7 +241,7 @@ def annotated_copies(folder: OutputFolder) -> list[contextlib.AbstractContextMan
 
     def path_of(result: Success) -> Path:
         suffix = Path(result.frame.source).suffix
-        writable, usual = (CODECS, ".mp4") if result.video else ((".jpg", ".jpeg", ".png"), ".jpg")
+        writable, usual = (CONTAINERS, ".mp4") if result.video else ((".jpg", ".jpeg", ".png"), ".jpg")
         return folder.path_for(result.frame.source, suffix if suffix.lower() in writable else usual)
 
     return [pictures(lambda result: None if result.video else path_of(result)), videos(path_of)]

@@ -1,8 +1,9 @@
 """Runs a model over a list of images, in batches, keeping even its weakest boxes."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -11,15 +12,16 @@ import numpy as np
 from duskdet._data.faults import Faults
 from duskdet._data.image_lists import UNREADABLE_IMAGE
 from duskdet._data.image_store import ImageStore
-from duskdet._errors import CfgError, DataError, Error
+from duskdet._detections import Detections
+from duskdet._errors import CfgError, DataError
 from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._geometry import corners
-from duskdet._image.loading import Pixels
 from duskdet._inference.engine import LoadedModel
+from duskdet._inference.predictor import Predictor
+from duskdet._inference.results import Failure, Success
+from duskdet._inference.runner import BatchRunner
+from duskdet._inference.sources import ImageSource, LazyImage
 from duskdet._io.ranks import Ranks
-
-_CPU_BATCH, GPU_BATCH = 1, 16
-_MAX_BYTES_PER_BATCH = 256 << 20
 
 OnProgress = Callable[[int, int], object]
 """Called with the number of images done, and their total."""
@@ -63,12 +65,18 @@ def predict_images(
     on_progress: OnProgress | None = None,
 ) -> list[ImagePredictions]:
     """Unreadable images are left out, with a warning. Each rank predicts a shard, and gets all results."""
-    own = {index: images[index] for index in ranks.share(range(len(images)))}
+    own = ranks.share(range(len(images)))
+    runner = BatchRunner(_predictor(loaded, postprocessing, letterbox), pictures=False)
+    sources = (ImageSource("", LazyImage(partial(store.load, images[index]))) for index in own)
     found, unreadable = list[ImagePredictions](), list[str]()
-    for batch in _batches(own, store, _CPU_BATCH if loaded.gpu < 0 else GPU_BATCH, unreadable):
-        found += predict_batch(loaded, batch, postprocessing, letterbox)
-        if on_progress:
-            on_progress(found[-1].index + 1, len(images))
+    with contextlib.closing(runner.run(sources)) as outcomes:
+        for index, outcome in zip(own, outcomes, strict=True):
+            if isinstance(outcome, Success):
+                found.append(_image_predictions(index, outcome.frame.detections))
+            elif isinstance(outcome, Failure):
+                unreadable.append(str(outcome.error))
+            if on_progress:
+                on_progress(index + 1, len(images))
     results = sorted(chain(*ranks.gather(found)), key=lambda result: result.index)
     faults = Faults()
     for message in chain(*ranks.gather(unreadable)):
@@ -79,42 +87,30 @@ def predict_images(
     return results
 
 
-def _batches(
-    images: dict[int, Path], store: ImageStore, size: int, unreadable: list[str]
-) -> Iterator[dict[int, Pixels]]:
-    batch: dict[int, Pixels] = {}
-    with contextlib.closing(store.load_ahead(images.values(), 2 * size)) as loading:
-        for index, pixels in zip(images, loading, strict=True):
-            if isinstance(pixels, Error):
-                unreadable.append(str(pixels))
-                continue
-            batch[index] = pixels
-            if len(batch) == size or sum(held.nbytes for held in batch.values()) > _MAX_BYTES_PER_BATCH:
-                yield batch
-                batch = {}
-    if batch:
-        yield batch
+def warm_up(loaded: LoadedModel) -> None:
+    """Run one full batch of blank images, which takes as much of the device's memory as evaluation will."""
+    model = loaded.model
+    predictor = _predictor(loaded, MAP_POSTPROCESSING, model.letterbox)
+    predictor.detect([np.zeros((model.height, model.width, model.channels), np.uint8)] * predictor.batch_size)
 
 
-def predict_batch(
-    loaded: LoadedModel, batch: dict[int, Pixels], postprocessing: Postprocessing, letterbox: bool
-) -> list[ImagePredictions]:
-    found = loaded.run(
-        lambda engine: engine.detect(
-            list(batch.values()),
-            width=loaded.model.width,
-            height=loaded.model.height,
-            letterbox=letterbox,
-            bgr=False,
-            threshold=postprocessing.score_threshold,
-            nms=postprocessing.nms,
-            nms_in_pixels=postprocessing.nms_in_pixels,
-        )
+def _predictor(loaded: LoadedModel, postprocessing: Postprocessing, letterbox: bool) -> Predictor:
+    model = loaded.model
+    return Predictor(
+        loaded,
+        (model.width, model.height),
+        model.channels,
+        letterbox,
+        names=(),
+        threshold=postprocessing.score_threshold,
+        nms=postprocessing.nms,
+        channel_order="rgb",
+        nms_in_pixels=postprocessing.nms_in_pixels,
     )
-    results = []
-    for (index, pixels), rows in zip(batch.items(), found, strict=True):
-        size = pixels.shape[1], pixels.shape[0]
-        xyxy = corners(np.stack([rows[field] for field in "xywh"], axis=1, dtype=np.float64)) * (size * 2)
-        predictions = Predictions(xyxy, rows["class_id"].astype(np.int64), rows["score"].astype(np.float64))
-        results.append(ImagePredictions(index, size, predictions))
-    return results
+
+
+def _image_predictions(index: int, found: Detections) -> ImagePredictions:
+    """Not clipped, and in double precision."""
+    rows, size = found._rows, found.image_size
+    xyxy = corners(np.stack([rows[field] for field in "xywh"], axis=1, dtype=np.float64)) * (size * 2)
+    return ImagePredictions(index, size, Predictions(xyxy, found.class_id, rows["score"].astype(np.float64)))

@@ -30,6 +30,7 @@ def detect(
     letterbox: bool | None = None,
     threads: int | None = None,
     tune: bool = False,
+    nms_across_classes: bool = False,
 ) -> Detections:
     """Find the objects in one image; without `cfg` and `weights`, find faces with the built-in model.
 
@@ -65,6 +66,7 @@ def detect(
         channel_order=channel_order,
         exif=exif,
         tile=tile,
+        nms_across_classes=nms_across_classes,
     )
 
 

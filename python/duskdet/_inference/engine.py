@@ -2,12 +2,16 @@
 
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from duskdet import _core
-from duskdet._errors import ArgumentError, NumericError, WeightsError
+from duskdet._errors import ArgumentError, LimitError, NumericError, WeightsError
 from duskdet._inference.devices import engine_arguments
 from duskdet._inference.model import load_model
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
@@ -15,6 +19,10 @@ from duskdet._io.files import AnyPath, as_path, existing_file, file_stamp
 from duskdet._warnings import warn
 
 Result = TypeVar("Result")
+
+# A GPU is busy with a batch of this many input pixels, and its memory still holds the largest networks.
+_GPU_BATCH_PIXELS = 32 * 640 * 640
+_MAX_CPU_BATCH, _MAX_GPU_BATCH = 8, 32
 
 
 class LoadedModel:
@@ -40,6 +48,7 @@ class LoadedModel:
         self._stamp = file_stamp(self._weights)
         self.gpu = self._arguments["gpu"]
         self.threads = self._arguments["threads"] or _core.default_threads()
+        self._max_batch = _MAX_CPU_BATCH if self.gpu < 0 else _MAX_GPU_BATCH
         try:
             self.engine = self._load(self._weights)
         except NumericError as overflow:
@@ -73,6 +82,35 @@ class LoadedModel:
                 self._widen(overflow)
         return call(self.engine)
 
+    def batch_size(self, width: int, height: int) -> int:
+        """How many images of this input size run best together."""
+        # One image keeps two cores busy, and its tensors stay in their caches.
+        useful = self.threads // 2 if self.gpu < 0 else _GPU_BATCH_PIXELS // (width * height)
+        return _power_of_two_up_to(max(1, min(useful, self._max_batch)))
+
+    def detect(self, images: Sequence[Any], **options: Any) -> list[NDArray[np.void]]:
+        """`_core.Engine.detect` for any number of images."""
+        if len(images) == 1:
+            return self.run(lambda engine: engine.detect(images, **options))
+        found: list[NDArray[np.void]] = []
+        while len(found) < len(images):
+            size = self.batch_size(options["width"], options["height"])
+            batch = list(images[len(found) : len(found) + size])
+            # Each batch size is a program of its own, so keep to the powers of two. Only a GPU has time to
+            # spare for blank images.
+            if self.gpu < 0:
+                del batch[_power_of_two_up_to(len(batch)) :]
+            count = len(batch)
+            if spare := (1 << (count - 1).bit_length()) - count:
+                batch += [np.zeros((1, 1, self.model.channels), np.uint8)] * spare
+            try:
+                found += self.run(methodcaller("detect", batch, **options))[:count]
+            except LimitError:
+                if count == 1:
+                    raise
+                self._max_batch = len(batch) // 2
+        return found
+
     def _load(self, weights: Path) -> _core.Engine:
         return _core.Engine(self.model, os.fsencode(weights), **self._arguments)
 
@@ -81,6 +119,10 @@ class LoadedModel:
         self.engine = self._load(Path(self._stamp[0]))
         self._may_widen = False
         warn(f"{self._weights} overflows 16 bits, so it now runs in fp32, which is slower. ({overflow})")
+
+
+def _power_of_two_up_to(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
 
 
 def weights_file(weights: AnyPath) -> Path:

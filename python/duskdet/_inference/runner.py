@@ -1,4 +1,6 @@
-"""Many images or frames through one detector: decoded ahead on other threads, and run in bounded batches.
+"""The batch runner, which is under `detect_batch`, `stream`, the commands and evaluation.
+
+    sources -> frames (a thread for each video) -> pixels (a pool) -> batches -> engine -> results, in order
 
 On a GPU this handles thousands of images a second, so the work for each under the GIL is kept small.
 """
@@ -11,98 +13,178 @@ import itertools
 import operator
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from duskdet._detections import Detections
-from duskdet._errors import Error, FileError, ImageError, LimitError
-from duskdet._image.loading import Pixels, with_files_read
-from duskdet._image.video import VideoReader, video_name
-from duskdet._inference.gpu_jpeg import GpuJpeg
-from duskdet._inference.sources import ImageSource, VideoSource
+from duskdet._errors import ArgumentError, Error, FileError, ImageError, LimitError
+from duskdet._image.loading import Pixels, is_pil_image, load_image, with_files_read
+from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
+from duskdet._inference.predictor import Predictor
+from duskdet._inference.results import Failure, Frame, Result, Success
+from duskdet._inference.sources import ImageSource, LazyImage, VideoSource, snapshot
 from duskdet._io.prefetch import prefetch
+from duskdet._video.frames import Notice, VideoFrame, VideoReader, video_name
+from duskdet._video.live import LiveGroup, SourceEnded, VideoOptions
+from duskdet._video.opening import may_be_a_file, open_video
 
+_MAX_DECODERS = 16
 _MAX_BYTES_PER_BATCH = 256 << 20
 # Handing a job to a thread takes as long as all the rest, so small images go several to a job.
 _BYTES_PER_JOB, _MAX_IMAGES_PER_JOB = 4 << 20, 8
 # While the engine runs one batch, the next already waits at its door.
 _CALLS_AT_ONCE = 2
+_DECODING_JOBS_AHEAD = 4
+# The last frame of a batch ages while the others are detected and used.
+_MAX_SECONDS_PER_LIVE_BATCH = 0.2
 
-
-@dataclass(frozen=True, slots=True)
-class Frame:
-    """One image of a stream, with its own detections."""
-
-    image: Pixels
-    """H×W×3, upright, in the stream's channel order."""
-    source: str
-    """The image's or video's path, or the camera; empty for an image that was given in memory."""
-    index: int
-    """The frame's number in its video, from 0; always 0 for a still image."""
-    detections: Detections
-
-
-class Failure(NamedTuple):
-    """An image or video that could not be read."""
-
-    source: str
-    error: Error
-
-
-class Success(NamedTuple):
-    frame: Frame
-    seconds: float
-    """The frame's share of its batch's time in the engine."""
-    video: VideoReader | None
+Results: TypeAlias = Generator[Result | Notice, None, None]
 
 
 class _Loaded(NamedTuple):
     source: str
     picture: Pixels
     network_input: Any
-    number: int = 0
-    video: VideoReader | None = None
+    origin: VideoFrame | None = None
 
 
-_Batch: TypeAlias = list[_Loaded | Failure]
+class _Raised(NamedTuple):
+    """An exception that ends the run. It keeps its place in line, so that the results before it come out."""
+
+    error: Exception
 
 
-def _bytes_held(item: _Loaded | Failure | None) -> int:
-    return getattr(item.picture, "nbytes", 0) if isinstance(item, _Loaded) else 0
+_Ready: TypeAlias = _Loaded | Failure | Notice | _Raised
+_Pending: TypeAlias = ImageSource | VideoFrame | _Ready
+_Outcome: TypeAlias = Result | Notice | _Raised
 
 
 @dataclass(frozen=True)
 class BatchRunner:
-    load: Callable[[Any], tuple[Pixels, Any]]
-    """From an image in any form to its picture and the detector's input. It decodes a `GpuJpeg`."""
-    detect: Callable[[list[Any]], list[Detections]]
-    batch_size: int
-    """For still images."""
-    frames_at_once: int
-    decoders: int
-    rgb: bool
-    frame_step: int = 1
+    predictor: Predictor
+    pictures: bool = True
+    """Whether each frame's image has three channels, whatever the network takes."""
+    nvjpeg: bool = False
+    """With it, a frame's image may be a `GpuJpeg`."""
+    video: VideoOptions = field(default_factory=VideoOptions)
 
-    def run(self, items: Iterable[ImageSource | VideoSource]) -> Generator[Success | Failure, None, None]:
-        """One result for each image and each frame, in order."""
-        groups: Iterator[tuple[type, Iterator[Any]]] = itertools.groupby(items, type)
-        for kind, group in groups:
-            if kind is VideoSource:
+    def __post_init__(self) -> None:
+        predictor = self.predictor
+        if self.nvjpeg and (predictor.loaded.gpu < 0 or predictor.channels != 3 or predictor.tile):
+            raise ArgumentError(
+                "nvjpeg needs a detector on a GPU and a network of three channels, "
+                "and does not go with tiles. Leave it out."
+            )
+
+    def run(self, sources: Iterable[ImageSource | VideoSource]) -> Results:
+        """One result for each image and each frame, in order. Live sources come last, side by side."""
+        with contextlib.closing(self._outcomes(sources)) as outcomes:
+            for outcome in outcomes:
+                if type(outcome) is _Raised:
+                    raise outcome.error
+                yield outcome  # type: ignore[misc]
+
+    @property
+    def _decoders(self) -> int:
+        return min(self.predictor.loaded.threads, _MAX_DECODERS)
+
+    def _outcomes(self, sources: Iterable[ImageSource | VideoSource]) -> Generator[_Outcome, None, None]:
+        groups: Iterator[tuple[bool, Iterator[Any]]] = itertools.groupby(
+            _until_raised(map(self._owned, sources)), lambda source: type(source) is VideoSource
+        )
+        with contextlib.closing(LiveGroup(self.video, self._decoders)) as live:
+            for is_video, group in groups:
+                if not is_video:
+                    yield from self._run_ahead(group, self.predictor.batch_size)
+                    continue
                 for video in group:
-                    yield from self._run_video(video)
-            else:
-                with contextlib.closing(self._load_images(group)) as loading:
-                    yield from self._detect_all(loading, self.batch_size)
+                    yield from self._run_or_defer(video, live)
+            yield from self._run_live(live)
 
-    def _load_images(self, sources: Iterator[ImageSource]) -> Generator[_Loaded | Failure, None, None]:
-        per_job, max_per_job = 1, min(self.batch_size, _MAX_IMAGES_PER_JOB)
+    def _owned(self, source: ImageSource | VideoSource) -> _Pending | VideoSource:
+        if type(source) is not ImageSource or not source.is_borrowed:
+            return source
+        # A copy would lose what tells a PIL image's depth and way up.
+        if is_pil_image(source.image):
+            return self._load(source)
+        return ImageSource(source.name, snapshot(source.image))
+
+    def _run_or_defer(self, video: VideoSource, live: LiveGroup) -> Iterator[_Outcome]:
+        location = video.location
+        if not may_be_a_file(location) or (live and isinstance(location, str)):
+            live.add(location)
+            return
+        try:
+            reader = open_video(location, self._decoders)
+        except ImageError as error:
+            yield Failure(video_name(location), error)
+            return
+        if reader.info.is_live:
+            live.add(location, reader)
+            return
+        # A CPU's batch takes so long that a video would come in bursts.
+        batch_size = 1 if self.predictor.loaded.gpu < 0 else self.predictor.batch_size
+        with contextlib.closing(reader), contextlib.closing(self._decode_ahead(reader)) as frames:
+            yield from self._run_ahead(frames, batch_size)
+
+    def _decode_ahead(self, reader: VideoReader) -> Generator[_Pending, None, None]:
+        frames = _until_raised(self._frames_of(reader))
+        decoding = prefetch(
+            lambda _: next(frames, None),
+            itertools.count(),
+            workers=1,
+            ahead=_DECODING_JOBS_AHEAD,
+            size=lambda item: item.decoded.nbytes if type(item) is VideoFrame else 0,
+        )
+        with contextlib.closing(decoding):
+            yield from itertools.takewhile(lambda item: item is not None, decoding)
+
+    def _frames_of(self, reader: VideoReader) -> Iterator[_Pending]:
+        try:
+            for event in reader.frames():
+                if isinstance(event, Notice):
+                    yield event
+                elif event.number % self.video.frame_step == 0:
+                    yield VideoFrame(reader.info, event)
+        except ImageError as error:
+            yield Failure(reader.info.name, error)
+
+    def _run_live(self, live: LiveGroup) -> Iterator[_Outcome]:
+        """A batch is whatever waits: to read ahead, or to wait for more, would put the boxes behind."""
+        live.start()
+        limit = 1
+        while events := live.take(limit):
+            start = time.perf_counter()
+            pending = [Failure(*event) if isinstance(event, SourceEnded) else event for event in events]
+            yield from self._detect_batch(list(map(self._load, pending)))
+            affordable = _MAX_SECONDS_PER_LIVE_BATCH * len(events) / (time.perf_counter() - start)
+            limit = max(1, min(self.predictor.batch_size, int(affordable)))
+
+    def _run_ahead(self, items: Iterator[_Pending], batch_size: int) -> Iterator[_Outcome]:
+        with contextlib.closing(self._load_ahead(items)) as loading:
+            batches = _batches(loading, batch_size)
+            if batch_size == 1:
+                yield from itertools.chain.from_iterable(map(self._detect_batch, batches))
+                return
+            detecting = prefetch(
+                operator.methodcaller("__call__"),
+                map(self._detect_job, batches),
+                workers=_CALLS_AT_ONCE,
+                ahead=_CALLS_AT_ONCE + 1,
+                size=lambda _: 0,
+            )
+            with contextlib.closing(detecting):
+                yield from itertools.chain.from_iterable(detecting)
+
+    def _load_ahead(self, items: Iterator[_Pending]) -> Generator[_Ready, None, None]:
+        per_job, max_per_job = 1, min(self.predictor.batch_size, _MAX_IMAGES_PER_JOB)
         loading = prefetch(
             self._load_job,
-            iter(lambda: list(itertools.islice(sources, per_job)), []),
-            workers=self.decoders,
-            ahead=2 * self.decoders,
+            iter(lambda: list(itertools.islice(items, per_job)), []),
+            workers=self._decoders,
+            ahead=2 * self._decoders,
             size=lambda loaded: sum(map(_bytes_held, loaded)),
         )
         with contextlib.closing(loading):
@@ -111,101 +193,102 @@ class BatchRunner:
                     per_job = max(1, min(max_per_job, _BYTES_PER_JOB // largest))
                 yield from loaded
 
-    def _load_job(self, job: list[ImageSource]) -> _Batch:
-        names, images = zip(*job, strict=True)
-        return list(map(self._load_image, names, with_files_read(images)))
+    def _load_job(self, job: list[_Pending]) -> list[_Ready]:
+        images = with_files_read([item.image if type(item) is ImageSource else None for item in job])
+        return list(map(self._load, job, images))
 
-    def _load_image(self, name: str, image: object) -> _Loaded | Failure:
+    def _load(self, item: _Pending, image: Any = None) -> _Ready:
+        """`image` takes the place of the item's own, such as a file's content that of its path."""
+        origin = None
+        if isinstance(item, ImageSource):
+            name, image = item.name, item.image if image is None else image
+        elif isinstance(item, VideoFrame):
+            name, origin = item.video.name, item
+            image = LazyImage(functools.partial(item.decoded.pixels, self.predictor.channel_order))
+        else:
+            return item
         if isinstance(image, Error):
             return Failure(name, image)
         try:
-            return _Loaded(name, *self.load(image))
+            return _Loaded(name, *self._picture_and_input(image), origin)
         except (FileError, ImageError, LimitError) as error:
             # The traceback would keep the file's content alive.
             return Failure(name, error.with_traceback(None))
+        except Exception as error:
+            return _Raised(error)
 
-    def _run_video(self, video: VideoSource) -> Iterator[Success | Failure]:
-        try:
-            with contextlib.closing(VideoReader(video.source)) as reader:
-                # Waiting for a batch to fill would put a camera's boxes behind what it sees.
-                batch_size = 1 if reader.is_live else self.frames_at_once
-                loading = prefetch(
-                    lambda index: self._load_frame(reader, index),
-                    itertools.count(0, self.frame_step),
-                    workers=1,
-                    ahead=2 * batch_size,
-                    size=_bytes_held,
-                )
-                with contextlib.closing(loading):
-                    yield from self._detect_all(iter(lambda: next(loading), None), batch_size)
-                reader.check_complete()
-        except ImageError as error:
-            yield Failure(video_name(video.source), error)
+    def _picture_and_input(self, image: Any) -> tuple[Any, Any]:
+        predictor = self.predictor
+        if type(image) is LazyImage:
+            image = image.load()
+        elif type(image) is GpuJpeg:
+            image = image.file
+        elif self.nvjpeg and type(image := leave_to_gpu(image, exif=predictor.exif)) is GpuJpeg:
+            return image, image
+        pixels = predictor.load(image)
+        if not self.pictures or predictor.channels == 3:
+            return pixels, pixels
+        return load_image(image, channel_order=predictor.channel_order, exif=predictor.exif), pixels
 
-    def _load_frame(self, reader: VideoReader, index: int) -> _Loaded | None:
-        for _ in range(self.frame_step - 1 if index else 0):
-            reader.read()
-        if (frame := reader.read()) is None:
-            return None
-        return _Loaded(reader.name, *self.load(frame[:, :, ::-1] if self.rgb else frame), index, reader)
-
-    def _detect_all(self, items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[Success | Failure]:
-        batches = _batches(items, batch_size)
-        if batch_size == 1:
-            yield from itertools.chain.from_iterable(map(self._detect_batch, batches))
-            return
-        detecting = prefetch(
-            operator.methodcaller("__call__"),
-            map(self._detect_job, batches),
-            workers=_CALLS_AT_ONCE,
-            ahead=_CALLS_AT_ONCE + 1,
-            size=lambda _: 0,
-        )
-        with contextlib.closing(detecting):
-            yield from itertools.chain.from_iterable(detecting)
-
-    def _detect_job(self, batch: _Batch) -> Callable[[], list[Success | Failure]]:
-        if all(
-            isinstance(item, Failure) or isinstance(item.network_input, np.ndarray | GpuJpeg)
-            for item in batch
-        ):
+    def _detect_job(self, batch: list[_Ready]) -> Callable[[], list[_Outcome]]:
+        if all(isinstance(image, np.ndarray | GpuJpeg) for image in _inputs(batch)):
             return functools.partial(self._detect_batch, batch)
         # An array on a GPU is ordered after the current stream of the thread that hands it over.
-        results = self._detect_batch(batch)
-        return lambda: results
+        outcomes = self._detect_batch(batch)
+        return lambda: outcomes
 
-    def _detect_batch(self, batch: _Batch) -> list[Success | Failure]:
-        inputs = [item.network_input for item in batch if isinstance(item, _Loaded)]
+    def _detect_batch(self, batch: list[_Ready]) -> list[_Outcome]:
+        inputs = _inputs(batch)
         start = time.perf_counter()
         try:
-            found = iter(self.detect(inputs))
+            found = iter(self.predictor.detect(inputs))
         except ImageError:
             # A GPU does not say which JPEG it refused. The CPU decodes it, or words the error.
-            if not any(isinstance(one, GpuJpeg) for one in inputs):
+            if not any(isinstance(image, GpuJpeg) for image in inputs):
                 raise
             return self._detect_batch(list(map(self._decode_on_cpu, batch)))
         seconds = (time.perf_counter() - start) / max(1, len(inputs))
-        return [
-            Success(Frame(item.picture, item.source, item.number, next(found)), seconds, item.video)
-            if isinstance(item, _Loaded)
-            else item
-            for item in batch
-        ]
+        return [_success(item, next(found), seconds) if isinstance(item, _Loaded) else item for item in batch]
 
-    def _decode_on_cpu(self, item: _Loaded | Failure) -> _Loaded | Failure:
-        if isinstance(item, Failure) or not isinstance(item.network_input, GpuJpeg):
-            return item
-        return self._load_image(item.source, item.network_input)
+    def _decode_on_cpu(self, item: _Ready) -> _Ready:
+        if isinstance(item, _Loaded) and isinstance(item.network_input, GpuJpeg):
+            return self._load(ImageSource(item.source, item.network_input))  # type: ignore[arg-type]
+        return item
 
 
-def _batches(items: Iterable[_Loaded | Failure], batch_size: int) -> Iterator[_Batch]:
-    batch: _Batch = []
-    held = 0
+def _success(item: _Loaded, detections: Detections, seconds: float) -> Success:
+    if item.origin is None:
+        return Success(Frame(item.picture, item.source, 0, detections), seconds)
+    video, decoded, dropped = item.origin
+    frame = Frame(item.picture, item.source, decoded.number, detections, decoded.time, dropped)
+    return Success(frame, seconds, video, decoded.duration)
+
+
+def _until_raised(items: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from items
+    except Exception as error:
+        yield _Raised(error)
+
+
+def _inputs(batch: list[_Ready]) -> list[Any]:
+    return [item.network_input for item in batch if isinstance(item, _Loaded)]
+
+
+def _bytes_held(item: _Ready) -> int:
+    return getattr(item.picture, "nbytes", 0) if isinstance(item, _Loaded) else 0
+
+
+def _batches(items: Iterable[_Ready], batch_size: int) -> Iterator[list[_Ready]]:
+    """Only images count, so that a failure among them does not make a batch of another size."""
+    batch: list[_Ready] = []
+    images = held = 0
     for item in items:
         batch.append(item)
+        images += type(item) is _Loaded
         held += _bytes_held(item)
-        if len(batch) == batch_size or held > _MAX_BYTES_PER_BATCH:
+        if images in (0, batch_size) or held > _MAX_BYTES_PER_BATCH:
             yield batch
-            batch, held = [], 0
+            batch, images, held = [], 0, 0
     if batch:
         yield batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -13,47 +13,59 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from duskdet._errors import ArgumentError, DataError, Error, FileError
-from duskdet._image.loading import ImageLike, is_pil_image
+from duskdet._image.loading import ImageLike, Pixels, content_of, is_on_gpu, is_pil_image, with_files_read
+from duskdet._io.addresses import is_stream_address
 from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
 from duskdet._io.files import as_path, existing_file, walk
 from duskdet._io.paths import read_image_list
+from duskdet._video.frames import Location
 from duskdet._warnings import warn
 
 Source: TypeAlias = "int | ImageLike | Iterable[int | ImageLike]"
 
-_STREAM_ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/dev/video|.* ! appsink")
 _LEFT_OUT_OF_FOLDERS = {
     "videos": (VIDEO_SUFFIXES, "Name them, or give a pattern such as 'FOLDER/*.mp4'."),
     "HEIC photographs": (frozenset({".heic", ".heif"}), "Convert them to JPEG."),
 }
 
 
+class LazyImage(NamedTuple):
+    """An image that is loaded by other means, such as a cache."""
+
+    load: Callable[[], Pixels]
+
+
 class ImageSource(NamedTuple):
     name: str
     """The path, as the user would write it; empty for an image in memory."""
-    image: ImageLike | Error
+    image: ImageLike | LazyImage | Error
     """An error stands for an entry of a list that has no file."""
+    is_borrowed: bool = False
+    """Whether its iterable may change it, or close or remove its file, when asked for the next image."""
 
 
 @dataclass(frozen=True)
 class VideoSource:
-    source: Path | str | int
+    location: Location
 
 
-def expand(source: Source, *, excluding: Path | None = None) -> Iterator[ImageSource | VideoSource]:
-    """The images and videos of `source`, in a stable order. Folders are searched apart from `excluding`."""
+def expand(
+    source: Source, *, excluding: Path | None = None, borrowed: bool = False
+) -> Iterator[ImageSource | VideoSource]:
+    """The images and videos of `source`, in a stable order. Folders are listed apart from `excluding`."""
     if isinstance(source, int):
         if isinstance(source, bool) or not 0 <= source < 1000:
             raise ArgumentError(f"a camera's number must be from 0 to 999, not {source!r}.")
         yield VideoSource(source)
     elif isinstance(source, str | os.PathLike):
-        yield from _expand_name(source, excluding)
+        yield from _expand_name(source, excluding, borrowed)
     elif _is_one_image(source):
-        yield ImageSource("", source)  # type: ignore[arg-type]
+        yield ImageSource("", source, borrowed)  # type: ignore[arg-type]
     elif isinstance(source, Iterable):
-        for part in copied(source):
+        borrowed = borrowed or may_reuse_items(source)
+        for part in source:
             try:
-                yield from expand(part, excluding=excluding)
+                yield from expand(part, excluding=excluding, borrowed=borrowed)
             except FileError as error:
                 yield ImageSource(str(part), error)
     else:
@@ -63,16 +75,23 @@ def expand(source: Source, *, excluding: Path | None = None) -> Iterator[ImageSo
         )
 
 
-def copied(images: Iterable[Any]) -> Iterable[Any]:
-    """`images`, safe to read ahead: a generator may fill one array again for each frame."""
-    if not isinstance(images, Iterator):
-        return images
-    return (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+def may_reuse_items(images: Iterable[Any]) -> bool:
+    """Other iterables run code between their items, such as a camera's that fills one array again."""
+    return type(images) not in (list, tuple) and not hasattr(images, "shape")
 
 
-def is_stream_address(source: str) -> bool:
-    """A URL, a camera's device file or a GStreamer pipeline."""
-    return _STREAM_ADDRESS.match(source) is not None
+def snapshot(image: Any) -> Any:
+    """`image` as it is now, safe to load later."""
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    if is_on_gpu(image):
+        return image.clone() if hasattr(image, "clone") else image.copy()
+    if hasattr(image, "__array__"):
+        return np.asarray(image).copy()
+    try:
+        return content_of(with_files_read([image])[0]) or image
+    except Error:
+        return image  # Loading it meets the same fault, and reports it in its place.
 
 
 def _is_one_image(source: object) -> bool:
@@ -82,13 +101,13 @@ def _is_one_image(source: object) -> bool:
 
 
 def _expand_name(
-    source: str | os.PathLike[str], excluding: Path | None
+    source: str | os.PathLike[str], excluding: Path | None, borrowed: bool
 ) -> Iterator[ImageSource | VideoSource]:
     path = as_path(source, "the source")
     if os.path.isdir(path):
         yield from (ImageSource(file, file) for file in _images_beneath(path, excluding))
     elif os.path.isfile(path):
-        yield from _expand_file(path, os.fsdecode(source))
+        yield from _expand_file(path, os.fsdecode(source), borrowed)
     elif isinstance(source, str) and is_stream_address(source):
         yield VideoSource(source)
     elif os.path.exists(path):
@@ -99,7 +118,7 @@ def _expand_name(
         existing_file(path)
 
 
-def _expand_file(path: Path, name: str) -> Iterator[ImageSource | VideoSource]:
+def _expand_file(path: Path, name: str, borrowed: bool) -> Iterator[ImageSource | VideoSource]:
     suffix = path.suffix.lower()
     kind = FileKind.IMAGE if suffix in IMAGE_SUFFIXES else file_kind(path)
     if kind is FileKind.VIDEO or suffix in VIDEO_SUFFIXES:
@@ -116,7 +135,7 @@ def _expand_file(path: Path, name: str) -> Iterator[ImageSource | VideoSource]:
             else:
                 yield _image_or_video(str(entry.path))
     else:
-        yield ImageSource(name, path)
+        yield ImageSource(name, path, borrowed)
 
 
 def _image_or_video(file: str) -> ImageSource | VideoSource:

@@ -7,11 +7,9 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from duskdet import _core
 from duskdet._errors import NumericError
-from duskdet._evaluation.predictions import GPU_BATCH, MAP_POSTPROCESSING, predict_batch
+from duskdet._evaluation.predictions import warm_up
 from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._inference.engine import LoadedModel
@@ -36,15 +34,11 @@ class Monitor:
 
     def rehearse(self, trainer: _core.Trainer) -> None:
         """Run one batch, so that a GPU without room for it fails now and not an hour into the run."""
-        model = self._setup.model
-        blank = np.zeros((model.height, model.width, model.channels), np.uint8)
         # Untrained weights may well overflow, which says nothing of the trained ones.
         with warnings.catch_warnings(), contextlib.suppress(NumericError):
             warnings.simplefilter("ignore")
             with self._snapshot(trainer) as loaded:
-                predict_batch(
-                    loaded, dict.fromkeys(range(GPU_BATCH), blank), MAP_POSTPROCESSING, model.letterbox
-                )
+                warm_up(loaded)
 
     def score(self, trainer: _core.Trainer) -> Evaluation:
         with self._snapshot(trainer) as loaded:

@@ -19,6 +19,7 @@ Examples:
 
 import argparse
 import contextlib
+import itertools
 import os
 import shlex
 import sys
@@ -34,17 +35,20 @@ from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._errors import FileError
-from duskdet._image.video import video_name
 from duskdet._inference.detector import BUILT_IN_MODEL
-from duskdet._inference.runner import BatchRunner, Success
+from duskdet._inference.results import Result, Success
+from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource, VideoSource, expand
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
+from duskdet._video.frames import Notice, video_name
+from duskdet._video.live import VideoOptions
 
 _MODEL_SUFFIXES = {".cfg": FileKind.CFG, ".weights": FileKind.WEIGHTS, ".backup": FileKind.WEIGHTS}
 _MAX_FILES_TO_OPEN = 4
+_NO_IMAGE = "no image was named, and standard input holds no paths. See `duskdet detect --help`."
 
 
 def configure(parser: Parser) -> None:
@@ -61,6 +65,7 @@ def configure(parser: Parser) -> None:
     )
     detection.add_image_flags(parser)
     detection.add_detection_flags(parser)
+    detection.add_live_flags(parser)
     add_gpus_flag(parser)
 
 
@@ -84,7 +89,13 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
             "--nvjpeg leaves no pixels to draw on. Use it with --json or --labels, and without --save."
         )
     is_dialogue = not sources and not writes_files and ranks.size == 1
-    listed = _expand(sources or ["-"], args.save) if ranks.is_first and not is_dialogue else []
+    # The layout of an output folder follows from all the sources, so for one the whole input is read first.
+    is_piped = (
+        sources in ([], ["-"])
+        and ranks.size == 1
+        and not (args.save or args.labels or detection.stdin_is_a_file())
+    )
+    listed = _expand(sources or ["-"], args.save) if ranks.is_first and not (is_dialogue or is_piped) else []
     items = ranks.gather(listed)[0]
     has_video = any(isinstance(item, VideoSource) for item in items)
     if has_video and args.save_labels:
@@ -95,9 +106,16 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if ranks.size > 1:
         args.threads = args.threads or ranks.threads
     detector = detection.load_detector(args, args.names)
-    runner = detection.make_runner(detector, args, nvjpeg=args.nvjpeg)
+    runner = detection.make_runner(
+        detector, args, VideoOptions(args.latest, args.reconnect), nvjpeg=args.nvjpeg
+    )
     if is_dialogue:
-        results = detection.results_from_stdin(runner, prompt=True)
+        results = detection.answer_each(runner, detection.images_on_stdin(), prompt=True)
+    elif is_piped:
+        groups = detection.images_on_stdin()
+        if (first := next(groups, None)) is None:
+            raise UsageError(_NO_IMAGE)
+        results = detection.answer_each(runner, itertools.chain([first], groups), prompt=False)
     else:
         results = runner.run(items) if ranks.size == 1 else _on_ranks(runner, items, ranks, bool(args.save))
     if not ranks.is_first:
@@ -105,25 +123,72 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if args.cfg is not None and args.names is None:
         _hint_at_names(as_path(args.cfg))
 
-    chosen = _file_outputs(args, items, sources)
+    has_stream = any(isinstance(item, VideoSource) and not isinstance(item.location, Path) for item in items)
+    chosen = _file_outputs(args, items, sources, at_once=is_piped or has_stream)
     is_one_image = len(items) == 1 and not has_video
-    if "-" not in (args.json, args.out) and (args.ext_output or is_one_image or not writes_files):
-        chosen.insert(0, outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output))
-    elif not is_one_image and sys.stderr.isatty() and not (args.json == "-" and sys.stdout.isatty()):
-        chosen.append(_progress_bar(None if has_video else len(items)))
+    lines = outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output)
+    may_print = "-" not in (args.json, args.out)
+    if may_print and (args.ext_output or is_one_image or not writes_files):
+        chosen.insert(0, lines)
+    elif may_print and is_piped:
+        chosen.insert(0, _if_only_result(lines))
+    if (
+        lines not in chosen
+        and not is_one_image
+        and sys.stderr.isatty()
+        and (may_print or not sys.stdout.isatty())
+    ):
+        chosen.append(_progress_bar(None if has_video or is_piped else len(items)))
     if not writes_files and (is_dialogue or is_one_image):
         chosen += detection.picture_outputs(args, at_once=not detection.stdin_is_a_file())
+    elif not writes_files and is_piped:
+        chosen += map(_if_only_result, detection.picture_outputs(args))
     elif not writes_files and not args.dont_show and len(items) == 1:
         chosen.append(outputs.window("duskdet"))
+    if args.cfg is None:
+        chosen.append(_note_if_no_faces())
     return detection.deliver(results, chosen)
+
+
+@contextlib.contextmanager
+def _if_only_result(output: detection.Output) -> Iterator[outputs.Write]:
+    """Whether a pipe names a single image is known only at its end."""
+    first_two: list[Result] = []
+
+    def keep(result: Result) -> None:
+        if len(first_two) < 2:
+            first_two.append(result)
+
+    yield keep
+    if len(first_two) == 1:
+        with contextlib.suppress(outputs.Stop), output as write:
+            write(first_two[0])
+
+
+@contextlib.contextmanager
+def _note_if_no_faces() -> Iterator[outputs.Write]:
+    """Someone who names no model may expect one that knows dogs and cars."""
+    has_faces: set[bool] = set()
+
+    def look(result: Result) -> None:
+        if isinstance(result, Success):
+            has_faces.add(len(result.frame.detections) > 0)
+
+    yield look
+    if has_faces == {False}:
+        report(
+            "note",
+            "no faces were found, and the built-in model looks for nothing else. "
+            "For other objects, name a model: duskdet detect --model yolov4-tiny SOURCE",
+        )
 
 
 def _on_ranks(
     runner: BatchRunner, items: list[ImageSource | VideoSource], ranks: Ranks, draws: bool
-) -> detection.Results:
-    """Each rank searches a share, and the first gets every result. Pixels travel only if it `draws` them."""
+) -> Results:
+    """Each rank takes a shard, and the first gets every result. Pixels travel only if it `draws` them."""
 
-    def lightened(result: outputs.Result) -> outputs.Result:
+    def lightened(result: Result | Notice) -> Result | Notice:
         if draws or ranks.is_first or not isinstance(result, Success):
             return result
         return result._replace(frame=replace(result.frame, image=np.empty((0, 0, 3), np.uint8)))
@@ -171,7 +236,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[ImageSource |
     for source in sources:
         try:
             if source == "-":
-                items += detection.images_on_stdin()
+                items += itertools.chain.from_iterable(detection.images_on_stdin())
             elif source.isdecimal() and len(source) <= 3 and not os.path.lexists(source):
                 items += expand(int(source))
             else:
@@ -181,9 +246,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[ImageSource |
                 raise
             items.append(ImageSource(source, error))
     if not items:
-        raise UsageError(
-            "no image was named, and standard input holds no paths. See `duskdet detect --help`."
-        )
+        raise UsageError(_NO_IMAGE)
     return items
 
 
@@ -194,12 +257,12 @@ def _hint_at_names(cfg: Path) -> None:
 
 
 def _file_outputs(
-    args: argparse.Namespace, items: list[ImageSource | VideoSource], typed: list[str]
+    args: argparse.Namespace, items: list[ImageSource | VideoSource], typed: list[str], at_once: bool
 ) -> list[detection.Output]:
-    names = [item.name if isinstance(item, ImageSource) else video_name(item.source) for item in items]
-    chosen = detection.darknet_outputs(args)
+    names = [item.name if isinstance(item, ImageSource) else video_name(item.location) for item in items]
+    chosen = detection.darknet_outputs(args, at_once=at_once)
     if args.json:
-        chosen.append(outputs.own_json(args.json))
+        chosen.append(outputs.own_json(args.json, at_once=at_once))
     if args.save:
         folder = OutputFolder(args.save, names, typed)
         folder.claim_if_among_sources()
@@ -217,7 +280,7 @@ def _progress_bar(total: int | None) -> Iterator[outputs.Write]:
 
     with tqdm(total=total, unit=" images") as bar:
 
-        def advance(result: outputs.Result) -> None:
+        def advance(result: Result) -> None:
             if total is None and isinstance(result, Success) and result.video and result.frame.index == 0:
                 bar.total = bar.n + result.video.length if result.video.length else None
             bar.update()

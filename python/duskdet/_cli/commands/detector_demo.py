@@ -15,12 +15,14 @@ from pathlib import Path
 
 from duskdet._cli import darknet_formats, detection, outputs
 from duskdet._cli.parser import Parser, UsageError, integer_from
-from duskdet._image.video import check_video_suffix
-from duskdet._inference.runner import Success
-from duskdet._inference.sources import VideoSource, is_stream_address
+from duskdet._inference.results import Result, Success
+from duskdet._inference.sources import VideoSource
+from duskdet._io.addresses import is_stream_address
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path, existing_file
 from duskdet._io.terminal import printable, report
+from duskdet._video.live import VideoOptions
+from duskdet._video.writing import check_video_suffix
 
 # How much of the printed rate is that of the latest frame.
 _RATE_SMOOTHING = 0.1
@@ -32,6 +34,7 @@ def configure(parser: Parser) -> None:
         "video", FileKind.VIDEO, "a video file or a stream's address (default: a camera)", optional=True
     )
     detection.add_detection_flags(parser)
+    detection.add_live_flags(parser)
     add = parser.add_argument_group("video").add_argument
     add(
         "-c",
@@ -42,7 +45,7 @@ def configure(parser: Parser) -> None:
         help="the camera's number (default 0)",
     )
     add("-s", dest="skip", type=integer_from(0), default=0, metavar="N", help="skip N frames after each one")
-    add("-out_filename", metavar="FILE", help="write the annotated video, at the source's rate")
+    add("-out_filename", metavar="FILE", help="write the annotated video, with the source's timing and sound")
     add(
         "-prefix",
         metavar="P",
@@ -69,7 +72,8 @@ def run(args: argparse.Namespace) -> int:
             args.video if is_stream_address(args.video) else existing_file(args.video, "the video")
         )
     chosen = _outputs(args, video)
-    runner = detection.make_runner(detection.load_with_data_file(args), args, frame_step=args.skip + 1)
+    options = VideoOptions(args.latest, args.reconnect, frame_step=args.skip + 1)
+    runner = detection.make_runner(detection.load_with_data_file(args), args, options)
     return detection.deliver(runner.run([video]), chosen)
 
 
@@ -77,11 +81,13 @@ def _outputs(args: argparse.Namespace, video: VideoSource) -> list[detection.Out
     draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
     chosen: list[detection.Output] = []
     if args.json_file_output:
-        chosen.append(outputs.darknet_json(args.json_file_output))
+        chosen.append(
+            outputs.darknet_json(args.json_file_output, at_once=not isinstance(video.location, Path))
+        )
     if args.out_filename:
         path = as_path(args.out_filename)
         check_video_suffix(path)
-        if isinstance(video.source, Path) and path.exists() and path.samefile(video.source):
+        if isinstance(video.location, Path) and path.exists() and path.samefile(video.location):
             raise UsageError(f"-out_filename would overwrite the source, {path}. Name another file.")
         chosen.append(outputs.videos(lambda _: path, draw, args.skip + 1))
     if args.prefix:
@@ -98,7 +104,7 @@ def _printed_frames(args: argparse.Namespace) -> Iterator[outputs.Write]:
     start = previous = time.perf_counter()
     frames, interval = 0, 0.0
 
-    def write(result: outputs.Result) -> None:
+    def write(result: Result) -> None:
         nonlocal previous, frames, interval
         if not isinstance(result, Success):
             return

@@ -20,7 +20,7 @@ from duskdet._io.files import as_path, existing_file
 
 def configure(parser: Parser) -> None:
     detection.add_model_files(parser)
-    parser.add_file("image", FileKind.IMAGE, "the image to search", optional=True)
+    parser.add_file("image", FileKind.IMAGE, "the image", optional=True)
     detection.add_detection_flags(parser)
     detection.add_image_flags(parser)
 
@@ -28,21 +28,21 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.image is not None:
         if as_path(args.image, "the image").is_dir():
-            raise UsageError(f"{args.image} is a folder. `duskdet detect` searches folders.")
+            raise UsageError(f"{args.image} is a folder. `duskdet detect` takes folders.")
         existing_file(args.image)
     detector = detection.load_with_data_file(args)
     runner = detection.make_runner(detector, args)
     model = detector._loaded.model
     print(layer_table(model, *detector.size), file=sys.stderr)
     if args.image is None:
-        results = detection.results_from_stdin(runner, prompt=True)
+        results = detection.answer_each(runner, detection.images_on_stdin(), prompt=True)
     else:
         results = runner.run([ImageSource(args.image, args.image)])
     return detection.deliver(
         results,
         [
             outputs.printed_lines(model, coordinates=args.ext_output),
-            *detection.darknet_outputs(args),
+            *detection.darknet_outputs(args, at_once=args.image is None and not detection.stdin_is_a_file()),
             *detection.picture_outputs(args, at_once=not detection.stdin_is_a_file()),
         ],
     )

@@ -1,0 +1,105 @@
+"""A loaded model with the options of one call: from an image in any form to its `Detections`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duskdet import _core
+from duskdet._detections import Detections, Rows
+from duskdet._errors import ArgumentError
+from duskdet._image.loading import ChannelOrder, ImageLike, has_packed_pixels, is_on_gpu, load_image
+from duskdet._inference.engine import LoadedModel
+from duskdet._inference.nms import survivors
+from duskdet._inference.tiling import merge_tiles, plan_tiles
+
+
+@dataclass(slots=True)
+class Predictor:
+    """Its options have been checked. One is made for every call, so it is only a record."""
+
+    loaded: LoadedModel
+    size: tuple[int, int]
+    channels: int
+    letterbox: bool
+    names: Sequence[str]
+    threshold: float
+    nms: float
+    channel_order: ChannelOrder
+    exif: bool = True
+    class_mask: NDArray[np.bool_] | None = None
+    """For each class, whether to report it."""
+    tile: tuple[int, int] | None = None
+    nms_across_classes: bool = False
+    nms_in_pixels: bool = False
+
+    @property
+    def batch_size(self) -> int:
+        return self.loaded.batch_size(*self.size)
+
+    def is_ready(self, image: Any) -> bool:
+        """Whether the engine can take `image` as it is."""
+        if type(image) is np.ndarray:
+            return has_packed_pixels(image, self.channels)
+        if not is_on_gpu(image):
+            return False
+        if self.loaded.gpu < 0:
+            raise ArgumentError(
+                'the image is on a GPU, but the detector is on the CPU. Copy it over, or pass device="cuda".'
+            )
+        if len(image.shape) != 3 or image.shape[2] != self.channels:
+            raise ArgumentError(
+                f"an image on the GPU must be H×W×{self.channels} uint8, not {tuple(image.shape)}."
+            )
+        return True
+
+    def load(self, image: ImageLike) -> Any:
+        """`image` as the engine takes it."""
+        if self.is_ready(image):
+            return image
+        return load_image(image, self.channels, channel_order=self.channel_order, exif=self.exif)
+
+    def detect(self, images: Sequence[Any]) -> list[Detections]:
+        """For any number of images from `load`."""
+        if self.tile is None and self.class_mask is None and not self.nms_across_classes:
+            found = self._rows(images)
+        else:
+            found = list(map(self._selected, self._rows_of_all_classes(images)))
+        return [
+            Detections(rows, (image.shape[1], image.shape[0]), self.names, self.channel_order, self.exif)
+            for rows, image in zip(found, images, strict=True)
+        ]
+
+    def _rows(self, images: Sequence[Any]) -> list[Rows]:
+        return self.loaded.detect(
+            images,
+            width=self.size[0],
+            height=self.size[1],
+            letterbox=self.letterbox,
+            bgr=self.channel_order == "bgr",
+            threshold=self.threshold,
+            nms=self.nms,
+            nms_in_pixels=self.nms_in_pixels,
+        )
+
+    def _rows_of_all_classes(self, images: Sequence[Any]) -> list[Rows]:
+        if self.tile is None:
+            return self._rows(images)
+        return [self._tiled_rows(image, self.tile) for image in images]
+
+    def _tiled_rows(self, image: Any, tile: tuple[int, int]) -> Rows:
+        views = plan_tiles(image.shape[1], image.shape[0], tile)
+        crops = [image[top:bottom, left:right] for left, top, right, bottom in views.tolist()]
+        return merge_tiles(views, self._rows(crops), self.nms)
+
+    def _selected(self, rows: Rows) -> Rows:
+        """NMS across classes comes last: an unwanted class, or a piece cut by a seam, hides nothing."""
+        if self.class_mask is not None:
+            rows = rows[self.class_mask[rows["class_id"]]]
+        if self.nms_across_classes and self.nms > 0:
+            rows = rows[survivors(_core.edges(rows, 1, 1, False), rows["score"], self.nms)]
+        return rows

@@ -1,0 +1,1 @@
+"""Video files, streams and cameras. PyAV and OpenCV are imported only when one is opened."""
