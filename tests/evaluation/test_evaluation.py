@@ -17,13 +17,9 @@ from duskdet._evaluation.metrics import coco, fddb
 from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._image.loading import image_size
 from labelled_sets import command, write_list
-from toy_model import NAMES, board, write_model
+from toy_model import NAMES, board, label, write_model
 
 CPU = ("--device", "cpu")
-
-
-def label(colour, column, row):
-    return [NAMES.index(colour), (column + 0.5) / 8, (row + 0.5) / 8, 1 / 8, 1 / 8]
 
 
 @pytest.fixture

@@ -60,6 +60,11 @@ def board(*cells, width=SIDE, height=SIDE):
     return image
 
 
+def label(colour, column, row):
+    """The row of a label file for one cell."""
+    return [NAMES.index(colour), (column + 0.5) / 8, (row + 0.5) / 8, 1 / 8, 1 / 8]
+
+
 def save_board(path, *cells, **size):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

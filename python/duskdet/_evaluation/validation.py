@@ -1,7 +1,7 @@
 """The validation set that a .data file names, and the scoring of models on it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -15,11 +15,13 @@ from duskdet._data.image_store import ImageStore
 from duskdet._data.labels import box_table
 from duskdet._errors import DataError
 from duskdet._evaluation.metrics import coco
+from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._evaluation.predictions import (
     MAP_POSTPROCESSING,
     VALID_POSTPROCESSING,
     ImagePredictions,
     OnProgress,
+    Postprocessing,
     predict_images,
 )
 from duskdet._evaluation.result import Evaluation
@@ -30,6 +32,21 @@ from duskdet._io.datafile import DataFile
 from duskdet._io.ranks import Ranks
 
 Entry = TypeVar("Entry")
+
+
+@dataclass(frozen=True)
+class ValidationRun:
+    """A model's scores, and the boxes behind them. The lists have an entry for each image that was read."""
+
+    evaluation: Evaluation
+    settings: MetricSettings
+    postprocessing: Postprocessing
+    letterbox: bool
+    images: list[Path]
+    results: list[ImagePredictions]
+    truths: list[Truths]
+    predictions: list[Predictions]
+    """As they were scored: clipped for COCO's metric, and not for Darknet's."""
 
 
 class ValidationSet:
@@ -62,6 +79,16 @@ class ValidationSet:
         ranks: Ranks,
         on_progress: OnProgress | None = None,
     ) -> Evaluation:
+        return self.run(loaded, store, letterbox, ranks, on_progress).evaluation
+
+    def run(
+        self,
+        loaded: LoadedModel,
+        store: ImageStore,
+        letterbox: bool,
+        ranks: Ranks,
+        on_progress: OnProgress | None = None,
+    ) -> ValidationRun:
         # The COCO mode scores exactly the boxes that `detector valid` writes.
         is_coco = self._settings.metric == "coco"
         postprocessing = VALID_POSTPROCESSING if is_coco else MAP_POSTPROCESSING
@@ -86,7 +113,16 @@ class ValidationSet:
             f"{loaded.model.width}x{loaded.model.height}, {loaded.precision}; "
             f"score floor {postprocessing.score_threshold}, NMS {postprocessing.nms}, {limit}"
         )
-        return replace(evaluation, report=f"{conditions}\n{evaluation.report}")
+        return ValidationRun(
+            evaluation=replace(evaluation, report=f"{conditions}\n{evaluation.report}"),
+            settings=self._settings,
+            postprocessing=postprocessing,
+            letterbox=letterbox,
+            images=[self._images[result.index] for result in results],
+            results=results,
+            truths=truths,
+            predictions=predictions,
+        )
 
     def truths(self, sample: ListedImage, size: tuple[int, int]) -> Truths:
         boxes = np.vstack([sample.boxes, self._difficult.get(sample.line, box_table())])

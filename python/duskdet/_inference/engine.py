@@ -44,13 +44,13 @@ class LoadedModel:
         self._may_widen = precision == "auto" and self._arguments["precision"] != "fp32"
         self.cfg = as_path(cfg, "cfg")
         self.model = model or load_model(self.cfg)
-        self._weights = weights_file(weights)
-        self._stamp = file_stamp(self._weights)
+        self.weights = weights_file(weights)
+        self._stamp = file_stamp(self.weights)
         self.gpu = self._arguments["gpu"]
         self.threads = self._arguments["threads"] or _core.default_threads()
         self._max_batch = _MAX_CPU_BATCH if self.gpu < 0 else _MAX_GPU_BATCH
         try:
-            self.engine = self._load(self._weights)
+            self.engine = self._load(self.weights)
         except NumericError as overflow:
             if not self._may_widen:
                 raise
@@ -118,7 +118,7 @@ class LoadedModel:
         self._arguments["precision"] = "fp32"
         self.engine = self._load(Path(self._stamp[0]))
         self._may_widen = False
-        warn(f"{self._weights} overflows 16 bits, so it now runs in fp32, which is slower. ({overflow})")
+        warn(f"{self.weights} overflows 16 bits, so it now runs in fp32, which is slower. ({overflow})")
 
 
 def _power_of_two_up_to(count: int) -> int:

@@ -7,9 +7,14 @@ import sys
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def escape_controls(text: str) -> str:
+    """`text` with its control characters written as escapes. Tabs and line feeds stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def printable(text: str) -> str:
     """`text` with its control characters, and any that the terminal's encoding lacks, written as escapes."""
-    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    text = escape_controls(text)
     encoding = sys.stdout.encoding or "utf-8"
     return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
 

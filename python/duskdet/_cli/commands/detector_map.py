@@ -4,6 +4,7 @@ Examples:
   duskdet detector map obj.data yolov4-tiny.cfg backup/yolov4-tiny_best.weights
   duskdet detector map voc.data yolov3.cfg yolov3.weights -points 11 -iou_thresh 0.75
   duskdet detector map obj.data yolov4-tiny.cfg yolov4-tiny.weights --metric coco --plot curves.png
+  duskdet detector map obj.data yolov4-tiny.cfg backup/yolov4-tiny_best.weights --report report
 """
 
 import argparse
@@ -12,13 +13,15 @@ from typing import get_args
 from duskdet._cli.launch import run_on_ranks
 from duskdet._cli.list_flags import add_list_arguments, image_counter
 from duskdet._cli.parser import Parser, fraction, integer_from
-from duskdet._evaluation.evaluate import score_model
+from duskdet._data.image_store import ImageStore
+from duskdet._evaluation.evaluate import run_validation
+from duskdet._evaluation.report import write_report
 from duskdet._evaluation.scoring import Metric, MetricSettings
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import as_path
+from duskdet._io.files import as_path, prepare_folder
 from duskdet._io.ranks import Ranks
-from duskdet._io.terminal import printable
+from duskdet._io.terminal import printable, report
 
 
 def configure(parser: Parser) -> None:
@@ -38,6 +41,9 @@ def configure(parser: Parser) -> None:
         "-thresh", type=fraction, default=0.25, metavar="T", help="the score for TP and FP (default: 0.25)"
     )
     parser.add_argument("--plot", metavar="FILE", help="draw the curves into a PNG, SVG or PDF file")
+    parser.add_argument(
+        "--report", metavar="DIR", help="write report.html, which shows the model's errors, and report.json"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -54,10 +60,16 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         DataFile(args.data),
         LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
+    folder = None if args.report is None else prepare_folder(as_path(args.report, "--report"))
+    store = ImageStore(loaded.model.channels, args.exif, loaded.threads)
     with image_counter(ranks) as count:
-        evaluation = score_model(data, loaded, settings, args.letterbox, args.exif, ranks, count)
+        scored = run_validation(data, loaded, settings, args.letterbox, store, ranks, count)
     if ranks.is_first:
-        print(printable(evaluation.report))
+        print(printable(scored.evaluation.report))
         if args.plot:
-            evaluation.plot(args.plot)
+            scored.evaluation.plot(args.plot)
+        if folder:
+            report(
+                "note", f"the report is in {write_report(folder, scored, data, loaded, store, ranks).page}"
+            )
     return 0

@@ -29,7 +29,7 @@ class Curve:
         if points == 0:
             return float(np.diff(self.recall, prepend=0) @ self.precision)
         # A quotient, as recalls are: with np.linspace, 3 objects of 10 would fall short of 0.3.
-        return mean_precision_at(self, np.arange(points) / (points - 1))
+        return float(precision_at(self, np.arange(points) / (points - 1)).mean())
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ class Roc:
         return float(self.rate[self.false_positives <= false_positives].max(initial=0))
 
 
-def mean_precision_at(curve: Curve, recalls: NDArray[np.floating]) -> float:
-    return float(np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)].mean())
+def precision_at(curve: Curve, recalls: NDArray[np.floating]) -> Floats:
+    """0 at a recall that is never reached."""
+    return np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)]
 
 
 def precision_recall_curve(true_positive: Flags, truths: int) -> Curve:

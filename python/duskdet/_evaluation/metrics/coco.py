@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duskdet._evaluation.metrics.boxes import Curve, Predictions, mean_precision_at, precision_recall_curve
+from duskdet._evaluation.metrics.boxes import Curve, Predictions, precision_at, precision_recall_curve
 from duskdet._geometry import Flags, Floats, Integers, Truths, areas, overlaps
 
 RECALL_POINTS = 101
-_RECALLS = np.linspace(0, 1, RECALL_POINTS)  # Rounded as in pycocotools.
+RECALLS = np.linspace(0, 1, RECALL_POINTS)  # Rounded as in pycocotools.
 DETECTION_LIMIT = 100
 """Per image and class."""
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_SIZES = {"": (0, np.inf), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
-_SIZE_BOUNDS = np.array(list(_SIZES.values()))
+SIZES = {"": (0, np.inf), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
+_SIZE_BOUNDS = np.array(list(SIZES.values()))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def score(truths: Sequence[Truths], predictions: Sequence[Predictions], classes:
             by_class[class_id].append(_match(truth, predicted, class_id))
 
     # NaN marks a class without objects of a size, which the means leave out.
-    precision = np.full((len(_SIZES), len(_THRESHOLDS), classes), np.nan)
+    precision = np.full((len(SIZES), len(_THRESHOLDS), classes), np.nan)
     recall = {limit: precision.copy() for limit in (1, 10, DETECTION_LIMIT)}
     curves = [precision_recall_curve(np.zeros(0, np.bool_), 0)] * classes
     for class_id, images in enumerate(by_class):
@@ -64,11 +64,11 @@ def score(truths: Sequence[Truths], predictions: Sequence[Predictions], classes:
                 zip(ranked.true_positive[size], ranked.ignored[size], strict=True)
             ):
                 curve = precision_recall_curve(true_positive[~ignored], count)
-                precision[size, level, class_id] = mean_precision_at(curve, _RECALLS)
+                precision[size, level, class_id] = precision_at(curve, RECALLS).mean()
                 if size == level == 0:
                     curves[class_id] = curve
 
-    sized = list(enumerate(_SIZES))[1:]
+    sized = list(enumerate(SIZES))[1:]
     tables = {
         "AP": precision[0],
         "AP50": precision[0, 0],
@@ -85,7 +85,8 @@ def _mean(values: Floats) -> float | None:
     return None if np.isnan(values).all() else float(np.nanmean(values))
 
 
-def _outside_sizes(area: Floats) -> Flags:
+def outside_sizes(area: Floats) -> Flags:
+    """A row for each of `SIZES`."""
     return (area < _SIZE_BOUNDS[:, :1]) | (area > _SIZE_BOUNDS[:, 1:])
 
 
@@ -96,14 +97,12 @@ def _match(truth: Truths, predicted: Predictions, class_id: int) -> _Matches:
     # Reversed, because of two equal overlaps the benchmark takes the later object and argmax the earlier.
     columns = np.flatnonzero(truth.class_id == class_id)[::-1]
     crowd = truth.ignored[columns]
-    truth_ignored = crowd | _outside_sizes(truth.area[columns])
+    truth_ignored = crowd | outside_sizes(truth.area[columns])
     iou = overlaps(predicted.xyxy[rows], truth.xyxy[columns], crowd)
 
-    grid = (len(_SIZES), len(_THRESHOLDS))
+    grid = (len(SIZES), len(_THRESHOLDS))
     true_positive = np.zeros((*grid, len(rows)), np.bool_)
-    ignored = np.broadcast_to(
-        _outside_sizes(areas(predicted.xyxy[rows]))[:, None], true_positive.shape
-    ).copy()
+    ignored = np.broadcast_to(outside_sizes(areas(predicted.xyxy[rows]))[:, None], true_positive.shape).copy()
     unmatched = np.ones((*grid, len(columns)), np.bool_)
     for row in np.flatnonzero((iou >= _THRESHOLDS[0]).any(axis=1)):
         eligible = unmatched & (iou[row] >= _THRESHOLDS[:, None])

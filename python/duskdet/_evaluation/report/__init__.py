@@ -1,0 +1,60 @@
+"""A model's errors as one self-contained HTML page, and the same figures as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from duskdet._data.image_store import ImageStore
+from duskdet._evaluation.report.analysis import analyse
+from duskdet._evaluation.report.content import VERSION, Conditions
+from duskdet._evaluation.report.gallery import thumbnails
+from duskdet._evaluation.report.page import render_page
+from duskdet._evaluation.report.training_curves import find_history, read_training_curves
+from duskdet._evaluation.result import Evaluation
+from duskdet._evaluation.validation import ValidationRun
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.datafile import DataFile
+from duskdet._io.files import write_file
+from duskdet._io.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Report:
+    evaluation: Evaluation
+    best_threshold: float | None
+    """The score threshold with the highest F1. None if nothing is found at any."""
+    page: Path
+
+
+def write_report(
+    folder: Path,
+    run: ValidationRun,
+    data: DataFile,
+    loaded: LoadedModel,
+    store: ImageStore,
+    ranks: Ranks,
+    history: Path | None = None,
+) -> Report:
+    """The first rank writes report.html and report.json. Without `history`, the run's own is looked for."""
+    conditions = Conditions(
+        data=str(data.path),
+        cfg=str(loaded.cfg),
+        weights=str(loaded.weights),
+        width=loaded.model.width,
+        height=loaded.model.height,
+        letterbox=run.letterbox,
+        precision=loaded.precision,
+        metric=run.settings.metric,
+        match_iou=float(run.settings.iou),
+        score_floor=run.postprocessing.score_threshold,
+        nms=run.postprocessing.nms,
+    )
+    history = history or find_history(data, loaded.cfg, loaded.weights)
+    content = analyse(run, conditions, read_training_curves(history) if history and ranks.is_first else None)
+    page = folder / "report.html"
+    if ranks.is_first:
+        document = {"format": "duskdet-report", "version": VERSION, **asdict(content)}
+        write_file(page.with_suffix(".json"), json.dumps(document, indent=1, allow_nan=False) + "\n")
+        pictures = thumbnails([run.images[image.index] for image in content.worst_images], store)
+        write_file(page, render_page(content, pictures))
+    return Report(run.evaluation, content.best_threshold, page)
