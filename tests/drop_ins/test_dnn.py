@@ -12,8 +12,9 @@ import pytest
 import duskdet
 import opencv_script
 from duskdet import dnn
+from duskdet._inference.detector import BUILT_IN_MODEL
 from duskdet._inference.model import load_model
-from reference_cases import load_case
+from reference_cases import RECORDED, load_case
 from toy_model import SCORES, board
 
 
@@ -68,9 +69,9 @@ def test_published_models_agree_with_opencv(model, image, side, opencv4, shared)
 @pytest.mark.parametrize(
     "name", ["head-yolo-new-coords-diounms", "head-yolo-scale-xy-greedynms", "head-region"]
 )
-def test_other_heads_agree_with_opencv(name, opencv4, shared, tmp_path):
-    case = load_case(shared / f"reference/layers/{name}.cfg", tmp_path)
-    assert_same_results(opencv4, case.cfg, case.weights, shared / "data/photos/dog.jpg", 64, 2)
+def test_other_heads_agree_with_opencv(name, opencv4, tmp_path):
+    case = load_case(RECORDED / f"layers/{name}.cfg", tmp_path)
+    assert_same_results(opencv4, case.cfg, case.weights, BUILT_IN_MODEL.with_name("sample.jpg"), 64, 2)
 
 
 def test_every_last_layer_has_opencvs_shape_and_name(opencv4, tmp_path):

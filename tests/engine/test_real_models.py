@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 import duskdet
-from backends import REFERENCE, on_every_backend, unmatched
+from backends import REFERENCE, SCORE_MARGIN, on_every_backend, unmatched
 from duskdet._cli import main
 from reference_cases import files
 
 THRESHOLD = 0.25
-# Scores within this of the threshold may fall on either side of it in 16 bits.
-SCORE_MARGIN = {"fp16": 0.03, "bf16": 0.12}
 
 
 def model_files(folder):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from backends import CPU_BF16, CUDA, REFERENCE, TUNED_CPU, as_rows, assert_close, on, unmatched
-from reference_cases import inference_cases, load_case
+from backends import CPU_BF16, CUDA, REFERENCE, SCORE_MARGIN, TUNED_CPU, as_rows, assert_close, on, unmatched
+from reference_cases import head_alone, inference_cases, load_case, write_weights
 
 
 @pytest.fixture(scope="module", params=inference_cases())
@@ -21,8 +21,26 @@ def assert_same_boxes(found, expected):
     assert not unmatched(found, expected, tolerance)
 
 
+def decode_plainly(case, model, head_inputs, threshold, folder):
+    """The candidates that the reference back end finds in the given inputs of the heads."""
+    cfg, weights, rows = folder / "head.cfg", folder / "head.weights", []
+    write_weights(weights, [], seed=0)
+    for head, head_input in zip(model.heads, head_inputs, strict=True):
+        text, x = head_alone(case.cfg, head, case.x, head_input)
+        cfg.write_text(text)
+        rows += map(as_rows, REFERENCE.load(cfg, weights)[1].boxes(x, threshold=threshold, nms=0))
+    return np.vstack(rows)
+
+
+def assert_same_clear_boxes(one, other, threshold, margin):
+    """Each list has a twin of every box of the other whose score is clear of the threshold."""
+    for rows, others in ((one, other), (other, one)):
+        clear = rows[rows[:, 1] > threshold + margin]
+        assert not unmatched(clear, others, margin * np.maximum(np.abs(clear), 1))
+
+
 @on([REFERENCE, *TUNED_CPU, CPU_BF16, *CUDA])
-def test_matches_darknet(case, backend):
+def test_matches_darknet(case, backend, tmp_path):
     model, engine = backend.load(case.cfg, case.weights)
     tolerance = backend.tolerance(len(model.layers))
     outputs = engine.forward(case.x, list(case.tensors))
@@ -36,10 +54,13 @@ def test_matches_darknet(case, backend):
         for nms, name in ((0, "candidates"), (0.45, "kept")):
             (found,) = engine.boxes(case.x, threshold=threshold, nms=nms)
             assert_same_boxes(as_rows(found), case.arrays[name])
-    else:
-        # Scores crowd around the threshold, so look just below it. An error of e in a head's input moves a
-        # score by less than e, and a size by the factor exp(e).
-        error = tolerance * max(np.abs(tensor).max() for tensor in case.tensors.values())
-        expected = case.arrays["candidates"]
-        (found,) = engine.boxes(case.x, threshold=max(threshold - error, 0), nms=0)
-        assert not unmatched(expected, as_rows(found), np.expm1(error) * np.maximum(np.abs(expected), 1))
+        return
+
+    # Scores crowd around the threshold, so look below it. Every recorded candidate is then clear of it.
+    margin = SCORE_MARGIN[backend.precision]
+    floor = max(threshold - margin, 0)
+    found = as_rows(engine.boxes(case.x, threshold=floor, nms=0)[0])
+    darknets = decode_plainly(case, model, case.tensors.values(), floor, tmp_path)
+    assert_same_clear_boxes(found, darknets, floor, margin)
+    # Only the network works in 16 bits: the boxes follow from its outputs as exactly as in fp32.
+    assert_same_clear_boxes(found, decode_plainly(case, model, outputs, floor, tmp_path), floor, 1e-4)

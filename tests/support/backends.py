@@ -12,6 +12,8 @@ from duskdet import _core
 from duskdet._inference.devices import nvidia_library_folders
 
 UNIT_ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8}
+# How far 16 bits may move a score. One within this of the threshold may fall on either side of it.
+SCORE_MARGIN = {"fp16": 0.03, "bf16": 0.12}
 
 
 @dataclass(frozen=True)

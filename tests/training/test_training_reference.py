@@ -9,10 +9,10 @@ import pytest
 
 from backends import assert_close
 from duskdet import _core
-from reference_cases import files, load_case
+from reference_cases import load_case, training_cases
 from training_tools import differentiate, in_fp32, make_trainer, stored_floats
 
-cases = pytest.mark.parametrize("cfg", files("reference/training/*.cfg"))
+cases = pytest.mark.parametrize("cfg", training_cases())
 
 
 @in_fp32
