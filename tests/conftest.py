@@ -1,9 +1,38 @@
 """Fixtures that the whole suite uses."""
 
+import re
+
 import pytest
 
 from reference_cases import DATA
 from toy_model import write_model
+
+MISSING_TOOL = re.compile("could not import|needs xvfb|no (MPI|OpenCV 4)|(font|locale).* installed")
+"""The reasons of skips that `.ci/run` prevents by installing something."""
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-tools", action="store_true", help="fail the tests that would skip for lack of a package"
+    )
+
+
+def fail_if_a_tool_is_missing(report, config):
+    if config.getoption("--require-tools") and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if MISSING_TOOL.search(reason):
+            report.outcome, report.longrepr = "failed", f"{reason}. Install it in .ci/run."
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_a_tool_is_missing((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_a_tool_is_missing((yield), item.config)
 
 
 @pytest.fixture(scope="session")

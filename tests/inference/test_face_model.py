@@ -1,5 +1,6 @@
 """The built-in face model, its sample photograph, and the altered copies of its recipe."""
 
+import importlib
 import json
 import re
 import sys
@@ -58,8 +59,13 @@ def test_the_model_is_the_template_and_within_four_megabytes():
 
 def test_the_model_meets_its_stated_rates_on_fddb(shared, tmp_path):
     assert command("init", "fddb", shared / "data/fddb", tmp_path / "fddb").status == 0
-    roc = duskdet.evaluate(tmp_path / "fddb/obj.data", CFG, WEIGHTS, metric="fddb").roc
-    assert roc.rate_at(20) >= 0.88 and roc.rate_at(200) >= 0.935
+    scores = duskdet.evaluate(tmp_path / "fddb/obj.data", CFG, WEIGHTS, metric="fddb", device="cpu")
+    page = (ROOT / "docs/face-model.md").read_text("utf-8")
+    rates = [float(rate) for rate in re.search(r"\| Built-in \|(.*)\|", page)[1].split("|")]
+    map50 = float(re.search(r"mAP@0\.5 is (\d+\.\d)", page)[1])
+    # One face of the 1,035 may fall either way with another processor's rounding.
+    assert [scores.roc.rate_at(count) for count in (20, 50, 200)] == pytest.approx(rates, abs=0.0015)
+    assert 100 * scores.map50 == pytest.approx(map50, abs=0.1)
 
 
 def test_the_recipe_of_the_manual_runs_and_ends_in_a_model(tmp_path, monkeypatch):
@@ -78,7 +84,7 @@ def test_the_recipe_of_the_manual_runs_and_ends_in_a_model(tmp_path, monkeypatch
 
 def test_the_boxes_of_altered_copies_follow_their_ellipses(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tools/recipes")
-    variants = pytest.importorskip("face_variants")
+    variants = importlib.import_module("face_variants")
     image, ellipse = np.zeros((300, 400, 3), np.uint8), np.array([[70, 35, 1.2, 180, 140]])
     cv2.ellipse(image, ((180, 140), (140, 70), np.degrees(1.2)), (0, 0, 255), -1)
     monkeypatch.setattr(variants, "_degraded", lambda picture, *_: picture)

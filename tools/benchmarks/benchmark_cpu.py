@@ -3,7 +3,8 @@
     python tools/benchmarks/benchmark_cpu.py [MODEL ...] [--threads 2] [--map]
 
 A peer that is not installed is left out. OpenCV 4 may lie in a folder of its own, named by DUSKDET_OPENCV4.
-The exit status is 1 if a target is missed.
+The exit status is 0 if every target is met, and 1 if one is missed. Otherwise it is 3: some target was not
+measured, for lack of a peer, an instruction set or --map.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from cpu_comparison import EngineSetup, prepare_files, time_in_turns
 from cpu_worker import seconds_of
 from duskdet import _core
 from duskdet._inference.model import load_model
+from targets import Target, exit_status
 
 Record = dict[str, Any]
 """All that was measured on one model, as JSON holds it."""
@@ -162,7 +164,6 @@ class Report:
     def __init__(self, records: dict[str, Record], threads: int) -> None:
         self._records, self._threads = records, threads
         self._baselines = [record for name, record in records.items() if name in CPU_BASELINES]
-        self.targets: list[tuple[str, str, bool]] = []
 
     def _figure(self, record: Record, engine: str, key: str = "seconds", **options: Any) -> float:
         """NaN for what was not measured."""
@@ -226,70 +227,31 @@ class Report:
         ]
         print(f"\nAll fp32 outputs agree with ours to {max(errors):.1g} of a tensor's largest value.")
 
-    def require(
-        self, target: str, values: Iterable[float], summary: Any, low: float = -np.inf, high: float = np.inf
-    ) -> None:
-        measured = [value for value in values if not np.isnan(value)]
-        value = summary(measured) if measured else None
-        self.targets.append(
-            (
-                target,
-                "not measured" if value is None else f"{value:.2f}",
-                value is None or low <= value <= high,
-            )
-        )
-
-    def check_targets(self) -> None:
+    def check_targets(self) -> list[Target]:
         models, mean = self._baselines, statistics.geometric_mean
-        leads = [self._speedup(record) for record in models]
-        self.require(
-            "fp32: mean lead over the faster of OpenVINO and ONNX Runtime, at least 1.4", leads, mean, low=1.4
-        )
-        self.require("fp32: least lead, at least 1", leads, min, low=1)
-        self.require(
-            "fp32: least lead over OpenCV 4, at least 1",
-            (self._speedup(record, ["opencv"]) for record in models),
-            min,
-            low=1,
-        )
-        self.require(
-            "bf16: mean lead over OpenVINO, at least 1.1",
-            (self._speedup(record, precision="bf16") for record in models),
-            mean,
-            low=1.1,
-        )
-        forced = "avx512" in _core.usable_instruction_sets()
-        self.require(
-            "AVX2: least lead over OpenVINO, at least 1",
-            (self._speedup(record, ["openvino"], avx2=forced) for record in models),
-            min,
-            low=1,
-        )
-        self.require(
-            "detect(): most ms beyond the network, at most 0.6",
-            (record["detect"] * 1e3 for record in models if record["detect"] is not None),
-            max,
-            high=0.6,
-        )
-        self.require(
-            "Load to first boxes: least lead, at least 1",
-            (self._speedup(record, key="load") for record in models),
-            min,
-            low=1,
-        )
-        self.require(
-            "Peak memory: most share of the allowance, at most 1",
-            map(self._memory_share, models),
-            max,
-            high=1,
-        )
-        batches = (
-            self._figure(record, "duskdet", batch=BATCH) / self._figure(record, "duskdet")
-            for record in models
-        )
-        self.require(
-            f"Batch of {BATCH}: most time an image over that of batch 1, at most 1", batches, max, high=1
-        )
+
+        def leads(peers: Sequence[str], **options: Any) -> list[float]:
+            """Over the best of `peers`. NaN unless all of them were measured."""
+            return [
+                float(np.min([self._speedup(one, [peer], **options) for peer in peers])) for one in models
+            ]
+
+        fp32, avx2 = leads(ONNX_PEERS), "avx512" in _core.usable_instruction_sets()
+        overheads = [record["detect"] * 1e3 for record in models if record["detect"] is not None]
+        batches = [self._figure(one, "duskdet", batch=BATCH) / self._figure(one, "duskdet") for one in models]
+        return [
+            Target("fp32: mean lead over the faster of OpenVINO and ONNX Runtime", fp32, mean, low=1.4),
+            Target("fp32: least lead", fp32, min, low=1),
+            Target("fp32: least lead over OpenCV 4", leads(["opencv"]), min, low=1),
+            Target("bf16: mean lead over OpenVINO", leads(["openvino"], precision="bf16"), mean, low=1.1),
+            Target("AVX2: least lead over OpenVINO", leads(["openvino"], avx2=avx2), min, low=1),
+            Target("detect(): most ms beyond the network", overheads, max, high=0.6),
+            Target("Load to first boxes: least lead", leads(ONNX_PEERS, key="load"), min, low=1),
+            Target(
+                "Peak memory: most share of the allowance", list(map(self._memory_share, models)), max, high=1
+            ),
+            Target(f"Batch of {BATCH}: most time an image over that of batch 1", batches, max, high=1),
+        ]
 
     def _memory_share(self, record: Record) -> float:
         """The allowance is half of the lighter peer's peak, or else weights, arena and 60 MB."""
@@ -343,19 +305,10 @@ def main() -> int:
                 print_profile(kept[model], args.steps)
         report = Report({model: kept[model] for model in args.models}, args.threads)
         report.print_figures()
-        report.check_targets()
-        report.require(
-            "bf16: most change of mAP in points, at most 0.3",
-            [bf16_map_change(folder)] if args.map else [],
-            max,
-            high=0.3,
-        )
-    print_table(
-        "Targets, on the baseline models",
-        ["Target", "Figure", ""],
-        [(target, value, "" if met else "MISSED") for target, value, met in report.targets],
-    )
-    return 0 if all(met for _, _, met in report.targets) else 1
+        changes = [bf16_map_change(folder)] if args.map else []
+    targets = [*report.check_targets(), Target("bf16: most change of mAP in points", changes, max, high=0.3)]
+    print_table("Targets, on the baseline models", Target.HEADINGS, [target.row for target in targets])
+    return exit_status(targets)
 
 
 if __name__ == "__main__":
