@@ -127,16 +127,16 @@ def print_profile(row: Row, profile: _core.Profile) -> None:
 
 
 def print_table(rows: list[Row]) -> None:
-    columns = "PyTorch | + compile | Untuned | Tuned | Tuned, no cuDNN"
-    print(f"\n| Model | Batch | {columns} | Speed-up | Error: theirs, ours |")
-    print("|---" * 9 + "|")
+    columns = "PyTorch | PyTorch, compiled | duskdet | duskdet, tuned | Tuned without cuDNN"
+    print(f"\n| Model | Batch | {columns} | Speed-up | PyTorch's error | duskdet's error |")
+    print("|---" * 10 + "|")
     for row in rows:
         times = (row.eager, row.compiled, row.untuned, row.tuned, row.tuned_without_cudnn)
         cells = [row.label, str(row.batch), *(f"{seconds * 1e3:.3f}" if seconds else "" for seconds in times)]
         compared = (
-            [f"{row.compiled / row.tuned:.2f}×", f"{row.peer_error:.2%}, {row.own_error:.2%}"]
+            [f"{row.compiled / row.tuned:.2f}×", f"{row.peer_error:.2%}", f"{row.own_error:.2%}"]
             if row.compiled
-            else ["", ""]
+            else ["", "", ""]
         )
         print(f"| {' | '.join(cells + compared)} |")
     for batch in REPEATS:
