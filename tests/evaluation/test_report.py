@@ -249,6 +249,15 @@ def test_a_folder_that_cannot_be_written_is_refused_before_scoring(toy):
     assert (result.status, result.out) == (1, "") and "cannot be written to" in result.err
 
 
+@pytest.mark.parametrize("name", ["report.html", "report.json"])
+def test_a_report_replaces_an_earlier_one_but_no_other_file(toy, name):
+    assert report_on(toy) == report_on(toy)
+    Path("out", name).write_text("Notes on the data set")
+    result = command("detector", "map", *toy.darknet_arguments, "--report", "out", "--device", "cpu")
+    assert (result.status, result.out) == (1, "") and "would be overwritten" in result.err
+    assert Path("out", name).read_text() == "Notes on the data set"
+
+
 def test_a_report_imports_no_plotting_library():
     code = "import sys, duskdet._evaluation.report; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=child_environment()).returncode == 0

@@ -15,11 +15,12 @@ from duskdet._cli.list_flags import add_list_arguments, image_counter
 from duskdet._cli.parser import Parser, fraction, integer_from
 from duskdet._data.image_store import ImageStore
 from duskdet._evaluation.evaluate import run_validation
-from duskdet._evaluation.report import write_report
+from duskdet._evaluation.report import prepare_report_folder, write_report
 from duskdet._evaluation.scoring import Metric, MetricSettings
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import as_path, prepare_folder
+from duskdet._io.files import as_path
+from duskdet._io.guard import OutputGuard
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import printable, report
 
@@ -60,7 +61,10 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         DataFile(args.data),
         LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
-    folder = None if args.report is None else prepare_folder(as_path(args.report, "--report"))
+    folder = None
+    if args.report is not None and ranks.is_first:
+        guard = OutputGuard(args.data, args.cfg, args.weights)
+        folder = prepare_report_folder(as_path(args.report, "--report"), guard, "--report")
     store = ImageStore(loaded.model.channels, args.exif, loaded.threads)
     with image_counter(ranks) as count:
         scored = run_validation(data, loaded, settings, args.letterbox, store, ranks, count)
@@ -69,7 +73,6 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         if args.plot:
             scored.evaluation.plot(args.plot)
         if folder:
-            report(
-                "note", f"the report is in {write_report(folder, scored, data, loaded, store, ranks).page}"
-            )
+            page = write_report(folder, scored, data, loaded, store, ranks).page
+            report("note", f"the report is in {page}")
     return 0

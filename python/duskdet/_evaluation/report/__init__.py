@@ -6,7 +6,7 @@ from pathlib import Path
 
 from duskdet._data.image_store import ImageStore
 from duskdet._evaluation.report.analysis import analyse
-from duskdet._evaluation.report.content import VERSION, Conditions
+from duskdet._evaluation.report.content import FORMAT, VERSION, Conditions
 from duskdet._evaluation.report.gallery import thumbnails
 from duskdet._evaluation.report.page import render_page
 from duskdet._evaluation.report.training_curves import find_history, read_training_curves
@@ -14,8 +14,11 @@ from duskdet._evaluation.result import Evaluation
 from duskdet._evaluation.validation import ValidationRun
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import write_file
+from duskdet._io.files import prepare_folder, read_bytes, write_file
+from duskdet._io.guard import OutputGuard
 from duskdet._io.ranks import Ranks
+
+_PAGE, _JSON = "report.html", "report.json"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,18 @@ class Report:
     best_threshold: float | None
     """The score threshold with the highest F1. None if nothing is found at any."""
     page: Path
+
+
+def prepare_report_folder(folder: Path, guard: OutputGuard, flag: str) -> Path:
+    """Refuse a folder that cannot be written to, or whose files of a report's names are not reports."""
+
+    def is_report(file: Path) -> bool:
+        return f'"{FORMAT}"'.encode() in read_bytes(file, 200)
+
+    prepare_folder(folder)
+    for name in (_PAGE, _JSON):
+        guard.check(folder / name, flag, is_own=is_report)
+    return folder
 
 
 def write_report(
@@ -51,10 +66,10 @@ def write_report(
     )
     history = history or find_history(data, loaded.cfg, loaded.weights)
     content = analyse(run, conditions, read_training_curves(history) if history and ranks.is_first else None)
-    page = folder / "report.html"
+    page = folder / _PAGE
     if ranks.is_first:
-        document = {"format": "duskdet-report", "version": VERSION, **asdict(content)}
-        write_file(page.with_suffix(".json"), json.dumps(document, indent=1, allow_nan=False) + "\n")
+        document = {"format": FORMAT, "version": VERSION, **asdict(content)}
+        write_file(folder / _JSON, json.dumps(document, indent=1, allow_nan=False) + "\n")
         pictures = thumbnails([run.images[image.index] for image in content.worst_images], store)
         write_file(page, render_page(content, pictures))
     return Report(run.evaluation, content.best_threshold, page)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+FORMAT = "duskdet-report"
 VERSION = 1
 """Keys may be added within a version. Removing one, or changing its meaning, takes a new version."""
 

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 from duskdet._evaluation.metrics import coco
 from duskdet._evaluation.report.charts import COLOURS, Line, line_chart, linear_axis, loss_axis
 from duskdet._evaluation.report.confusion import confusion_section
-from duskdet._evaluation.report.content import ClassRow, Content, TrainingCurves
+from duskdet._evaluation.report.content import FORMAT, ClassRow, Content, TrainingCurves
 from duskdet._evaluation.report.gallery import gallery_section
 from duskdet._evaluation.report.markup import Child, bar, card, name_of, note, percent, plural, table, tag
 
@@ -35,6 +35,7 @@ def render_page(content: Content, pictures: Sequence[bytes | None]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
+        tag("meta", name="generator", content=FORMAT),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"{title}: duskdet report"),
