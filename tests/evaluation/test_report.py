@@ -254,7 +254,7 @@ def test_a_report_replaces_an_earlier_one_but_no_other_file(toy, name):
     assert report_on(toy) == report_on(toy)
     Path("out", name).write_text("Notes on the data set")
     result = command("detector", "map", *toy.darknet_arguments, "--report", "out", "--device", "cpu")
-    assert (result.status, result.out) == (1, "") and "would be overwritten" in result.err
+    assert (result.status, result.out) == (2, "") and "would be overwritten" in result.err
     assert Path("out", name).read_text() == "Notes on the data set"
 
 
