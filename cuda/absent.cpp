@@ -18,7 +18,7 @@ GpuSurvey survey_gpus() {
 }
 
 std::unique_ptr<Backend> make_gpu_backend(FoldedModel, const BackendOptions&) { refuse(); }
-std::unique_ptr<training::Device> training::make_gpu_device(const BackendOptions&, const Team&) { refuse(); }
+std::unique_ptr<training::Device> training::make_gpu_device(const BackendOptions&, const ProcessGroup&) { refuse(); }
 std::string training::make_nccl_id(std::span<const std::filesystem::path>) { refuse(); }
 
 }  // namespace duskdet

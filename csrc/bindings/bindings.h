@@ -32,7 +32,7 @@ Precision parse_precision(const std::string& name);
 void bind_model(py::module_& module);
 void bind_graph(py::module_& module);
 void bind_engine(py::module_& module);
-void bind_recipe(py::module_& module);
+void bind_training_config(py::module_& module);
 void bind_training(py::module_& module);
 void bind_files(py::module_& module);
 

@@ -88,7 +88,7 @@ PYBIND11_MODULE(_core, module) {
   bind_model(module);
   bind_graph(module);
   bind_engine(module);
-  bind_recipe(module);
+  bind_training_config(module);
   bind_training(module);
   bind_files(module);
 }

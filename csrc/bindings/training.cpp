@@ -110,7 +110,7 @@ std::unique_ptr<Trainer> make_trainer(ModelPointer model, const std::optional<st
                   .kernels = kernels,
                   .cache_folder = cache_folder,
                   .library_folders = {library_folders.begin(), library_folders.end()}},
-      .team = {rank, ranks, wrap_all_reduce(all_reduce), nccl_id},
+      .group = {rank, ranks, wrap_all_reduce(all_reduce), nccl_id},
       .clear = clear,
       .seed = PyLong_AsUnsignedLongLongMask(seed.ptr()),
       .image_cache_bytes = image_cache_bytes};
@@ -156,7 +156,7 @@ void restore(Trainer& trainer, const std::map<std::string, py::array>& arrays) {
 // `windows` gives some convolutions a window that no cfg can: height, width, and padding at top, bottom,
 // left, right.
 py::dict differentiate(const darknet::Model& original, const FloatArray& parameters, const FloatArray& x,
-                       const BoxRows& boxes, const FloatArray& delta, std::int64_t seen,
+                       const BoxRows& boxes, const FloatArray& gradient, std::int64_t seen,
                        const std::map<int, std::array<int, 6>>& windows, int gpu,
                        const std::string& precision, const std::string& kernels,
                        const Folders& library_folders) {
@@ -179,22 +179,22 @@ py::dict differentiate(const darknet::Model& original, const FloatArray& paramet
                                .kernels = kernels,
                                .library_folders = {library_folders.begin(), library_folders.end()}};
   const training::Trace trace = without_gil([&] {
-    const Recipe recipe = darknet::read_recipe(model);
-    training::Session session(model.graph, model.heads, recipe, options, {});
+    const TrainingConfig config = darknet::read_training_config(model);
+    training::Session session(model.graph, model.heads, config, options, {});
     session.parameters().write(from_file_order(model, values_of(parameters)),
                                session.parameters().buffers().values);
     return session.trace(
-        {shape, values_of(x), truths, {.images_seen = seen}, last_layer_without_delta(recipe, 0)},
-        values_of(delta));
+        {shape, values_of(x), truths, {.images_seen = seen}, last_layer_without_gradient(config, 0)},
+        values_of(gradient));
   });
-  py::list outputs, output_deltas;
+  py::list outputs, output_gradients;
   for (std::size_t i = 0; i < trace.outputs.size(); ++i) {
     outputs.append(array_of(trace.outputs[i], trace.output_shapes[i]));
-    output_deltas.append(array_of(trace.output_deltas[i], trace.output_shapes[i]));
+    output_gradients.append(array_of(trace.output_gradients[i], trace.output_shapes[i]));
   }
-  return py::dict("outputs"_a = outputs, "output_deltas"_a = output_deltas,
-                  "input_delta"_a = array_of(trace.input_delta, shape),
-                  "parameter_deltas"_a = array_of(in_file_order(model, trace.parameter_deltas)),
+  return py::dict("outputs"_a = outputs, "output_gradients"_a = output_gradients,
+                  "input_gradient"_a = array_of(trace.input_gradient, shape),
+                  "parameter_gradients"_a = array_of(in_file_order(model, trace.parameter_gradients)),
                   "cost"_a = trace.loss);
 }
 
@@ -209,18 +209,18 @@ void bind_trainer(py::module_& module) {
       .def_property_readonly("warnings",
                              [](const Trainer& trainer) {
                                py::list warnings;
-                               for (const std::string& warning : trainer.recipe().warnings)
+                               for (const std::string& warning : trainer.config().warnings)
                                  warnings.append(lenient_str(warning));
                                return warnings;
                              })
       .def_property_readonly("loaded_layers", &Trainer::loaded_layers)
-      .def_property_readonly("batch", [](const Trainer& trainer) { return trainer.recipe().batch; })
+      .def_property_readonly("batch", [](const Trainer& trainer) { return trainer.config().batch; })
       .def_property_readonly("subdivisions",
-                             [](const Trainer& trainer) { return trainer.recipe().subdivisions; })
+                             [](const Trainer& trainer) { return trainer.config().subdivisions; })
       .def_property_readonly("max_batches",
-                             [](const Trainer& trainer) { return trainer.recipe().schedule.max_batches; })
+                             [](const Trainer& trainer) { return trainer.config().schedule.max_batches; })
       .def_property_readonly("burn_in",
-                             [](const Trainer& trainer) { return trainer.recipe().schedule.burn_in; })
+                             [](const Trainer& trainer) { return trainer.config().schedule.burn_in; })
       .def_property_readonly("iteration", locking(&Trainer::iteration))
       .def_property_readonly("has_average", locking(&Trainer::has_average))
       .def_property_readonly("peak_bytes", locking(&Trainer::peak_bytes))
@@ -253,7 +253,7 @@ void bind_trainer(py::module_& module) {
           "samples",
           [](Trainer& trainer, std::int64_t iteration, const std::map<int, Pixels>& arrays) {
             const training::HostImages images = images_of(arrays, trainer);
-            const RenderedBatch batch = without_gil([&] { return trainer.render(iteration, images); });
+            const AugmentedBatch batch = without_gil([&] { return trainer.augment(iteration, images); });
             return py::make_tuple(array_of(batch.images, batch.shape), rows_of(batch.truths));
           },
           "iteration"_a, "images"_a)
@@ -285,7 +285,7 @@ void bind_training(py::module_& module) {
       },
       "library_folders"_a);
   module.def("differentiate", differentiate, "model"_a, "parameters"_a, "x"_a, py::kw_only(),
-             "boxes"_a = py::tuple(), "delta"_a = py::tuple(), "seen"_a = 0, "windows"_a = py::dict(),
+             "boxes"_a = py::tuple(), "gradient"_a = py::tuple(), "seen"_a = 0, "windows"_a = py::dict(),
              "gpu"_a = -1, "precision"_a = "fp32", "kernels"_a = "", "library_folders"_a = Folders());
 }
 

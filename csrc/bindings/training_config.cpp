@@ -19,21 +19,22 @@ std::pair<int, std::int64_t> inspect_weights(const Model& model, const std::stri
 
 }  // namespace
 
-void bind_recipe(py::module_& module) {
-  py::class_<Recipe>(module, "Recipe")
-      .def(py::init(&darknet::read_recipe), "model"_a)
-      .def_readonly("batch", &Recipe::batch)
+void bind_training_config(py::module_& module) {
+  py::class_<TrainingConfig>(module, "TrainingConfig")
+      .def(py::init(&darknet::read_training_config), "model"_a)
+      .def_readonly("batch", &TrainingConfig::batch)
       .def_property_readonly("warnings",
-                             [](const Recipe& recipe) {
+                             [](const TrainingConfig& config) {
                                py::list warnings;
-                               for (const std::string& warning : recipe.warnings)
+                               for (const std::string& warning : config.warnings)
                                  warnings.append(lenient_str(warning));
                                return warnings;
                              })
-      .def_property_readonly("max_batches", [](const Recipe& recipe) { return recipe.schedule.max_batches; })
-      .def_property_readonly("burn_in", [](const Recipe& recipe) { return recipe.schedule.burn_in; })
-      .def_property_readonly("most_boxes",
-                             [](const Recipe& recipe) { return recipe.augmentation.most_boxes; });
+      .def_property_readonly("max_batches",
+                             [](const TrainingConfig& config) { return config.schedule.max_batches; })
+      .def_property_readonly("burn_in", [](const TrainingConfig& config) { return config.schedule.burn_in; })
+      .def_property_readonly("max_boxes",
+                             [](const TrainingConfig& config) { return config.augmentation.max_boxes; });
   module.def("inspect_weights", inspect_weights, "model"_a, "path"_a,
              py::call_guard<py::gil_scoped_release>());
 }

@@ -10,14 +10,14 @@
 namespace duskdet {
 namespace {
 
-using Kind = TrainingStep::Kind;
+using Kind = TrainingInstruction::Kind;
 
 template <class... Ops>
 bool is_one_of(const Op& op) {
   return (std::holds_alternative<Ops>(op) || ...);
 }
 
-// Takes the activation out of an op whose backward step would otherwise have to compute the op again.
+// Takes the activation out of an op whose backward instruction would otherwise have to compute the op again.
 Activation detach_activation(Op& op) {
   const auto detach = [](auto& owner) { return std::exchange(owner.activation, Activation::kLinear); };
   return std::visit(
@@ -28,12 +28,12 @@ Activation detach_activation(Op& op) {
 
 ValueId append_lowered(Schedule& schedule, Node node, const LayerRules& rules) {
   const int layer = node.layer;
-  if (rules.only_forward && is_one_of<Concat, Slice>(node.op)) {  // A view would pass the delta on.
+  if (rules.only_forward && is_one_of<Concat, Slice>(node.op)) {  // A view would pass the gradient on.
     for (ValueId& source : node.inputs) source = schedule.add({Copy{}, {source}, layer});
   }
   const Activation activation = detach_activation(node.op);
   const auto* slice = std::get_if<Slice>(&node.op);
-  // A kernel that wrote whole vectors of such a slice's delta would overwrite the channels after it.
+  // A kernel that wrote whole vectors of such a slice's gradient would overwrite the channels after it.
   const bool ragged =
       slice && slice->begin % kTrainingAlignment == 0 && slice->channels % kTrainingAlignment != 0;
   const ValueId value = schedule.add(std::move(node));
@@ -68,37 +68,40 @@ Schedule select_for_training(const Graph& graph, const TrainingRequest& request)
   return schedule;
 }
 
-// Writes the backward steps, keeping track of which channels of each delta hold something yet.
+// Writes the backward instructions, keeping track of which channels of each gradient hold something yet.
 class BackwardPass {
  public:
   BackwardPass(const Graph& graph, const TrainingRequest& request, std::span<const Placement> placements,
                TrainingPlan& plan)
-      : schedule_(plan.schedule), steps_(plan.steps), placements_(placements), written_(placements.size()) {
-    const auto is_learnt = [&](ParameterId id) {
+      : schedule_(plan.schedule),
+        instructions_(plan.instructions),
+        placements_(placements),
+        written_(placements.size()) {
+    const auto is_trainable = [&](ParameterId id) {
       return graph.parameters[id].role != Parameter::Role::kConstant;
     };
     for (const Node& node : schedule_.nodes) {
-      const bool live = node.layer > request.cut && !request.layers[node.layer].only_forward;
-      learns_.push_back(live && std::ranges::any_of(parameters_of(node.op), is_learnt));
+      const bool live = node.layer > request.stop_layer && !request.layers[node.layer].only_forward;
+      trainable_.push_back(live && std::ranges::any_of(parameters_of(node.op), is_trainable));
       const bool passes =
           live && std::ranges::any_of(node.inputs, [&](ValueId input) { return wanted_[input]; });
-      wanted_.push_back(node.inputs.empty() ? request.input_delta : learns_.back() || passes);
+      wanted_.push_back(node.inputs.empty() ? request.input_gradient : trainable_.back() || passes);
     }
   }
 
   void append() {
     for (int output = 0; output < std::ssize(schedule_.outputs); ++output) {
       const ValueId value = schedule_.outputs[output];
-      steps_.push_back({Kind::kLoss, value, output, 0, begin_write(value)});
+      instructions_.push_back({Kind::kLoss, value, output, 0, begin_write(value)});
     }
     for (auto id = static_cast<ValueId>(schedule_.nodes.size()); id-- > 1;) {
       const Node& node = schedule_.nodes[id];
       if (!wanted_[id] || is_one_of<Concat, Slice>(node.op) || !is_begun(id)) continue;
       complete(id);
-      if (learns_[id]) steps_.push_back({Kind::kLearn, id});
+      if (trainable_[id]) instructions_.push_back({Kind::kBackwardWeights, id});
       for (int input = 0; input < std::ssize(node.inputs); ++input) {
         if (!wanted_[node.inputs[input]]) continue;
-        steps_.push_back({Kind::kBackward, id, input, 0, begin_write(node.inputs[input])});
+        instructions_.push_back({Kind::kBackward, id, input, 0, begin_write(node.inputs[input])});
       }
     }
     if (wanted_[0]) complete(0);
@@ -117,7 +120,7 @@ class BackwardPass {
     const std::span<char> channels = written(value);
     for (auto gap = channels.begin(); (gap = std::find(gap, channels.end(), false)) != channels.end();) {
       const auto end = std::find(gap, channels.end(), true);
-      steps_.push_back(
+      instructions_.push_back(
           {Kind::kClear, value, static_cast<int>(gap - channels.begin()), static_cast<int>(end - gap)});
       std::fill(gap, end, true);
     }
@@ -132,16 +135,16 @@ class BackwardPass {
   }
 
   const Schedule& schedule_;
-  std::vector<TrainingStep>& steps_;
+  std::vector<TrainingInstruction>& instructions_;
   std::span<const Placement> placements_;
-  std::vector<bool> learns_, wanted_;
+  std::vector<bool> trainable_, wanted_;
   std::vector<std::vector<char>> written_;  // By owner and channel.
 };
 
-std::size_t memo_bytes(const Node& node, Shape output) {
+std::size_t saved_bytes(const Node& node, Shape output) {
   const std::size_t channels = round_up(output.c, kTrainingAlignment);
   const auto bytes = Overloaded{
-      [&](const BatchNorm&) { return kBatchNormMemoRows * channels * sizeof(float); },
+      [&](const BatchNorm&) { return kBatchNormSavedRows * channels * sizeof(float); },
       [&](const Pool& op) {
         return op.kind == Pool::Kind::kMax ? output.pixels() * channels * sizeof(std::uint16_t) : 0;
       },
@@ -151,14 +154,14 @@ std::size_t memo_bytes(const Node& node, Shape output) {
 }
 
 bool reads_inputs_again(const Op& op, Kind kind) {
-  return kind == Kind::kLearn ||
+  return kind == Kind::kBackwardWeights ||
          is_one_of<BatchNorm, Activate, NormalizeChannels, ChannelMax, Multiply, ActivateHead>(op);
 }
 
 void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const TrainingRequest& request) {
   const Schedule& schedule = plan.schedule;
-  // The buffers, in order: values, deltas, memos, the outputs' scratch and the input's.
-  const std::size_t nodes = schedule.nodes.size(), deltas = nodes, memos = 2 * nodes, scratch = 3 * nodes;
+  // The buffers, in order: values, gradients, saved, the outputs' scratch and the input's.
+  const std::size_t nodes = schedule.nodes.size(), gradients = nodes, saved = 2 * nodes, scratch = 3 * nodes;
   std::vector<Lifetime> buffers(scratch + schedule.outputs.size() + 1,
                                 {.first = std::numeric_limits<int>::max()});
   int now = 0;
@@ -171,32 +174,32 @@ void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const Tr
   };
   use(buffers.size() - 1, request.input_scratch_bytes);
   use_tensor(0, 0);
-  for (const TrainingStep& step : plan.steps) {
+  for (const TrainingInstruction& instruction : plan.instructions) {
     ++now;
-    const Node& node = schedule.nodes[step.node];
-    const Shape shape = schedule.shapes[step.node];
-    if (step.kind != Kind::kForward) use_tensor(deltas, step.node);
-    if (step.kind == Kind::kClear) continue;
-    if (step.kind == Kind::kForward || step.kind == Kind::kLoss || is_one_of<Softmax>(node.op))
-      use_tensor(0, step.node);
-    if (step.kind == Kind::kLoss) {
-      use(scratch + step.index, shape.values() * sizeof(float));
+    const Node& node = schedule.nodes[instruction.node];
+    const Shape shape = schedule.shapes[instruction.node];
+    if (instruction.kind != Kind::kForward) use_tensor(gradients, instruction.node);
+    if (instruction.kind == Kind::kClear) continue;
+    if (instruction.kind == Kind::kForward || instruction.kind == Kind::kLoss || is_one_of<Softmax>(node.op))
+      use_tensor(0, instruction.node);
+    if (instruction.kind == Kind::kLoss) {
+      use(scratch + instruction.index, shape.values() * sizeof(float));
       continue;
     }
-    use(memos + step.node, memo_bytes(node, shape));
-    if (step.kind == Kind::kBackward) use_tensor(deltas, node.inputs[step.index]);
-    if (step.kind == Kind::kForward || reads_inputs_again(node.op, step.kind)) {
+    use(saved + instruction.node, saved_bytes(node, shape));
+    if (instruction.kind == Kind::kBackward) use_tensor(gradients, node.inputs[instruction.index]);
+    if (instruction.kind == Kind::kForward || reads_inputs_again(node.op, instruction.kind)) {
       for (const ValueId input : node.inputs) use_tensor(0, input);
     }
   }
-  if (request.input_delta) use_tensor(deltas, 0);
+  if (request.input_gradient) use_tensor(gradients, 0);
 
   const ArenaPlan arena = pack_buffers(buffers);
   for (std::size_t id = 0; id < nodes; ++id) {
     const auto [owner, offset, stride] = placements[id];
     const std::size_t within = offset * request.value_bytes;
-    plan.places.push_back({arena.offsets[owner] + within, arena.offsets[deltas + owner] + within, stride,
-                           arena.offsets[memos + id]});
+    plan.offsets.push_back({arena.offsets[owner] + within, arena.offsets[gradients + owner] + within, stride,
+                            arena.offsets[saved + id]});
   }
   plan.loss_scratch.assign(arena.offsets.begin() + scratch, arena.offsets.end() - 1);
   plan.input_scratch = arena.offsets.back();
@@ -220,7 +223,8 @@ TrainingPlan differentiate(const Graph& graph, const TrainingRequest& request) {
   TrainingPlan plan{.schedule = select_for_training(graph, request)};
   const std::vector<Placement> placements = alias_channels(plan.schedule, kTrainingAlignment);
   for (ValueId id = 1; id < std::ssize(plan.schedule.nodes); ++id) {
-    if (!is_one_of<Concat, Slice>(plan.schedule.nodes[id].op)) plan.steps.push_back({Kind::kForward, id});
+    if (!is_one_of<Concat, Slice>(plan.schedule.nodes[id].op))
+      plan.instructions.push_back({Kind::kForward, id});
   }
   BackwardPass(graph, request, placements, plan).append();
   lay_out(plan, placements, request);

@@ -1,7 +1,7 @@
-// Turns a graph into the steps of one forward and one backward pass, and lays out their memory.
+// Turns a graph into the instructions of one forward and one backward pass, and lays out their memory.
 //
-// A delta is minus the gradient of the loss. Each value's delta is placed just as the value is, so
-// concatenation and slicing are free in both directions.
+// All gradients in training are stored negated, as Darknet's deltas are, so an update adds them. Each value's
+// gradient is placed just as the value is, so concatenation and slicing are free in both directions.
 #pragma once
 
 #include <cstddef>
@@ -17,45 +17,46 @@ namespace duskdet {
 // Strides and first channels are multiples of this, except in what a Copy or a clearing touches.
 inline constexpr int kTrainingAlignment = 8;
 
-// How many floats a batch norm keeps for each channel between its steps.
-inline constexpr int kBatchNormMemoRows = 5;
+// How many floats a batch norm keeps for each channel between its instructions.
+inline constexpr int kBatchNormSavedRows = 5;
 
-struct TrainingStep {
+struct TrainingInstruction {
   enum class Kind {
     kForward,
-    kLoss,      // Output number `index`, which is `node`, gets its delta.
-    kClear,     // Zeroes `channels` of the node's delta from channel `index`, where no step has written.
-    kLearn,     // Adds to the deltas of the node's parameters.
-    kBackward,  // Passes the node's delta on to its input number `index`.
+    kLoss,   // Output number `index`, which is `node`, gets its gradient.
+    kClear,  // Zeroes `channels` of the node's gradient from channel `index`, where no instruction has
+             // written.
+    kBackwardWeights,  // Adds to the gradients of the node's parameters.
+    kBackward,         // Passes the node's gradient on to its input number `index`.
   };
 
   Kind kind = Kind::kForward;
   ValueId node = 0;
   int index = 0, channels = 0;
-  bool accumulate = false;  // An earlier step has written the same delta.
+  bool accumulate = false;  // An earlier instruction has written the same gradient.
 };
 
 struct TrainingRequest {
   Shape input;
   std::span<const ValueId> outputs;
   std::span<const LayerRules> layers;
-  int cut = -1;  // Neither this layer nor an earlier one gets a delta.
-  bool input_delta = false;
+  int stop_layer = -1;  // Neither this layer nor an earlier one gets a gradient.
+  bool input_gradient = false;
   std::size_t value_bytes = sizeof(float);
-  std::size_t input_scratch_bytes = 0;  // Wanted before the first step.
+  std::size_t input_scratch_bytes = 0;  // Wanted before the first instruction.
 };
 
 // Offsets are in bytes, within one arena.
 struct TrainingPlan {
-  struct Place {
-    std::size_t value = 0, delta = 0;
+  struct Offsets {
+    std::size_t value = 0, gradient = 0;
     int stride = 0;
-    std::size_t memo = 0;  // What the node's later steps need of its earlier ones.
+    std::size_t saved = 0;  // What the node's later instructions need of its earlier ones.
   };
 
   Schedule schedule;  // Only BatchNorm and Activate have an activation.
-  std::vector<TrainingStep> steps;
-  std::vector<Place> places;
+  std::vector<TrainingInstruction> instructions;
+  std::vector<Offsets> offsets;
   std::vector<std::size_t> loss_scratch;  // For each output: a float for each of its values.
   std::size_t input_scratch = 0, bytes = 0;
 };

@@ -9,7 +9,7 @@
 
 namespace duskdet {
 
-struct RateSchedule {
+struct LearningRateSchedule {
   enum class Policy { kConstant, kStep, kSteps, kExp, kPoly, kSigmoid, kRandom, kSgdr };
 
   Policy policy = Policy::kConstant;
@@ -19,7 +19,7 @@ struct RateSchedule {
   int step = 1;
   std::vector<int> steps;
   std::vector<float> scales;
-  float lowest_rate = 1e-5f;
+  float min_rate = 1e-5f;
   int cycle = 1, cycle_growth = 2;
 };
 
@@ -27,7 +27,7 @@ struct Optimizer {
   float momentum = 0.9f, decay = 0.0001f;
   bool adam = false;
   float beta1 = 0.9f, beta2 = 0.999f, epsilon = 1e-6f;
-  float average_keep = 0;  // 0: there is no moving average of the weights.
+  float ema_decay = 0;  // 0: there is no moving average of the weights.
 };
 
 struct Augmentation {
@@ -39,7 +39,7 @@ struct Augmentation {
   int blur = 0, noise = 0;
   Mix mix = Mix::kNone;
   bool clip_to_quadrant = false;
-  int most_boxes = 200;
+  int max_boxes = 200;
   float size_range = 1;  // The input size varies by up to this factor, either way.
   int size_step = 32;
 };
@@ -49,9 +49,9 @@ struct HeadRules {
   std::vector<ClassRule> classes;
 };
 
-struct Recipe {
+struct TrainingConfig {
   int batch = 1, subdivisions = 1;
-  RateSchedule schedule;
+  LearningRateSchedule schedule;
   Optimizer optimizer;
   Augmentation augmentation;
   std::vector<LayerRules> layers;

@@ -13,12 +13,12 @@
 namespace duskdet::training {
 
 // The processes that train one model together.
-struct Team {
+struct ProcessGroup {
   int rank = 0, ranks = 1;
   std::function<void(std::span<float>)> all_reduce;  // For CPUs: sums over the ranks, in place.
   std::string nccl_id;                               // For GPUs.
 
-  bool exchanges() const { return all_reduce || !nccl_id.empty(); }
+  bool is_distributed() const { return all_reduce || !nccl_id.empty(); }
 };
 
 // It is freed with its last copy, which must go before its device does.
@@ -71,8 +71,8 @@ class Device {
 };
 
 // As in runtime/devices.h, the build's flags choose the files that define these.
-std::unique_ptr<Device> make_cpu_device(const BackendOptions& options, const Team& team);
-std::unique_ptr<Device> make_gpu_device(const BackendOptions& options, const Team& team);
+std::unique_ptr<Device> make_cpu_device(const BackendOptions& options, const ProcessGroup& group);
+std::unique_ptr<Device> make_gpu_device(const BackendOptions& options, const ProcessGroup& group);
 std::string make_nccl_id(std::span<const std::filesystem::path> library_folders);
 
 }  // namespace duskdet::training

@@ -27,18 +27,18 @@ Colour mean_colour(const HostImage& image) {
 
 }  // namespace
 
-StoredImage ImageStore::upload(const HostImage& image, Address target) {
+DeviceImage ImageCache::upload(const HostImage& image, Address target) {
   device_.upload(std::as_bytes(image.pixels), target);
   return {target.bits, image.size, mean_colour(image)};
 }
 
-bool ImageStore::cache(int index, const HostImage& image) {
-  constexpr std::size_t kSmallestBlock = 2 << 20, kLargestBlock = 128 << 20;
+bool ImageCache::cache(int index, const HostImage& image) {
+  constexpr std::size_t kMinBlockBytes = 2 << 20, kMaxBlockBytes = 128 << 20;
   if (is_cached(index)) return true;
   const std::size_t bytes = image.pixels.size();
   if (blocks_.empty() || block_used_ + bytes > blocks_.back().bytes) {
     if (held_ + bytes > budget_) return false;
-    const std::size_t ample = std::max(bytes, std::clamp(held_, kSmallestBlock, kLargestBlock));
+    const std::size_t ample = std::max(bytes, std::clamp(held_, kMinBlockBytes, kMaxBlockBytes));
     try {
       blocks_.push_back(device_.allocate(std::min(ample, budget_ - held_)));
     } catch (const OutOfMemory&) {
@@ -53,7 +53,7 @@ bool ImageStore::cache(int index, const HostImage& image) {
   return true;
 }
 
-void ImageStore::stage(const HostImages& images) {
+void ImageCache::stage(const HostImages& images) {
   staged_.clear();
   std::size_t bytes = 0;
   for (const auto& [index, image] : images) bytes += is_cached(index) ? 0 : image.pixels.size();
@@ -69,7 +69,7 @@ void ImageStore::stage(const HostImages& images) {
   }
 }
 
-const StoredImage& ImageStore::find(int index) const {
+const DeviceImage& ImageCache::find(int index) const {
   for (const auto* images : {&cached_, &staged_}) {
     if (const auto found = images->find(index); found != images->end()) return found->second;
   }

@@ -19,9 +19,9 @@ struct HostImage {
 
 using HostImages = std::map<int, HostImage>;  // By their numbers in the training set.
 
-class ImageStore {
+class ImageCache {
  public:
-  ImageStore(Device& device, std::size_t budget_bytes) : device_(device), budget_(budget_bytes) {}
+  ImageCache(Device& device, std::size_t budget_bytes) : device_(device), budget_(budget_bytes) {}
 
   bool is_cached(int index) const { return cached_.contains(index); }
 
@@ -33,16 +33,16 @@ class ImageStore {
   void stage(const HostImages& images);
 
   // Throws unless the image is cached or staged.
-  const StoredImage& find(int index) const;
+  const DeviceImage& find(int index) const;
 
  private:
-  StoredImage upload(const HostImage& image, Address target);
+  DeviceImage upload(const HostImage& image, Address target);
 
   Device& device_;
   std::size_t budget_, held_ = 0, block_used_ = 0;
   std::vector<Memory> blocks_;
   Memory staging_;
-  std::unordered_map<int, StoredImage> cached_, staged_;
+  std::unordered_map<int, DeviceImage> cached_, staged_;
 };
 
 }  // namespace duskdet::training

@@ -30,7 +30,7 @@ struct Tensor {
 };
 
 // What changes from one mini-batch to the next. Kernels read it from memory, so they are compiled only once.
-struct Pass {
+struct MiniBatchInfo {
   std::uint64_t dropout_key = 0;
   std::int64_t images_seen = 0;
   int later_mini_batches = 0;  // Of this iteration, over all ranks.
@@ -39,16 +39,16 @@ struct Pass {
 };
 
 // What the device carries from one iteration to the next.
-struct Status {
+struct LossState {
   float loss = 0;  // Of the last one.
   float loss_scale = 1;
   int overflowed = 0;
 };
 
 // Where the host puts a mini-batch.
-struct Feed {
-  Address pass;         // Pass
-  Address samples;      // Sample[images]
+struct DeviceBatch {
+  Address batch_info;   // MiniBatchInfo
+  Address samples;      // AugmentedSample[images]
   Address first_truth;  // int[images + 1]
   Address truths;       // Truth[]
 };
@@ -57,40 +57,40 @@ struct Feed {
 inline constexpr int kParameterBlock = 32;
 
 struct ParameterBuffers {
-  Address values, deltas;
+  Address values, gradients;
   Address velocity;  // Or Adam's mean.
   Address squares;   // Only with Adam.
   Address average;   // Only with a moving average.
   std::span<const std::int64_t> offsets;
-  std::int64_t count = 0;  // The iteration's loss is summed in `deltas` too, at this offset.
+  std::int64_t count = 0;  // The iteration's loss is summed in `gradients` too, at this offset.
 
   Address value(ParameterId id) const { return values + offsets[id] * sizeof(float); }
-  Address delta(ParameterId id) const { return deltas + offsets[id] * sizeof(float); }
-  Address loss() const { return deltas + count * sizeof(float); }
+  Address gradient(ParameterId id) const { return gradients + offsets[id] * sizeof(float); }
+  Address loss() const { return gradients + count * sizeof(float); }
 };
 
 // A node of the graph, with its memory.
-struct Site {
+struct BoundNode {
   Op op;
   int number = 0;
-  std::vector<Tensor> inputs, input_deltas;
-  Tensor output, delta;
-  Address memo, pass;
+  std::vector<Tensor> inputs, input_gradients;
+  Tensor output, gradient;
+  Address saved, batch_info;
   ParameterBuffers parameters;
   bool fixed_statistics = false;
   int uses = 1, later_uses = 0;  // Of a batch norm's statistics, which several layers may share.
 };
 
-struct Forward : Site {};
+struct Forward : BoundNode {};
 
-// Adds to the deltas of the node's parameters. It comes before the node's Backward jobs.
-struct Learn : Site {};
+// Adds to the gradients of the node's parameters. It comes before the node's Backward jobs.
+struct BackwardWeights : BoundNode {};
 
-struct Backward : Site {
+struct Backward : BoundNode {
   int input = 0;
   bool accumulate = false;
 
-  const Tensor& target() const { return input_deltas[input]; }
+  const Tensor& target() const { return input_gradients[input]; }
 };
 
 struct Clear {
@@ -109,20 +109,20 @@ struct Export {
   Address planar;
 };
 
-struct Render {
-  Feed feed;
+struct Augment {
+  DeviceBatch device_batch;
   Tensor input;
   bool blurs = false;
   Address scratch;  // If it blurs: room for two more inputs.
 };
 
-// Writes a head's deltas, times the loss scale, and adds its cost to the iteration's loss.
+// Writes a head's gradients, times the loss scale, and adds its cost to the iteration's loss.
 struct Loss {
   TrainedHead head;
-  Feed feed;
-  Tensor input, delta;
+  DeviceBatch device_batch;
+  Tensor input, gradient;
   bool accumulate = false;
-  Address scratch, status, total;
+  Address scratch, loss_state, total;
 };
 
 // Sums floats over the ranks. It may run beside later jobs, up to the Update.
@@ -131,15 +131,16 @@ struct AllReduce {
   std::int64_t count = 0;
 };
 
-// Changes the parameters, empties their deltas, and moves the loss to the Status.
+// Changes the parameters, empties their gradients, and moves the loss to the LossState.
 struct Update {
   ParameterBuffers parameters;
   Address rules;          // UpdateRule[]
   Address rule_of_block;  // int[]
-  Address pass, status;
+  Address batch_info, loss_state;
   bool scales_loss = false;
 };
 
-using Job = std::variant<Forward, Learn, Backward, Clear, Import, Export, Render, Loss, AllReduce, Update>;
+using Job =
+    std::variant<Forward, BackwardWeights, Backward, Clear, Import, Export, Augment, Loss, AllReduce, Update>;
 
 }  // namespace duskdet::training

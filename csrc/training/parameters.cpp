@@ -14,15 +14,15 @@ UpdateRule rule_for(const Parameter& parameter, const LayerRules& layer, const O
   return {.kind = adam ? kAdam : kMomentum,
           .rate = layer.rate,
           .first_update = layer.first_update,
-          .largest_value = weights ? layer.clip : FLT_MAX,
-          .largest_velocity = parameter.role == kShortcutWeights ? 1 : FLT_MAX,
+          .max_value = weights ? layer.clip : FLT_MAX,
+          .max_velocity = parameter.role == kShortcutWeights ? 1 : FLT_MAX,
           .decays = adam || weights,
-          .averaged = optimizer.average_keep != 0 && layer.convolutional};
+          .averaged = optimizer.ema_decay != 0 && layer.convolutional};
 }
 
 }  // namespace
 
-Parameters::Parameters(Device& device, const Graph& graph, const Recipe& recipe, bool scales_loss)
+Parameters::Parameters(Device& device, const Graph& graph, const TrainingConfig& config, bool scales_loss)
     : device_(device), scales_loss_(scales_loss) {
   std::vector<int> rule_of_block;
   for (const Parameter& parameter : graph.parameters) {
@@ -30,11 +30,11 @@ Parameters::Parameters(Device& device, const Graph& graph, const Recipe& recipe,
     counts_.push_back(parameter.count);
     rule_of_block.insert(rule_of_block.end(), ceil_div<std::int64_t>(parameter.count, kParameterBlock),
                          static_cast<int>(rules_.size()));
-    rules_.push_back(rule_for(parameter, recipe.layers[parameter.layer], recipe.optimizer));
+    rules_.push_back(rule_for(parameter, config.layers[parameter.layer], config.optimizer));
   }
   for (const Node& node : graph.nodes) {
     if (const auto* norm = std::get_if<BatchNorm>(&node.op);
-        norm && !recipe.layers[node.layer].fixed_statistics) {
+        norm && !config.layers[node.layer].fixed_statistics) {
       rules_[norm->variance].uses = ++rules_[norm->mean].uses;
     }
   }
@@ -43,16 +43,16 @@ Parameters::Parameters(Device& device, const Graph& graph, const Recipe& recipe,
     return wanted ? keep(device.allocate((count + kParameterBlock) * sizeof(float))) : Address{};
   };
   buffers_ = {
-      buffer(), buffer(), buffer(), buffer(recipe.optimizer.adam), buffer(recipe.optimizer.average_keep != 0),
+      buffer(), buffer(), buffer(), buffer(config.optimizer.adam), buffer(config.optimizer.ema_decay != 0),
       offsets_, count};
   device_rules_ = keep(device.allocate_copy(rules_));
   rule_of_block_ = keep(device.allocate_copy(rule_of_block));
-  status_ = keep(device.allocate(sizeof(Status)));
-  set_loss_scale(kLargestLossScale);
+  loss_state_ = keep(device.allocate(sizeof(LossState)));
+  set_loss_scale(kMaxLossScale);
 }
 
-Update Parameters::update(Address pass) const {
-  return {buffers_, device_rules_, rule_of_block_, pass, status_, scales_loss_};
+Update Parameters::update(Address batch_info) const {
+  return {buffers_, device_rules_, rule_of_block_, batch_info, loss_state_, scales_loss_};
 }
 
 ParameterValues Parameters::read(Address buffer) const {
@@ -72,20 +72,20 @@ void Parameters::write(const ParameterValues& values, Address buffer) {
   device_.upload(std::as_bytes(std::span(flat)), buffer);
 }
 
-void Parameters::clear_deltas() {
+void Parameters::clear_gradients() {
   const std::vector<float> zeros(buffers_.count + 1);
-  device_.upload(std::as_bytes(std::span(zeros)), buffers_.deltas);
+  device_.upload(std::as_bytes(std::span(zeros)), buffers_.gradients);
 }
 
 float Parameters::loss_scale() const {
-  Status status;
-  device_.download(status_, std::as_writable_bytes(std::span(&status, 1)));
-  return status.loss_scale;
+  LossState loss_state;
+  device_.download(loss_state_, std::as_writable_bytes(std::span(&loss_state, 1)));
+  return loss_state.loss_scale;
 }
 
 void Parameters::set_loss_scale(float scale) {
-  const Status status{.loss_scale = scales_loss_ ? scale : 1};
-  device_.upload(std::as_bytes(std::span(&status, 1)), status_);
+  const LossState loss_state{.loss_scale = scales_loss_ ? scale : 1};
+  device_.upload(std::as_bytes(std::span(&loss_state, 1)), loss_state_);
 }
 
 }  // namespace duskdet::training

@@ -11,18 +11,18 @@ namespace duskdet::training {
 
 class Parameters {
  public:
-  Parameters(Device& device, const Graph& graph, const Recipe& recipe, bool scales_loss);
+  Parameters(Device& device, const Graph& graph, const TrainingConfig& config, bool scales_loss);
 
   const ParameterBuffers& buffers() const { return buffers_; }
   const UpdateRule& rule(ParameterId id) const { return rules_[id]; }
-  Address status() const { return status_; }
-  Update update(Address pass) const;
+  Address loss_state() const { return loss_state_; }
+  Update update(Address batch_info) const;
 
   // `buffer` is one of `buffers()`.
   ParameterValues read(Address buffer) const;
   void write(const ParameterValues& values, Address buffer);
 
-  void clear_deltas();
+  void clear_gradients();
 
   float loss_scale() const;
   void set_loss_scale(float scale);
@@ -36,7 +36,7 @@ class Parameters {
   std::vector<UpdateRule> rules_;
   std::vector<Memory> memory_;
   ParameterBuffers buffers_;
-  Address device_rules_, rule_of_block_, status_;
+  Address device_rules_, rule_of_block_, loss_state_;
 };
 
 }  // namespace duskdet::training

@@ -26,13 +26,13 @@ DUSKDET_PORTABLE float standard_normal(std::uint64_t bits) {
 }
 
 // Each use of randomness has a key of its own, so that none disturbs another.
-enum class Purpose { kWeights, kImages, kAugmentation, kSize, kRate, kDropout };
+enum class RandomStream { kWeights, kImages, kAugmentation, kSize, kRate, kDropout };
 
 class Random {
  public:
-  Random(std::uint64_t seed, Purpose purpose, std::int64_t occasion, std::int64_t place = 0)
-      : key_(random_bits(random_bits(random_bits(seed, static_cast<std::uint64_t>(purpose)), occasion),
-                         place)) {}
+  Random(std::uint64_t seed, RandomStream stream, std::int64_t counter, std::int64_t index = 0)
+      : key_(random_bits(random_bits(random_bits(seed, static_cast<std::uint64_t>(stream)), counter),
+                         index)) {}
 
   std::uint64_t bits() { return random_bits(key_, drawn_++); }
   int below(int bound) { return static_cast<int>(bits() % static_cast<std::uint64_t>(bound)); }

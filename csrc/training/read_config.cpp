@@ -14,7 +14,7 @@ namespace {
 constexpr int kMaxInteger = std::numeric_limits<int>::max();
 constexpr std::int64_t kNever = std::numeric_limits<std::int64_t>::max();
 constexpr int kMaxPoolTaps = 1 << 16;  // The winner of a window is remembered in 16 bits.
-constexpr std::array<std::string_view, 4> kOverlaps = {"iou", "giou", "diou", "ciou"};
+constexpr std::array<std::string_view, 4> kIouKinds = {"iou", "giou", "diou", "ciou"};
 
 float real_within(const Section& section, std::string_view key, float fallback, float lowest, float highest) {
   const float value = section.real(key, fallback);
@@ -32,26 +32,27 @@ float read_range(const Section& section, std::string_view key) {
 }
 
 void warn_of_ignored(const Section& section, std::initializer_list<std::string_view> keys,
-                     std::string_view instead, Recipe& recipe) {
+                     std::string_view instead, TrainingConfig& config) {
   for (const std::string_view key : keys) {
     if (section.real(key, 0) != 0) {
-      recipe.warnings.push_back(
+      config.warnings.push_back(
           text(section.where(key), "duskdet does not support `", key, "`: ", instead, "."));
     }
   }
 }
 
-RateSchedule read_schedule(const Section& net) {
+LearningRateSchedule read_schedule(const Section& net) {
   static constexpr std::array<std::string_view, 8> kPolicies = {"constant", "step",    "steps",  "exp",
                                                                 "poly",     "sigmoid", "random", "sgdr"};
-  using enum RateSchedule::Policy;
-  RateSchedule schedule{.policy = static_cast<RateSchedule::Policy>(net.choice("policy", kPolicies, 0)),
-                        .rate = real_within(net, "learning_rate", 0.001f, 0, FLT_MAX),
-                        .burn_in = net.integer("burn_in", 0, 0, kMaxInteger),
-                        .max_batches = net.integer("max_batches", 0, 0, kMaxInteger),
-                        .power = real_within(net, "power", 4, 0, FLT_MAX),
-                        .gamma = net.real("gamma", 1),
-                        .scale = net.real("scale", 1)};
+  using enum LearningRateSchedule::Policy;
+  LearningRateSchedule schedule{
+      .policy = static_cast<LearningRateSchedule::Policy>(net.choice("policy", kPolicies, 0)),
+      .rate = real_within(net, "learning_rate", 0.001f, 0, FLT_MAX),
+      .burn_in = net.integer("burn_in", 0, 0, kMaxInteger),
+      .max_batches = net.integer("max_batches", 0, 0, kMaxInteger),
+      .power = real_within(net, "power", 4, 0, FLT_MAX),
+      .gamma = net.real("gamma", 1),
+      .scale = net.real("scale", 1)};
   if (schedule.policy == kStep || schedule.policy == kSigmoid) {
     schedule.step = net.integer("step", 1, 1, kMaxInteger);
   } else if (schedule.policy == kSteps) {
@@ -63,7 +64,7 @@ RateSchedule read_schedule(const Section& net) {
                     schedule.steps.size(), " steps and ", schedule.scales.size(), " scales."));
     }
   } else if (schedule.policy == kSgdr) {
-    schedule.lowest_rate = real_within(net, "learning_rate_min", 1e-5f, 0, FLT_MAX);
+    schedule.min_rate = real_within(net, "learning_rate_min", 1e-5f, 0, FLT_MAX);
     schedule.cycle = net.integer("sgdr_cycle", std::max(schedule.max_batches, 1), 1, kMaxInteger);
     schedule.cycle_growth = net.integer("sgdr_mult", 2, 1, 1000);
   }
@@ -78,7 +79,7 @@ Optimizer read_optimizer(const Section& net) {
           .beta1 = real_within(net, "B1", 0.9f, 0, kBelowOne),
           .beta2 = real_within(net, "B2", 0.999f, 0, kBelowOne),
           .epsilon = real_within(net, "eps", 1e-6f, FLT_MIN, FLT_MAX),
-          .average_keep = real_within(net, "ema_alpha", 0, 0, 1)};
+          .ema_decay = real_within(net, "ema_alpha", 0, 0, 1)};
 }
 
 Augmentation read_augmentation(const Section& net, const Section& last_head) {
@@ -98,12 +99,12 @@ Augmentation read_augmentation(const Section& net, const Section& last_head) {
                  : mixup == 1 && !net.flag("cutmix") ? kMixup
                                                      : kNone,
           .clip_to_quadrant = net.flag("mosaic_bound"),
-          .most_boxes = last_head.integer("max", 200, 1, kMaxInteger),
+          .max_boxes = last_head.integer("max", 200, 1, kMaxInteger),
           .size_range = random == 1 ? 1.4f : read_range(last_head, "random"),
           .size_step = net.integer("resize_step", 32, 1, limits::kSide)};
 }
 
-std::vector<LayerRules> read_layer_rules(const Model& model, Recipe& recipe) {
+std::vector<LayerRules> read_layer_rules(const Model& model, TrainingConfig& config) {
   std::vector<LayerRules> layers(model.layers.size());
   bool frozen = false, only_statistics = false;
   for (int number = static_cast<int>(layers.size()); number-- > 0;) {
@@ -113,11 +114,11 @@ std::vector<LayerRules> read_layer_rules(const Model& model, Recipe& recipe) {
     only_statistics |= section.flag("train_only_bn");
     const std::int64_t first_update =
         std::max(std::int64_t{section.integer("dont_update", 0)} + 1,
-                 std::int64_t{section.integer("burnin_update", 0)} * recipe.schedule.burn_in);
+                 std::int64_t{section.integer("burnin_update", 0)} * config.schedule.burn_in);
     const bool convolutional = section.name == "convolutional";
     layers[number] = {.rate = real_within(section, "learning_rate", 1, 0, FLT_MAX),
                       .first_update = frozen || only_statistics ? kNever : first_update,
-                      .cut_until = stop == 1 || only_statistics ? kNever : stop,
+                      .stop_backward_until = stop == 1 || only_statistics ? kNever : stop,
                       .only_forward = section.flag("onlyforward"),
                       .fixed_statistics = frozen && convolutional,
                       .convolutional = convolutional,
@@ -125,43 +126,43 @@ std::vector<LayerRules> read_layer_rules(const Model& model, Recipe& recipe) {
     frozen |= stop == 1;
     if (section.name == "dropout") {
       real_within(section, "probability", 0.2f, 0, 0.999f);
-      warn_of_ignored(section, {"dropblock"}, "single values are dropped instead", recipe);
+      warn_of_ignored(section, {"dropblock"}, "single values are dropped instead", config);
     }
-    if (recipe.subdivisions > 1) {
-      warn_of_ignored(section, {"cbn"}, "each mini-batch is normalised by its own statistics", recipe);
+    if (config.subdivisions > 1) {
+      warn_of_ignored(section, {"cbn"}, "each mini-batch is normalised by its own statistics", config);
     }
   }
   return layers;
 }
 
-LossRules read_yolo_loss(const Section& section, bool gaussian, Recipe& recipe) {
+LossRules read_yolo_loss(const Section& section, bool gaussian, TrainingConfig& config) {
   const std::string loss = section.word("iou_loss", "mse");
-  const auto overlap = std::ranges::find(kOverlaps, loss);
-  if (loss != "mse" && overlap == kOverlaps.end()) {
-    recipe.warnings.push_back(text(section.where("iou_loss"), "unknown iou_loss ", quote(loss),
+  const auto overlap = std::ranges::find(kIouKinds, loss);
+  if (loss != "mse" && overlap == kIouKinds.end()) {
+    config.warnings.push_back(text(section.where("iou_loss"), "unknown iou_loss ", quote(loss),
                                    ": using iou, as Darknet does. The others are mse, giou, diou and ciou."));
   }
   return {.ignore_threshold = section.real("ignore_thresh", 0.5f),
           .focal = !gaussian && section.flag("focal_loss"),
           .truth_threshold = section.real("truth_thresh", 1),
-          .shape_threshold = section.real("iou_thresh", 1),
-          .shape_measure = static_cast<Overlap>(section.choice("iou_thresh_kind", kOverlaps, 0)),
-          .by_overlap = loss != "mse",
-          .overlap = static_cast<Overlap>(overlap == kOverlaps.end() ? 0 : overlap - kOverlaps.begin()),
+          .shape_iou_threshold = section.real("iou_thresh", 1),
+          .shape_iou_kind = static_cast<IouKind>(section.choice("iou_thresh_kind", kIouKinds, 0)),
+          .uses_iou_loss = loss != "mse",
+          .iou_kind = static_cast<IouKind>(overlap == kIouKinds.end() ? 0 : overlap - kIouKinds.begin()),
           .box_weight = section.real("iou_normalizer", 0.75f),
           .object_weight = section.real("obj_normalizer", 1),
           // Published cfgs were tuned with Darknet, where this key is inert without the counters.
           .class_weight = section.has("counters_per_class") ? section.real("cls_normalizer", 1) : 1,
           .uncertainty_weight = section.real("uc_normalizer", 1),
-          .delta_weight = section.real("delta_normalizer", 1),
-          .largest_delta = real_within(section, "max_delta", FLT_MAX, 0, FLT_MAX),
+          .gradient_weight = section.real("delta_normalizer", 1),
+          .max_gradient = real_within(section, "max_delta", FLT_MAX, 0, FLT_MAX),
           .label_smoothing = real_within(section, "label_smooth_eps", 0, 0, 1),
           .smooth_objectness = section.flag("objectness_smooth"),
-          .cost_shows_overlap = !gaussian && loss != "mse" && section.flag("show_details", true)};
+          .cost_includes_iou = !gaussian && loss != "mse" && section.flag("show_details", true)};
 }
 
-LossRules read_region_loss(const Section& section, Recipe& recipe) {
-  warn_of_ignored(section, {"classfix"}, "it is ignored", recipe);
+LossRules read_region_loss(const Section& section, TrainingConfig& config) {
+  warn_of_ignored(section, {"classfix"}, "it is ignored", config);
   return {.ignore_threshold = section.real("thresh", 0.5f),
           .focal = section.flag("focal_loss"),
           .box_weight = section.real("coord_scale", 1),
@@ -182,7 +183,7 @@ void read_class_weights(const Section& section, HeadRules& rules) {
   const auto most = static_cast<float>(std::max(std::ranges::max(counts), 1));
   for (std::size_t k = 0; k < counts.size(); ++k) {
     rules.classes[k].weight =
-        std::min(most / static_cast<float>(std::max(counts[k], 1)), rules.loss.largest_delta);
+        std::min(most / static_cast<float>(std::max(counts[k], 1)), rules.loss.max_gradient);
   }
 }
 
@@ -199,7 +200,7 @@ void read_class_map(const Section& section, std::vector<ClassRule>& classes) {
   }
 }
 
-HeadRules read_head_rules(const Section& section, const HeadLayout& layout, Recipe& recipe) {
+HeadRules read_head_rules(const Section& section, const HeadLayout& layout, TrainingConfig& config) {
   if (layout.kind == HeadKind::kDetection) {
     section.fail({},
                  "duskdet runs YOLOv1's [detection] head, but does not train it. Use [yolo] or [region].");
@@ -207,9 +208,9 @@ HeadRules read_head_rules(const Section& section, const HeadLayout& layout, Reci
   HeadRules rules;
   for (int k = 0; k < layout.classes; ++k) rules.classes.push_back({.target = k});
   if (layout.kind == HeadKind::kRegion) {
-    rules.loss = read_region_loss(section, recipe);
+    rules.loss = read_region_loss(section, config);
   } else {
-    rules.loss = read_yolo_loss(section, layout.kind == HeadKind::kGaussian, recipe);
+    rules.loss = read_yolo_loss(section, layout.kind == HeadKind::kGaussian, config);
     read_class_weights(section, rules);
     read_class_map(section, rules.classes);
   }
@@ -229,26 +230,26 @@ void refuse_untrainable_nodes(const Model& model) {
 
 }  // namespace
 
-Recipe read_recipe(const Model& model) {
+TrainingConfig read_training_config(const Model& model) {
   const Section& net = model.net();
   const int batch = net.integer("batch", 1, 1, limits::kBatch);
-  Recipe recipe{.subdivisions = net.integer("subdivisions", 1, 1, batch),
-                .schedule = read_schedule(net),
-                .optimizer = read_optimizer(net)};
-  recipe.batch = batch / recipe.subdivisions * recipe.subdivisions;
+  TrainingConfig config{.subdivisions = net.integer("subdivisions", 1, 1, batch),
+                        .schedule = read_schedule(net),
+                        .optimizer = read_optimizer(net)};
+  config.batch = batch / config.subdivisions * config.subdivisions;
   warn_of_ignored(net,
                   {"dynamic_minibatch", "try_fix_nan", "adversarial_lr", "attention", "weights_reject_freq",
                    "equidistant_point", "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
                    "track", "contrastive"},
-                  "it is ignored", recipe);
+                  "it is ignored", config);
   refuse_untrainable_nodes(model);
-  recipe.layers = read_layer_rules(model, recipe);
+  config.layers = read_layer_rules(model, config);
   for (const Head& head : model.heads) {
-    recipe.heads.push_back(read_head_rules(model.section(head.layer), head.layout, recipe));
+    config.heads.push_back(read_head_rules(model.section(head.layer), head.layout, config));
   }
   if (!model.heads.empty())
-    recipe.augmentation = read_augmentation(net, model.section(model.heads.back().layer));
-  return recipe;
+    config.augmentation = read_augmentation(net, model.section(model.heads.back().layer));
+  return config;
 }
 
 }  // namespace duskdet::darknet

@@ -6,6 +6,6 @@
 
 namespace duskdet::darknet {
 
-Recipe read_recipe(const Model& model);
+TrainingConfig read_training_config(const Model& model);
 
 }  // namespace duskdet::darknet

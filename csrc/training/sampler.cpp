@@ -87,8 +87,8 @@ void draw_blur(int most, Random& random, float smallest_side, Tile& tile) {
 
 // Fills in tile number `index`, whose image is set, and adds the boxes that it shows to the sample's.
 void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, Size network, int index,
-               Sampler::Drawn& drawn) {
-  Sample& sample = drawn.sample;
+               Sampler::LabelledSample& drawn) {
+  AugmentedSample& sample = drawn.sample;
   Tile& tile = sample.tiles[index];
   TileAxis x{tile.image.size.width, network.width}, y{tile.image.size.height, network.height};
   draw_margins(rules, random, x, y);
@@ -135,34 +135,34 @@ void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, 
 
 }  // namespace
 
-std::vector<int> Sampler::images_of(std::int64_t iteration, int place) const {
+std::vector<int> Sampler::images_of(std::int64_t iteration, int batch_index) const {
   using enum Augmentation::Mix;
-  Random random(seed_, Purpose::kImages, iteration, place);
+  Random random(seed_, RandomStream::kImages, iteration, batch_index);
   std::vector<int> indices(rules_.mix == kNone || random.coin() ? 1 : rules_.mix == kMixup ? 2 : 4);
   for (int& index : indices) index = random.below(images());
   return indices;
 }
 
-Sampler::Drawn Sampler::draw(std::int64_t iteration, int place, Size network,
-                             const training::ImageStore& store) const {
-  const std::vector<int> indices = images_of(iteration, place);
-  Random random(seed_, Purpose::kAugmentation, iteration, place);
+Sampler::LabelledSample Sampler::draw(std::int64_t iteration, int batch_index, Size network,
+                                      const training::ImageCache& cache) const {
+  const std::vector<int> indices = images_of(iteration, batch_index);
+  Random random(seed_, RandomStream::kAugmentation, iteration, batch_index);
   const auto cut = [&](int length) {
     const int margin = length / 5;
     return indices.size() < 4 ? length : margin + random.below(length - 2 * margin);
   };
-  Drawn drawn{{.mixes_two = indices.size() == 2,
-               .cut_x = cut(network.width),
-               .cut_y = cut(network.height),
-               .noise_key = random.bits()}};
+  LabelledSample drawn{{.is_mixup = indices.size() == 2,
+                        .cut_x = cut(network.width),
+                        .cut_y = cut(network.height),
+                        .noise_key = random.bits()}};
   for (int i = 0; i < std::ssize(indices); ++i) {
-    drawn.sample.tiles[i].image = store.find(indices[i]);
+    drawn.sample.tiles[i].image = cache.find(indices[i]);
     draw_tile(rules_, random, labels_[indices[i]], network, i, drawn);
   }
   // Where truths compete for a slot the last one wins, so their order must not be that of the label file.
   Truths& truths = drawn.truths;
   for (int i = static_cast<int>(truths.size()); i > 1; --i) std::swap(truths[i - 1], truths[random.below(i)]);
-  truths.resize(std::min<std::size_t>(truths.size(), rules_.most_boxes));
+  truths.resize(std::min<std::size_t>(truths.size(), rules_.max_boxes));
   return drawn;
 }
 

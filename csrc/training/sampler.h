@@ -13,8 +13,8 @@ namespace duskdet {
 
 class Sampler {
  public:
-  struct Drawn {
-    Sample sample;
+  struct LabelledSample {
+    AugmentedSample sample;
     training::Truths truths;
   };
 
@@ -25,9 +25,10 @@ class Sampler {
   int images() const { return static_cast<int>(labels_.size()); }
 
   // One image, two for a mixup, or four for a mosaic.
-  std::vector<int> images_of(std::int64_t iteration, int place) const;
+  std::vector<int> images_of(std::int64_t iteration, int batch_index) const;
 
-  Drawn draw(std::int64_t iteration, int place, Size network, const training::ImageStore& store) const;
+  LabelledSample draw(std::int64_t iteration, int batch_index, Size network,
+                      const training::ImageCache& cache) const;
 
  private:
   Augmentation rules_;

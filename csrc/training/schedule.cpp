@@ -10,15 +10,15 @@ namespace duskdet {
 namespace {
 
 // How far through its cycle a warm restart is, from 0 to 1.
-double cycle_progress(const RateSchedule& schedule, double n) {
+double cycle_progress(const LearningRateSchedule& schedule, double n) {
   double length = schedule.cycle;
   if (schedule.cycle_growth == 1) return n <= length ? n / length : (std::fmod(n - 1, length) + 1) / length;
   for (; n > length; length *= schedule.cycle_growth) n -= length;
   return n / length;
 }
 
-double scheduled_rate(const RateSchedule& schedule, std::int64_t iteration, std::uint64_t seed) {
-  using enum RateSchedule::Policy;
+double scheduled_rate(const LearningRateSchedule& schedule, std::int64_t iteration, std::uint64_t seed) {
+  using enum LearningRateSchedule::Policy;
   const auto n = static_cast<double>(iteration);
   double rate = schedule.rate;
   if (iteration < schedule.burn_in) return rate * std::pow(n / schedule.burn_in, schedule.power);
@@ -33,9 +33,9 @@ double scheduled_rate(const RateSchedule& schedule, std::int64_t iteration, std:
     case kPoly: return rate * std::pow(std::max(1 - n / schedule.max_batches, 0.0), schedule.power);
     case kSigmoid: return rate / (1 + std::exp(schedule.gamma * (n - schedule.step)));
     case kRandom:
-      return rate * std::pow(Random(seed, Purpose::kRate, iteration).between(0, 1), schedule.power);
+      return rate * std::pow(Random(seed, RandomStream::kRate, iteration).between(0, 1), schedule.power);
     case kSgdr:
-      return std::lerp(double{schedule.lowest_rate}, rate,
+      return std::lerp(double{schedule.min_rate}, rate,
                        (1 + std::cos(std::numbers::pi * cycle_progress(schedule, n))) / 2);
   }
   return rate;
@@ -46,24 +46,24 @@ double scheduled_rate(const RateSchedule& schedule, std::int64_t iteration, std:
 UpdateSettings::Average average_phase(std::int64_t iteration, int max_batches) {
   using enum UpdateSettings::Average;
   const int start = max_batches / 2, replacement = max_batches - 1000;
-  if (iteration < start) return kRest;
-  if (replacement <= start || iteration < replacement) return kFollow;
-  return iteration == replacement ? kReplace : kRest;
+  if (iteration < start) return kIdle;
+  if (replacement <= start || iteration < replacement) return kUpdate;
+  return iteration == replacement ? kCopyToWeights : kIdle;
 }
 
 }  // namespace
 
-float learning_rate(const RateSchedule& schedule, std::int64_t iteration, std::uint64_t seed) {
+float learning_rate(const LearningRateSchedule& schedule, std::int64_t iteration, std::uint64_t seed) {
   return static_cast<float>(scheduled_rate(schedule, iteration, seed));
 }
 
-UpdateSettings update_settings(const Recipe& recipe, std::int64_t iteration, std::uint64_t seed) {
-  const Optimizer& optimizer = recipe.optimizer;
+UpdateSettings update_settings(const TrainingConfig& config, std::int64_t iteration, std::uint64_t seed) {
+  const Optimizer& optimizer = config.optimizer;
   const auto correction = [&](double beta) {
     return static_cast<float>(1 / (1 - std::pow(beta, iteration)));
   };
   return {.iteration = iteration,
-          .rate = learning_rate(recipe.schedule, iteration, seed),
+          .rate = learning_rate(config.schedule, iteration, seed),
           .momentum = optimizer.momentum,
           .decay = optimizer.decay,
           .beta1 = optimizer.beta1,
@@ -71,19 +71,19 @@ UpdateSettings update_settings(const Recipe& recipe, std::int64_t iteration, std
           .epsilon = optimizer.epsilon,
           .correction1 = correction(optimizer.beta1),
           .correction2 = correction(optimizer.beta2),
-          .average = optimizer.average_keep == 0 ? UpdateSettings::Average::kRest
-                                                 : average_phase(iteration, recipe.schedule.max_batches),
-          .average_keep = optimizer.average_keep};
+          .average = optimizer.ema_decay == 0 ? UpdateSettings::Average::kIdle
+                                              : average_phase(iteration, config.schedule.max_batches),
+          .ema_decay = optimizer.ema_decay};
 }
 
-Size input_size(const Recipe& recipe, Size configured, std::int64_t done, std::uint64_t seed) {
+Size input_size(const TrainingConfig& config, Size configured, std::int64_t done, std::uint64_t seed) {
   constexpr int kPeriod = 10, kLargestAtTheEnd = 100;
-  const float range = recipe.augmentation.size_range;
+  const float range = config.augmentation.size_range;
   if (range == 1) return configured;
   const std::int64_t drawn_at = done / kPeriod * kPeriod;
-  const bool largest = drawn_at == 0 || drawn_at >= recipe.schedule.max_batches - kLargestAtTheEnd;
-  const float factor = largest ? range : Random(seed, Purpose::kSize, drawn_at).factor(range);
-  const int step = recipe.augmentation.size_step;
+  const bool largest = drawn_at == 0 || drawn_at >= config.schedule.max_batches - kLargestAtTheEnd;
+  const float factor = largest ? range : Random(seed, RandomStream::kSize, drawn_at).factor(range);
+  const int step = config.augmentation.size_step;
   const auto side = [&](int length) {
     return static_cast<int>(std::round(factor * static_cast<float>(length) / static_cast<float>(step) + 1)) *
            step;
@@ -92,9 +92,9 @@ Size input_size(const Recipe& recipe, Size configured, std::int64_t done, std::u
   return factor < 1 && (size.width > configured.width || size.height > configured.height) ? configured : size;
 }
 
-int last_layer_without_delta(const Recipe& recipe, std::int64_t done) {
-  int layer = static_cast<int>(recipe.layers.size()) - 1;
-  while (layer >= 0 && recipe.layers[layer].cut_until <= done) --layer;
+int last_layer_without_gradient(const TrainingConfig& config, std::int64_t done) {
+  int layer = static_cast<int>(config.layers.size()) - 1;
+  while (layer >= 0 && config.layers[layer].stop_backward_until <= done) --layer;
   return layer;
 }
 

@@ -10,11 +10,11 @@
 namespace duskdet {
 
 // `iteration` counts the update itself, so the first of a fresh run is number 1.
-float learning_rate(const RateSchedule& schedule, std::int64_t iteration, std::uint64_t seed);
-UpdateSettings update_settings(const Recipe& recipe, std::int64_t iteration, std::uint64_t seed);
+float learning_rate(const LearningRateSchedule& schedule, std::int64_t iteration, std::uint64_t seed);
+UpdateSettings update_settings(const TrainingConfig& config, std::int64_t iteration, std::uint64_t seed);
 
 // These take the number of updates before the one in question.
-Size input_size(const Recipe& recipe, Size configured, std::int64_t done, std::uint64_t seed);
-int last_layer_without_delta(const Recipe& recipe, std::int64_t done);
+Size input_size(const TrainingConfig& config, Size configured, std::int64_t done, std::uint64_t seed);
+int last_layer_without_gradient(const TrainingConfig& config, std::int64_t done);
 
 }  // namespace duskdet

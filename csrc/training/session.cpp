@@ -9,7 +9,7 @@
 namespace duskdet::training {
 namespace {
 
-using Kind = TrainingStep::Kind;
+using Kind = TrainingInstruction::Kind;
 
 constexpr std::size_t kMaxPrograms = 64;  // Above the number of sizes that `random` draws from.
 
@@ -19,42 +19,42 @@ struct Tensors {
   Address arena;
 
   Tensor value(ValueId id) const {
-    return {arena + plan.places[id].value, plan.schedule.shapes[id], plan.places[id].stride};
+    return {arena + plan.offsets[id].value, plan.schedule.shapes[id], plan.offsets[id].stride};
   }
-  Tensor delta(ValueId id) const {
-    return {arena + plan.places[id].delta, plan.schedule.shapes[id], plan.places[id].stride};
+  Tensor gradient(ValueId id) const {
+    return {arena + plan.offsets[id].gradient, plan.schedule.shapes[id], plan.offsets[id].stride};
   }
 };
 
-std::vector<Site> sites_of(const Tensors& tensors, const Recipe& recipe, const Parameters& parameters,
-                           Address pass) {
-  std::vector<Site> sites;
+std::vector<BoundNode> bind_nodes(const Tensors& tensors, const TrainingConfig& config,
+                                  const Parameters& parameters, Address batch_info) {
+  std::vector<BoundNode> bound_nodes;
   std::map<ParameterId, int> rolls;
   for (const Node& node : tensors.plan.schedule.nodes) {
-    const auto id = static_cast<ValueId>(sites.size());
-    Site site{.op = node.op,
-              .number = id,
-              .output = tensors.value(id),
-              .delta = tensors.delta(id),
-              .memo = tensors.arena + tensors.plan.places[id].memo,
-              .pass = pass,
-              .parameters = parameters.buffers()};
+    const auto id = static_cast<ValueId>(bound_nodes.size());
+    BoundNode bound{.op = node.op,
+                    .number = id,
+                    .output = tensors.value(id),
+                    .gradient = tensors.gradient(id),
+                    .saved = tensors.arena + tensors.plan.offsets[id].saved,
+                    .batch_info = batch_info,
+                    .parameters = parameters.buffers()};
     for (const ValueId input : node.inputs) {
-      site.inputs.push_back(tensors.value(input));
-      site.input_deltas.push_back(tensors.delta(input));
+      bound.inputs.push_back(tensors.value(input));
+      bound.input_gradients.push_back(tensors.gradient(input));
     }
     if (const auto* norm = std::get_if<BatchNorm>(&node.op)) {
-      site.fixed_statistics = recipe.layers[node.layer].fixed_statistics;
-      site.uses = parameters.rule(norm->mean).uses;
-      if (!site.fixed_statistics) site.later_uses = site.uses - ++rolls[norm->mean];
+      bound.fixed_statistics = config.layers[node.layer].fixed_statistics;
+      bound.uses = parameters.rule(norm->mean).uses;
+      if (!bound.fixed_statistics) bound.later_uses = bound.uses - ++rolls[norm->mean];
     }
-    sites.push_back(std::move(site));
+    bound_nodes.push_back(std::move(bound));
   }
-  return sites;
+  return bound_nodes;
 }
 
-// The backward pass finishes the buffer of deltas from its end. Each stretch of it is summed over the ranks
-// as soon as no job is left that adds to it.
+// The backward pass finishes the buffer of gradients from its end. Each stretch of it is summed over the
+// ranks as soon as no job is left that adds to it.
 std::vector<Job> with_all_reduces(const std::vector<Job>& jobs, const ParameterBuffers& buffers,
                                   bool overlaps) {
   constexpr std::int64_t kBucketFloats = 1 << 20;
@@ -62,8 +62,8 @@ std::vector<Job> with_all_reduces(const std::vector<Job>& jobs, const ParameterB
   std::vector<std::int64_t> finished_from(jobs.size());  // Once each job is done.
   for (std::size_t i = jobs.size() - 1; i > 0; --i) {
     std::int64_t& from = finished_from[i - 1] = finished_from[i];
-    if (const auto* learn = std::get_if<Learn>(&jobs[i])) {
-      for (const std::size_t id : parameters_of(learn->op)) {
+    if (const auto* weights_job = std::get_if<BackwardWeights>(&jobs[i])) {
+      for (const std::size_t id : parameters_of(weights_job->op)) {
         from = std::max(from, id + 1 < buffers.offsets.size() ? buffers.offsets[id + 1] : buffers.count);
       }
     } else if (std::holds_alternative<Loss>(jobs[i])) {
@@ -76,7 +76,7 @@ std::vector<Job> with_all_reduces(const std::vector<Job>& jobs, const ParameterB
     result.push_back(jobs[i]);
     const std::int64_t from = finished_from[i];
     if (from < end && (i + 1 == jobs.size() || (overlaps && end - from >= kBucketFloats))) {
-      result.push_back(AllReduce{buffers.deltas + from * sizeof(float), end - from});
+      result.push_back(AllReduce{buffers.gradients + from * sizeof(float), end - from});
       end = from;
     }
   }
@@ -94,23 +94,23 @@ std::size_t append(std::vector<std::byte>& bytes, std::span<const T> values) {
 
 }  // namespace
 
-Session::Session(const Graph& graph, std::span<const Head> heads, const Recipe& recipe,
-                 const BackendOptions& options, const Team& team)
+Session::Session(const Graph& graph, std::span<const Head> heads, const TrainingConfig& config,
+                 const BackendOptions& options, const ProcessGroup& group)
     : graph_(graph),
       heads_(heads),
-      recipe_(recipe),
+      config_(config),
       precision_(options.precision),
-      exchanges_(team.exchanges()),
-      device_(options.gpu < 0 ? make_cpu_device(options, team) : make_gpu_device(options, team)),
-      parameters_(*device_, graph, recipe, precision_ == Precision::kFp16) {
+      is_distributed_(group.is_distributed()),
+      device_(options.gpu < 0 ? make_cpu_device(options, group) : make_gpu_device(options, group)),
+      parameters_(*device_, graph, config, precision_ == Precision::kFp16) {
   for (std::size_t i = 0; i < heads.size(); ++i) {
     tables_.push_back({device_->allocate_copy(heads[i].anchors), device_->allocate_copy(heads[i].mask),
-                       device_->allocate_copy(recipe.heads[i].classes)});
+                       device_->allocate_copy(config.heads[i].classes)});
   }
 }
 
 std::size_t Session::blur_scratch_bytes(Shape input) const {
-  return recipe_.augmentation.blur ? 2 * input.pixels() * kTrainingAlignment * value_bytes() : 0;
+  return config_.augmentation.blur ? 2 * input.pixels() * kTrainingAlignment * value_bytes() : 0;
 }
 
 void Session::grow(Memory& memory, std::size_t bytes) {
@@ -120,55 +120,58 @@ void Session::grow(Memory& memory, std::size_t bytes) {
   memory = device_->allocate(bytes);
 }
 
-TrainingPlan Session::plan(Shape shape, int cut, bool input_delta) {
+TrainingPlan Session::plan(Shape shape, int stop_layer, bool input_gradient) {
   std::vector<ValueId> outputs;
   for (const Head& head : heads_) outputs.push_back(head.input);
   if (outputs.empty()) outputs.push_back(static_cast<ValueId>(graph_.nodes.size()) - 1);
-  TrainingPlan planned = differentiate(
-      graph_, {shape, outputs, recipe_.layers, cut, input_delta, value_bytes(), blur_scratch_bytes(shape)});
+  TrainingPlan planned = differentiate(graph_, {shape, outputs, config_.layers, stop_layer, input_gradient,
+                                                value_bytes(), blur_scratch_bytes(shape)});
   grow(arena_, planned.bytes);
   return planned;
 }
 
-void Session::reserve(Shape shape, int cut) { plan(shape, cut); }
+void Session::reserve(Shape shape, int stop_layer) { plan(shape, stop_layer); }
 
 // The truths come last, so that their number moves nothing else.
-Feed Session::load(const MiniBatch& batch) {
+DeviceBatch Session::load(const MiniBatch& batch) {
   std::vector<int> first_truth = {0};
   Truths truths;
   for (const Truths& own : batch.truths) {
     truths.insert(truths.end(), own.begin(), own.end());
     first_truth.push_back(static_cast<int>(truths.size()));
   }
-  const auto* samples = std::get_if<std::span<const Sample>>(&batch.images);
+  const auto* samples = std::get_if<std::span<const AugmentedSample>>(&batch.images);
   std::vector<std::byte> bytes;
-  const std::size_t starts[] = {append<Pass>(bytes, {&batch.pass, 1}),
-                                samples ? append<Sample>(bytes, *samples) : 0,
+  const std::size_t starts[] = {append<MiniBatchInfo>(bytes, {&batch.batch_info, 1}),
+                                samples ? append<AugmentedSample>(bytes, *samples) : 0,
                                 append<int>(bytes, first_truth), append<Truth>(bytes, truths)};
-  constexpr std::size_t kAmpleBytes = 1 << 20;
-  grow(feed_, std::bit_ceil(bytes.size() + kAmpleBytes));
-  device_->upload(bytes, feed_.address);
+  constexpr std::size_t kSpareBytes = 1 << 20;
+  grow(batch_memory_, std::bit_ceil(bytes.size() + kSpareBytes));
+  device_->upload(bytes, batch_memory_.address);
   if (const auto* planar = std::get_if<std::span<const float>>(&batch.images)) {
     grow(planar_, planar->size_bytes());
     device_->upload(std::as_bytes(*planar), planar_.address);
   }
-  return {feed_.address + starts[0], feed_.address + starts[1], feed_.address + starts[2],
-          feed_.address + starts[3]};
+  return {batch_memory_.address + starts[0], batch_memory_.address + starts[1],
+          batch_memory_.address + starts[2], batch_memory_.address + starts[3]};
 }
 
-Job Session::input_job(const MiniBatch& batch, const Feed& feed, Tensor input, Address scratch) const {
+Job Session::input_job(const MiniBatch& batch, const DeviceBatch& device_batch, Tensor input,
+                       Address scratch) const {
   if (std::holds_alternative<std::span<const float>>(batch.images)) return Import{planar_.address, input};
-  return Render{feed, input, recipe_.augmentation.blur != 0, scratch};
+  return Augment{device_batch, input, config_.augmentation.blur != 0, scratch};
 }
 
-std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& batch, const Feed& feed) const {
+std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& batch,
+                                  const DeviceBatch& device_batch) const {
   const Tensors tensors{plan, arena_.address};
-  const std::vector<Site> sites = sites_of(tensors, recipe_, parameters_, feed.pass);
+  const std::vector<BoundNode> bound_nodes =
+      bind_nodes(tensors, config_, parameters_, device_batch.batch_info);
   const auto trained_head = [&](std::size_t index, Size grid) {
     if (heads_.empty()) return TrainedHead{};
     const HeadTables& tables = tables_[index];
     return TrainedHead{heads_[index].layout,
-                       recipe_.heads[index].loss,
+                       config_.heads[index].loss,
                        tables.anchors.address.bits,
                        tables.mask.address.bits,
                        tables.classes.address.bits,
@@ -176,38 +179,41 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
                        grid,
                        batch.shape.size()};
   };
-  std::vector<Job> jobs = {input_job(batch, feed, tensors.value(0), arena_.address + plan.input_scratch)};
-  for (const TrainingStep& step : plan.steps) {
-    const Site& site = sites[step.node];
-    switch (step.kind) {
-      case Kind::kForward: jobs.push_back(Forward{site}); break;
-      case Kind::kLearn: jobs.push_back(Learn{site}); break;
-      case Kind::kBackward: jobs.push_back(Backward{site, step.index, step.accumulate}); break;
+  std::vector<Job> jobs = {
+      input_job(batch, device_batch, tensors.value(0), arena_.address + plan.input_scratch)};
+  for (const TrainingInstruction& instruction : plan.instructions) {
+    const BoundNode& bound = bound_nodes[instruction.node];
+    switch (instruction.kind) {
+      case Kind::kForward: jobs.push_back(Forward{bound}); break;
+      case Kind::kBackwardWeights: jobs.push_back(BackwardWeights{bound}); break;
+      case Kind::kBackward: jobs.push_back(Backward{bound, instruction.index, instruction.accumulate}); break;
       case Kind::kClear: {
-        const auto [data, shape, stride] = site.delta;
-        jobs.push_back(
-            Clear{{data + step.index * value_bytes(), {shape.n, step.channels, shape.h, shape.w}, stride}});
+        const auto [data, shape, stride] = bound.gradient;
+        jobs.push_back(Clear{{data + instruction.index * value_bytes(),
+                              {shape.n, instruction.channels, shape.h, shape.w},
+                              stride}});
         break;
       }
       case Kind::kLoss:
-        jobs.push_back(Loss{trained_head(step.index, site.output.shape.size()), feed, site.output, site.delta,
-                            step.accumulate, arena_.address + plan.loss_scratch[step.index],
-                            parameters_.status(), parameters_.buffers().loss()});
+        jobs.push_back(Loss{trained_head(instruction.index, bound.output.shape.size()), device_batch,
+                            bound.output, bound.gradient, instruction.accumulate,
+                            arena_.address + plan.loss_scratch[instruction.index], parameters_.loss_state(),
+                            parameters_.buffers().loss()});
     }
   }
   return jobs;
 }
 
 void Session::run(const MiniBatch& batch) {
-  const Feed feed = load(batch);
+  const DeviceBatch device_batch = load(batch);
   const Shape shape = batch.shape;
-  const Key key{shape.n, shape.h, shape.w, batch.cut, batch.images.index() == 0, batch.updates};
+  const Key key{shape.n, shape.h, shape.w, batch.stop_layer, batch.images.index() == 0, batch.updates};
   if (!programs_.contains(key)) {
     if (programs_.size() >= kMaxPrograms) programs_.clear();
-    std::vector<Job> jobs = jobs_of(plan(shape, batch.cut), batch, feed);
+    std::vector<Job> jobs = jobs_of(plan(shape, batch.stop_layer), batch, device_batch);
     if (batch.updates) {
-      if (exchanges_) jobs = with_all_reduces(jobs, parameters_.buffers(), device_->is_asynchronous());
-      jobs.push_back(parameters_.update(feed.pass));
+      if (is_distributed_) jobs = with_all_reduces(jobs, parameters_.buffers(), device_->is_asynchronous());
+      jobs.push_back(parameters_.update(device_batch.batch_info));
     }
     try {
       programs_.emplace(key, device_->compile(jobs));
@@ -225,17 +231,17 @@ void Session::read(const Tensor& tensor, std::span<float> values) {
   device_->download(planar.address, std::as_writable_bytes(values));
 }
 
-void Session::render(const MiniBatch& batch, std::span<float> images) {
-  const Feed feed = load(batch);
-  const TrainingPlan planned = plan(batch.shape, batch.cut);
+void Session::augment(const MiniBatch& batch, std::span<float> images) {
+  const DeviceBatch device_batch = load(batch);
+  const TrainingPlan planned = plan(batch.shape, batch.stop_layer);
   const Tensor input = Tensors{planned, arena_.address}.value(0);
-  run_once(input_job(batch, feed, input, arena_.address + planned.input_scratch));
+  run_once(input_job(batch, device_batch, input, arena_.address + planned.input_scratch));
   read(input, images);
 }
 
-Trace Session::trace(const MiniBatch& batch, std::span<const float> last_delta) {
-  const Feed feed = load(batch);
-  const TrainingPlan planned = plan(batch.shape, batch.cut, true);
+Trace Session::trace(const MiniBatch& batch, std::span<const float> last_gradient) {
+  const DeviceBatch device_batch = load(batch);
+  const TrainingPlan planned = plan(batch.shape, batch.stop_layer, true);
   const auto values_of = [&](const Tensor& tensor) {
     std::vector<float> values(tensor.shape.values());
     read(tensor, values);
@@ -243,24 +249,25 @@ Trace Session::trace(const MiniBatch& batch, std::span<const float> last_delta) 
   };
   parameters_.set_loss_scale(1);
   Trace trace;
-  for (const Job& job : jobs_of(planned, batch, feed)) {
+  for (const Job& job : jobs_of(planned, batch, device_batch)) {
     const auto* loss = std::get_if<Loss>(&job);
     if (loss && heads_.empty()) {
-      if (std::ssize(last_delta) != loss->delta.shape.values()) {
-        throw ArgumentError(text("the delta must have the shape of the output, ", loss->delta.shape, "."));
+      if (std::ssize(last_gradient) != loss->gradient.shape.values()) {
+        throw ArgumentError(
+            text("the gradient must have the shape of the output, ", loss->gradient.shape, "."));
       }
-      const Memory given = device_->allocate_copy(std::vector(last_delta.begin(), last_delta.end()));
-      run_once(Import{given.address, loss->delta, loss->accumulate});
+      const Memory given = device_->allocate_copy(std::vector(last_gradient.begin(), last_gradient.end()));
+      run_once(Import{given.address, loss->gradient, loss->accumulate});
     } else {
       run_once(job);
     }
     if (!loss) continue;
     trace.output_shapes.push_back(loss->input.shape);
     trace.outputs.push_back(values_of(loss->input));
-    trace.output_deltas.push_back(values_of(loss->delta));
+    trace.output_gradients.push_back(values_of(loss->gradient));
   }
-  trace.input_delta = values_of(Tensors{planned, arena_.address}.delta(0));
-  trace.parameter_deltas = parameters_.read(parameters_.buffers().deltas);
+  trace.input_gradient = values_of(Tensors{planned, arena_.address}.gradient(0));
+  trace.parameter_gradients = parameters_.read(parameters_.buffers().gradients);
   device_->download(parameters_.buffers().loss(), std::as_writable_bytes(std::span(&trace.loss, 1)));
   return trace;
 }

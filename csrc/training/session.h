@@ -18,48 +18,49 @@ using Truths = std::vector<Truth>;
 
 struct MiniBatch {
   Shape shape;
-  std::variant<std::span<const Sample>, std::span<const float>> images;  // To be rendered, or in NCHW order.
-  std::span<const Truths> truths;                                        // By image.
-  Pass pass;
-  int cut = -1;          // Neither this layer nor an earlier one gets a delta.
+  std::variant<std::span<const AugmentedSample>, std::span<const float>>
+      images;                      // To be augmented, or in NCHW order.
+  std::span<const Truths> truths;  // By image.
+  MiniBatchInfo batch_info;
+  int stop_layer = -1;   // Neither this layer nor an earlier one gets a gradient.
   bool updates = false;  // It is this rank's last of the iteration.
 };
 
 // What one pass computed, for checks. Tensors are in NCHW order.
 struct Trace {
   std::vector<Shape> output_shapes;
-  std::vector<std::vector<float>> outputs, output_deltas;
-  std::vector<float> input_delta;
-  ParameterValues parameter_deltas;
+  std::vector<std::vector<float>> outputs, output_gradients;
+  std::vector<float> input_gradient;
+  ParameterValues parameter_gradients;
   float loss = 0;
 };
 
-// The graph, the heads and the recipe must outlive it.
+// The graph, the heads and the config must outlive it.
 class Session {
  public:
-  Session(const Graph& graph, std::span<const Head> heads, const Recipe& recipe,
-          const BackendOptions& options, const Team& team);
+  Session(const Graph& graph, std::span<const Head> heads, const TrainingConfig& config,
+          const BackendOptions& options, const ProcessGroup& group);
 
   Device& device() { return *device_; }
   Parameters& parameters() { return parameters_; }
 
   // Takes the memory for mini-batches of this shape now, so that a lack of it shows at once.
-  void reserve(Shape shape, int cut);
+  void reserve(Shape shape, int stop_layer);
 
   // Queues the forward and the backward pass, and the update if it is due.
   void run(const MiniBatch& batch);
 
   // The loss of the update queued last. The result waits for it.
-  std::function<float()> loss_later() { return device_->download_later(parameters_.status()); }
+  std::function<float()> loss_later() { return device_->download_later(parameters_.loss_state()); }
 
   // Gives the images as the network would see them, in NCHW order.
-  void render(const MiniBatch& batch, std::span<float> images);
+  void augment(const MiniBatch& batch, std::span<float> images);
 
-  // One pass without an update. If the graph has no heads, `last_delta` is the delta of its last value.
-  Trace trace(const MiniBatch& batch, std::span<const float> last_delta);
+  // One pass without an update. If the graph has no heads, `last_gradient` is the gradient of its last value.
+  Trace trace(const MiniBatch& batch, std::span<const float> last_gradient);
 
  private:
-  using Key = std::tuple<int, int, int, int, bool, bool>;  // Images, height, width, cut, rendered, updates.
+  using Key = std::tuple<int, int, int, int, bool, bool>;  // Images, height, width, cut, augmented, updates.
 
   struct HeadTables {
     Memory anchors, mask, classes;
@@ -67,23 +68,24 @@ class Session {
 
   std::size_t value_bytes() const { return precision_ == Precision::kFp32 ? 4 : 2; }
   std::size_t blur_scratch_bytes(Shape input) const;
-  TrainingPlan plan(Shape shape, int cut, bool input_delta = false);
+  TrainingPlan plan(Shape shape, int stop_layer, bool input_gradient = false);
   void grow(Memory& memory, std::size_t bytes);
-  Feed load(const MiniBatch& batch);
-  Job input_job(const MiniBatch& batch, const Feed& feed, Tensor input, Address scratch) const;
-  std::vector<Job> jobs_of(const TrainingPlan& plan, const MiniBatch& batch, const Feed& feed) const;
+  DeviceBatch load(const MiniBatch& batch);
+  Job input_job(const MiniBatch& batch, const DeviceBatch& device_batch, Tensor input, Address scratch) const;
+  std::vector<Job> jobs_of(const TrainingPlan& plan, const MiniBatch& batch,
+                           const DeviceBatch& device_batch) const;
   void run_once(const Job& job) { device_->compile({&job, 1})(); }
   void read(const Tensor& tensor, std::span<float> values);
 
   const Graph& graph_;
   std::span<const Head> heads_;
-  const Recipe& recipe_;
+  const TrainingConfig& config_;
   Precision precision_;
-  bool exchanges_;
+  bool is_distributed_;
   std::unique_ptr<Device> device_;
   Parameters parameters_;
   std::vector<HeadTables> tables_;
-  Memory arena_, feed_, planar_;
+  Memory arena_, batch_memory_, planar_;
   std::map<Key, Task> programs_;  // They hold addresses in the three above.
 };
 

@@ -17,21 +17,21 @@ using darknet::Model;
 using darknet::StoredArray;
 using training::Truths;
 
-Recipe checked_recipe(const Model& model, const training::Team& team) {
+TrainingConfig checked_config(const Model& model, const training::ProcessGroup& group) {
   if (model.heads.empty()) {
     model.net().fail(
         {}, "there is nothing to train for: the network has no [yolo], [Gaussian_yolo] or [region].");
   }
-  if (team.rank < 0 || team.rank >= team.ranks) {
-    throw ArgumentError(text("there is no rank ", team.rank, " among ", team.ranks, "."));
+  if (group.rank < 0 || group.rank >= group.ranks) {
+    throw ArgumentError(text("there is no rank ", group.rank, " among ", group.ranks, "."));
   }
-  Recipe recipe = darknet::read_recipe(model);
-  if (const std::int64_t parts = std::int64_t{recipe.subdivisions} * team.ranks; recipe.batch % parts != 0) {
+  TrainingConfig config = darknet::read_training_config(model);
+  if (const std::int64_t parts = std::int64_t{config.subdivisions} * group.ranks; config.batch % parts != 0) {
     model.net().fail("batch",
-                     text(team.ranks, " ranks with subdivisions=", recipe.subdivisions,
-                          " cannot share batch=", recipe.batch, ". Make `batch` a multiple of ", parts, "."));
+                     text(group.ranks, " ranks with subdivisions=", config.subdivisions,
+                          " cannot share batch=", config.batch, ". Make `batch` a multiple of ", parts, "."));
   }
-  return recipe;
+  return config;
 }
 
 // What the file does not give starts as in Darknet.
@@ -44,7 +44,7 @@ darknet::Weights starting_weights(const Model& model, const std::optional<std::f
       if (array.rows == 0) continue;
       std::vector<float>& values = weights.values[array.parameter];
       const float bound = std::sqrt(2.f / static_cast<float>(values.size() / array.rows));
-      Random random(seed, Purpose::kWeights, layer);
+      Random random(seed, RandomStream::kWeights, layer);
       for (float& value : std::span(values).subspan(layer < weights.layers ? array.floats_read : 0)) {
         value = random.between(-bound, bound);
       }
@@ -55,7 +55,7 @@ darknet::Weights starting_weights(const Model& model, const std::optional<std::f
 
 // Adds the remedy that suits training to a lack of memory.
 template <class Work>
-auto advising_on_memory(const Model& model, int mini_batch, int subdivisions, const Work& work) {
+auto with_memory_advice(const Model& model, int mini_batch, int subdivisions, const Work& work) {
   try {
     return work();
   } catch (const OutOfMemory& error) {
@@ -101,21 +101,21 @@ ParameterValues from_file_order(const Model& model, std::span<const float> store
 Trainer::Trainer(std::shared_ptr<const Model> model, const std::optional<std::filesystem::path>& weights,
                  const TrainerOptions& options)
     : model_(std::move(model)),
-      recipe_(checked_recipe(*model_, options.team)),
-      team_(options.team),
+      config_(checked_config(*model_, options.group)),
+      group_(options.group),
       seed_(options.seed),
       image_cache_bytes_(options.image_cache_bytes),
-      session_(model_->graph, model_->heads, recipe_, options.backend, team_) {
+      session_(model_->graph, model_->heads, config_, options.backend, group_) {
   const darknet::Weights start = starting_weights(*model_, weights, seed_);
   loaded_layers_ = start.layers;
   if (!options.clear && loaded_layers_ == std::ssize(model_->layers))
     seen_ = std::max<std::int64_t>(start.seen, 0);
-  iteration_ = seen_ / recipe_.batch;
+  iteration_ = seen_ / config_.batch;
   session_.parameters().write(start.values, session_.parameters().buffers().values);
 }
 
 float Trainer::rate(std::int64_t iteration) const {
-  return learning_rate(recipe_.schedule, iteration, seed_);
+  return learning_rate(config_.schedule, iteration, seed_);
 }
 
 std::string Trainer::description() { return session_.device().description(); }
@@ -138,42 +138,43 @@ std::size_t Trainer::peak_bytes() {
 // A drawn size at which the layers do not join gives way to the cfg's own.
 Shape Trainer::mini_batch_shape(std::int64_t done) const {
   Shape shape = model_->input;
-  if (const Size size = input_size(recipe_, shape.size(), done, seed_); size != shape.size()) {
+  if (const Size size = input_size(config_, shape.size(), done, seed_); size != shape.size()) {
     try {
       shape = infer_shapes(model_->graph.nodes, {1, shape.c, size.height, size.width})[0];
     } catch (const ShapeError&) {
     }
   }
-  shape.n = share_size() / recipe_.subdivisions;
+  shape.n = rank_batch_size() / config_.subdivisions;
   return shape;
 }
 
 Trainer::Pending Trainer::queue_update(Shape mini_batch, const ImagesFrom& images,
                                        std::span<const Truths> truths) {
-  const int count = mini_batch.n, all = recipe_.subdivisions * team_.ranks;
-  UpdateSettings update = update_settings(recipe_, iteration_ + 1, seed_);
+  const int count = mini_batch.n, all = config_.subdivisions * group_.ranks;
+  UpdateSettings update = update_settings(config_, iteration_ + 1, seed_);
   update.images = static_cast<float>(count * all);
   update.mini_batches = all;
-  if (!has_average_ && update.average != UpdateSettings::Average::kRest) {
-    update.average = UpdateSettings::Average::kFollow;
-    update.average_keep = 0;
+  if (!has_average_ && update.average != UpdateSettings::Average::kIdle) {
+    update.average = UpdateSettings::Average::kUpdate;
+    update.ema_decay = 0;
   }
-  if (torn_) session_.parameters().clear_deltas();
-  torn_ = true;
-  for (int own = 0; own < recipe_.subdivisions; ++own) {
-    const int number = team_.rank * recipe_.subdivisions + own;
-    const training::Pass pass{.dropout_key = Random(seed_, Purpose::kDropout, iteration_, number).bits(),
-                              .images_seen = seen_ + (number + 1) * count,
-                              .later_mini_batches = all - 1 - number,
-                              .loss_weight = 1 / (update.images * static_cast<float>(model_->heads.size())),
-                              .update = update};
-    advising_on_memory(*model_, count, recipe_.subdivisions, [&] {
-      session_.run({mini_batch, images(own * count, count), truths.subspan(own * count, count), pass,
-                    last_layer_without_delta(recipe_, iteration_), own + 1 == recipe_.subdivisions});
+  if (has_stale_gradients_) session_.parameters().clear_gradients();
+  has_stale_gradients_ = true;
+  for (int own = 0; own < config_.subdivisions; ++own) {
+    const int number = group_.rank * config_.subdivisions + own;
+    const training::MiniBatchInfo batch_info{
+        .dropout_key = Random(seed_, RandomStream::kDropout, iteration_, number).bits(),
+        .images_seen = seen_ + (number + 1) * count,
+        .later_mini_batches = all - 1 - number,
+        .loss_weight = 1 / (update.images * static_cast<float>(model_->heads.size())),
+        .update = update};
+    with_memory_advice(*model_, count, config_.subdivisions, [&] {
+      session_.run({mini_batch, images(own * count, count), truths.subspan(own * count, count), batch_info,
+                    last_layer_without_gradient(config_, iteration_), own + 1 == config_.subdivisions});
     });
   }
-  torn_ = false;
-  has_average_ |= update.average != UpdateSettings::Average::kRest;
+  has_stale_gradients_ = false;
+  has_average_ |= update.average != UpdateSettings::Average::kIdle;
   seen_ += count * all;
   return {{++iteration_, 0, update.rate, mini_batch.size()}, session_.loss_later()};
 }
@@ -185,13 +186,13 @@ StepReport Trainer::step_on(Shape shape, std::span<const float> images, std::spa
                              model_->input.c, ", height, width), but has (", shape.n, ", ", shape.c, ", ",
                              shape.h, ", ", shape.w, ")."));
   }
-  if (shape.n % recipe_.subdivisions != 0) {
-    throw ArgumentError(text("the cfg has subdivisions=", recipe_.subdivisions,
+  if (shape.n % config_.subdivisions != 0) {
+    throw ArgumentError(text("the cfg has subdivisions=", config_.subdivisions,
                              ", so the batch must hold a multiple of that, but it has ", shape.n,
                              " images."));
   }
   const std::size_t image_values = images.size() / shape.n;
-  shape.n /= recipe_.subdivisions;
+  shape.n /= config_.subdivisions;
   model_->shapes(shape);
   Pending pending = queue_update(
       shape, [&](int first, int count) { return images.subspan(first * image_values, count * image_values); },
@@ -206,16 +207,16 @@ void Trainer::set_labels(std::vector<Truths> labels) {
   if (model_->input.c > kMaxImageChannels) {
     model_->net().fail("channels", text("images have at most ", kMaxImageChannels, " channels."));
   }
-  store_.reset();
+  image_cache_.reset();
   sampler_.reset();
   const Shape largest = mini_batch_shape(0);
   model_->shapes(largest);
-  advising_on_memory(*model_, largest.n, recipe_.subdivisions, [&] {
-    session_.reserve(largest, last_layer_without_delta(recipe_, recipe_.schedule.max_batches));
+  with_memory_advice(*model_, largest.n, config_.subdivisions, [&] {
+    session_.reserve(largest, last_layer_without_gradient(config_, config_.schedule.max_batches));
   });
   training::Device& device = session_.device();
-  store_.emplace(device, image_cache_bytes_ < 0 ? device.free_bytes() / 2 : image_cache_bytes_);
-  sampler_.emplace(recipe_.augmentation, seed_, std::move(labels));
+  image_cache_.emplace(device, image_cache_bytes_ < 0 ? device.free_bytes() / 2 : image_cache_bytes_);
+  sampler_.emplace(config_.augmentation, seed_, std::move(labels));
 }
 
 const Sampler& Trainer::sampler() const {
@@ -227,30 +228,31 @@ bool Trainer::cache_image(int index, const training::HostImage& image) {
   const std::lock_guard lock(mutex_);
   if (index < 0 || index >= sampler().images())
     throw ArgumentError(text("the training set has no image ", index, "."));
-  return store_->cache(index, image);
+  return image_cache_->cache(index, image);
 }
 
 std::vector<int> Trainer::missing_images(std::int64_t iteration) {
   const std::lock_guard lock(mutex_);
   std::set<int> missing;
-  for (int i = 0; i < share_size(); ++i) {
-    for (const int index : sampler().images_of(iteration, team_.rank * share_size() + i)) {
-      if (!store_->is_cached(index)) missing.insert(index);
+  for (int i = 0; i < rank_batch_size(); ++i) {
+    for (const int index : sampler().images_of(iteration, group_.rank * rank_batch_size() + i)) {
+      if (!image_cache_->is_cached(index)) missing.insert(index);
     }
   }
   return {missing.begin(), missing.end()};
 }
 
-Trainer::Share Trainer::draw_share(std::int64_t iteration, const training::HostImages& images) {
+Trainer::RankBatch Trainer::draw_rank_batch(std::int64_t iteration, const training::HostImages& images) {
   const Sampler& source = sampler();
-  store_->stage(images);
-  Share share{mini_batch_shape(iteration)};
-  for (int i = 0; i < share_size(); ++i) {
-    Sampler::Drawn drawn = source.draw(iteration, team_.rank * share_size() + i, share.shape.size(), *store_);
-    share.samples.push_back(drawn.sample);
-    share.truths.push_back(std::move(drawn.truths));
+  image_cache_->stage(images);
+  RankBatch rank_batch{mini_batch_shape(iteration)};
+  for (int i = 0; i < rank_batch_size(); ++i) {
+    Sampler::LabelledSample drawn =
+        source.draw(iteration, group_.rank * rank_batch_size() + i, rank_batch.shape.size(), *image_cache_);
+    rank_batch.samples.push_back(drawn.sample);
+    rank_batch.truths.push_back(std::move(drawn.truths));
   }
-  return share;
+  return rank_batch;
 }
 
 std::vector<StepReport> Trainer::collect(std::size_t left_pending) {
@@ -264,10 +266,11 @@ std::vector<StepReport> Trainer::collect(std::size_t left_pending) {
 
 std::vector<StepReport> Trainer::step(const training::HostImages& images) {
   const std::lock_guard lock(mutex_);
-  const Share share = draw_share(iteration_, images);
+  const RankBatch rank_batch = draw_rank_batch(iteration_, images);
   pending_.push_back(queue_update(
-      share.shape, [&](int first, int count) { return std::span(share.samples).subspan(first, count); },
-      share.truths));
+      rank_batch.shape,
+      [&](int first, int count) { return std::span(rank_batch.samples).subspan(first, count); },
+      rank_batch.truths));
   // With one update always in its queue, the device never waits for the host.
   return collect(session_.device().is_asynchronous() ? 1 : 0);
 }
@@ -277,18 +280,19 @@ std::vector<StepReport> Trainer::finish() {
   return collect(0);
 }
 
-RenderedBatch Trainer::render(std::int64_t iteration, const training::HostImages& images) {
+AugmentedBatch Trainer::augment(std::int64_t iteration, const training::HostImages& images) {
   const std::lock_guard lock(mutex_);
-  const Share share = draw_share(iteration, images);
-  const std::size_t count = share.shape.n, values = share.shape.values();
-  RenderedBatch batch{share.shape, std::vector<float>(values * recipe_.subdivisions), share.truths};
-  batch.shape.n = share_size();
-  for (int part = 0; part < recipe_.subdivisions; ++part) {
-    session_.render({.shape = share.shape,
-                     .images = std::span(share.samples).subspan(part * count, count),
-                     .truths = std::span(share.truths).subspan(part * count, count),
-                     .cut = last_layer_without_delta(recipe_, iteration)},
-                    std::span(batch.images).subspan(part * values, values));
+  const RankBatch rank_batch = draw_rank_batch(iteration, images);
+  const std::size_t count = rank_batch.shape.n, values = rank_batch.shape.values();
+  AugmentedBatch batch{rank_batch.shape, std::vector<float>(values * config_.subdivisions),
+                       rank_batch.truths};
+  batch.shape.n = rank_batch_size();
+  for (int part = 0; part < config_.subdivisions; ++part) {
+    session_.augment({.shape = rank_batch.shape,
+                      .images = std::span(rank_batch.samples).subspan(part * count, count),
+                      .truths = std::span(rank_batch.truths).subspan(part * count, count),
+                      .stop_layer = last_layer_without_gradient(config_, iteration)},
+                     std::span(batch.images).subspan(part * values, values));
   }
   return batch;
 }
@@ -341,7 +345,7 @@ void Trainer::restore(const TrainerState& state) {
     throw WeightsError("the state of the training is damaged.");
   }
   // Adam keeps its mean where SGD keeps its velocity, and neither can use the other's.
-  const bool same_optimizer = state.buffers.contains("squares") == recipe_.optimizer.adam;
+  const bool same_optimizer = state.buffers.contains("squares") == config_.optimizer.adam;
   const std::vector<float> zeros(values->second.size());
   std::vector<std::pair<ParameterValues, training::Address>> writes;
   for (const auto& [name, buffer] : state_buffers()) {
@@ -352,7 +356,7 @@ void Trainer::restore(const TrainerState& state) {
   session_.parameters().set_loss_scale(state.loss_scale);
   iteration_ = state.iteration;
   seen_ = state.seen;
-  has_average_ = state.buffers.contains("average") && recipe_.optimizer.average_keep != 0;
+  has_average_ = state.buffers.contains("average") && config_.optimizer.ema_decay != 0;
 }
 
 }  // namespace duskdet

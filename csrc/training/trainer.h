@@ -19,7 +19,7 @@ namespace duskdet {
 
 struct TrainerOptions {
   BackendOptions backend;
-  training::Team team;
+  training::ProcessGroup group;
   bool clear = false;  // Count from 0, whatever the weights have seen.
   std::uint64_t seed = 0;
   std::int64_t image_cache_bytes = -1;  // -1: half of what the device has free.
@@ -38,7 +38,7 @@ struct TrainerState {
   std::map<std::string, std::vector<float>> buffers;  // Each in the order of a weights file.
 };
 
-struct RenderedBatch {
+struct AugmentedBatch {
   Shape shape;
   std::vector<float> images;  // NCHW
   std::vector<training::Truths> truths;
@@ -56,7 +56,7 @@ class Trainer {
           const TrainerOptions& options);
 
   const darknet::Model& model() const { return *model_; }
-  const Recipe& recipe() const { return recipe_; }
+  const TrainingConfig& config() const { return config_; }
   int loaded_layers() const { return loaded_layers_; }
   float rate(std::int64_t iteration) const;
   std::string description();
@@ -74,16 +74,16 @@ class Trainer {
   // Queues one update on an augmented batch, and returns the reports that have become ready.
   std::vector<StepReport> step(const training::HostImages& images);
   std::vector<StepReport> finish();
-  RenderedBatch render(std::int64_t iteration, const training::HostImages& images);
+  AugmentedBatch augment(std::int64_t iteration, const training::HostImages& images);
 
   void save_weights(const std::filesystem::path& path, bool average);
   TrainerState state();
   void restore(const TrainerState& state);
 
  private:
-  struct Share {
+  struct RankBatch {
     Shape shape;
-    std::vector<Sample> samples;
+    std::vector<AugmentedSample> samples;
     std::vector<training::Truths> truths;
   };
 
@@ -94,27 +94,27 @@ class Trainer {
 
   using ImagesFrom = std::function<decltype(training::MiniBatch::images)(int first, int count)>;
 
-  int share_size() const { return recipe_.batch / team_.ranks; }
+  int rank_batch_size() const { return config_.batch / group_.ranks; }
   Shape mini_batch_shape(std::int64_t done) const;
   const Sampler& sampler() const;
-  Share draw_share(std::int64_t iteration, const training::HostImages& images);
+  RankBatch draw_rank_batch(std::int64_t iteration, const training::HostImages& images);
   Pending queue_update(Shape mini_batch, const ImagesFrom& images, std::span<const training::Truths> truths);
   std::vector<StepReport> collect(std::size_t left_pending);
   std::map<std::string, training::Address> state_buffers();
 
   std::shared_ptr<const darknet::Model> model_;
-  Recipe recipe_;
-  training::Team team_;
+  TrainingConfig config_;
+  training::ProcessGroup group_;
   std::uint64_t seed_;
   std::int64_t image_cache_bytes_;
   int loaded_layers_ = 0;
   std::int64_t iteration_ = 0, seen_ = 0;
   bool has_average_ = false;
-  bool torn_ = false;  // An update failed part of the way, and has left deltas behind.
+  bool has_stale_gradients_ = false;  // An update failed part of the way, and has left gradients behind.
   ForkSafeMutex mutex_;
   training::Session session_;
   std::optional<Sampler> sampler_;
-  std::optional<training::ImageStore> store_;
+  std::optional<training::ImageCache> image_cache_;
   std::vector<Pending> pending_;
 };
 

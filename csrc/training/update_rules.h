@@ -6,7 +6,7 @@
 
 namespace duskdet {
 
-inline constexpr float kLargestLossScale = 1024;  // Of the deltas, in fp16.
+inline constexpr float kMaxLossScale = 1024;  // Of the gradients, in fp16.
 
 // What holds for one array of parameters throughout training.
 struct UpdateRule {
@@ -15,14 +15,14 @@ struct UpdateRule {
   Kind kind = Kind::kFixed;
   float rate = 1;
   std::int64_t first_update = 0;
-  float largest_value = FLT_MAX, largest_velocity = FLT_MAX;
+  float max_value = FLT_MAX, max_velocity = FLT_MAX;
   bool decays = false, averaged = false;
   int uses = 1;  // How many layers roll it in each mini-batch.
 };
 
 // What holds for all parameters in one iteration.
 struct UpdateSettings {
-  enum class Average { kRest, kFollow, kReplace };
+  enum class Average { kIdle, kUpdate, kCopyToWeights };
 
   std::int64_t iteration = 0;
   float rate = 0, images = 1;
@@ -30,8 +30,8 @@ struct UpdateSettings {
   float momentum = 0, decay = 0;
   float beta1 = 0, beta2 = 0, epsilon = 0;
   float correction1 = 1, correction2 = 1;  // Adam's 1 / (1 - beta^iteration).
-  Average average = Average::kRest;
-  float average_keep = 0;
+  Average average = Average::kIdle;
+  float ema_decay = 0;
 };
 
 }  // namespace duskdet

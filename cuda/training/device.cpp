@@ -1,4 +1,5 @@
-// A GPU as a device that trains. A program is one CUDA graph, cut only where NCCL takes a bucket of deltas.
+// A GPU as a device that trains. A program is one CUDA graph, cut only where NCCL takes a bucket of
+// gradients.
 #include "training/device.h"
 
 #include <array>
@@ -39,7 +40,7 @@ Features usable_features(const Context& context, const BackendOptions& options) 
 }
 
 // Page-locked memory, and a mark in the stream after the last copy that uses it.
-struct Mailbox {
+struct StagingBuffer {
   PinnedBuffer memory;
   Event passed = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
 };
@@ -50,26 +51,27 @@ struct Program {
     std::optional<training::AllReduce> then;
   };
 
-  Holdings held;
+  ProgramResources resources;
   std::vector<Stage> stages;
 };
 
 class GpuDevice final : public training::Device {
  public:
-  GpuDevice(const BackendOptions& options, const training::Team& team)
+  GpuDevice(const BackendOptions& options, const training::ProcessGroup& group)
       : context_(options.gpu),
-        workshop_{context_, options.precision, usable_features(context_, options),
-                  choose_kernels(options.kernels), training::Scratch(*this)} {
+        state_{context_, options.precision, usable_features(context_, options),
+               choose_kernels(options.kernels), training::Scratch(*this)} {
     const Scope scope(context_);
-    if (workshop_.kernels == TrainingKernels::kCudnn)
-      workshop_.cudnn = open_cudnn(context_, options.library_folders);
-    if (team.ranks > 1 || team.exchanges()) communicator_.emplace(context_, team, options.library_folders);
+    if (state_.kernels == TrainingKernels::kCudnn)
+      state_.cudnn = open_cudnn(context_, options.library_folders);
+    if (group.ranks > 1 || group.is_distributed())
+      communicator_.emplace(context_, group, options.library_folders);
   }
 
   std::string description() const override {
     constexpr std::array kNames = {"own", "mma", "cuDNN"};
-    return text(context_.properties().name, ", ", name_of(workshop_.precision), ", ",
-                kNames[static_cast<int>(workshop_.kernels)], " kernels");
+    return text(context_.properties().name, ", ", name_of(state_.precision), ", ",
+                kNames[static_cast<int>(state_.kernels)], " kernels");
   }
 
   std::size_t free_bytes() const override {
@@ -86,8 +88,8 @@ class GpuDevice final : public training::Device {
     constexpr std::size_t kBlockBytes = 8 << 20;
     const Scope scope(context_);
     while (!source.empty()) {
-      std::optional<Mailbox>& block = ring_[block_];
-      if (!block) block = Mailbox{PinnedBuffer(context_, kBlockBytes)};
+      std::optional<StagingBuffer>& block = ring_[block_];
+      if (!block) block = StagingBuffer{PinnedBuffer(context_, kBlockBytes)};
       if (block_used_ == 0) wait_for(block->passed);
       const std::span<std::byte> staged =
           block->memory.host().subspan(block_used_, std::min(source.size(), kBlockBytes - block_used_));
@@ -116,8 +118,9 @@ class GpuDevice final : public training::Device {
     const Scope scope(context_);
     auto unused = std::ranges::find_if(reports_, [](const auto& report) { return report.use_count() == 1; });
     if (unused == reports_.end())
-      unused = reports_.insert(unused, std::make_shared<Mailbox>(PinnedBuffer(context_, sizeof(float))));
-    const std::shared_ptr<Mailbox> report = *unused;
+      unused =
+          reports_.insert(unused, std::make_shared<StagingBuffer>(PinnedBuffer(context_, sizeof(float))));
+    const std::shared_ptr<StagingBuffer> report = *unused;
     cuda::download(context_, pointer_to<const float>(source), report->memory.host<float>());
     mark(report->passed);
     return [this, report] {
@@ -132,7 +135,7 @@ class GpuDevice final : public training::Device {
     const auto program = std::make_shared<Program>();
     for (auto job = jobs.begin(); job != jobs.end();) {
       Branches branches;
-      Recorder recorder(workshop_, branches, program->held);
+      Recorder recorder(state_, branches, program->resources);
       for (; job != jobs.end() && !std::holds_alternative<training::AllReduce>(*job); ++job)
         recorder.record(*job);
       program->stages.push_back({branches.build(context_)});
@@ -162,7 +165,7 @@ class GpuDevice final : public training::Device {
     check(cudaEventRecord(event.get(), context_.stream()), "order the GPU's work");
   }
 
-  // A sum that waits for a lost rank never ends, so in a team the wait keeps an eye on the links.
+  // A sum that waits for a lost rank never ends, so in a group the wait keeps an eye on the links.
   void wait_for(const Event& event) {
     while (communicator_ && cudaEventQuery(event.get()) == cudaErrorNotReady) {
       communicator_->check_health();
@@ -172,10 +175,10 @@ class GpuDevice final : public training::Device {
   }
 
   Context context_;
-  Workshop workshop_;
-  std::array<std::optional<Mailbox>, 16> ring_;
+  DeviceState state_;
+  std::array<std::optional<StagingBuffer>, 16> ring_;
   std::size_t block_ = 0, block_used_ = 0;
-  std::vector<std::shared_ptr<Mailbox>> reports_;
+  std::vector<std::shared_ptr<StagingBuffer>> reports_;
   std::optional<Communicator> communicator_;
 };
 
@@ -184,8 +187,8 @@ class GpuDevice final : public training::Device {
 
 namespace duskdet::training {
 
-std::unique_ptr<Device> make_gpu_device(const BackendOptions& options, const Team& team) {
-  return std::make_unique<cuda::GpuDevice>(options, team);
+std::unique_ptr<Device> make_gpu_device(const BackendOptions& options, const ProcessGroup& group) {
+  return std::make_unique<cuda::GpuDevice>(options, group);
 }
 
 }  // namespace duskdet::training

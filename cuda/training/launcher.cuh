@@ -16,14 +16,14 @@ inline constexpr int kBlockThreads = 256;
 inline constexpr int kLightPixels = 4;
 
 // Left to itself the compiler saves registers by issuing those loads one after another.
-constexpr int least_blocks(int packs_in_flight) { return packs_in_flight > 1 ? 2 : 4; }
+constexpr int min_blocks(int packs_in_flight) { return packs_in_flight > 1 ? 2 : 4; }
 
 __device__ __forceinline__ void begin_kernel() {
   wait_for_predecessors();
   release_successors();
 }
 
-__device__ __forceinline__ training::Place place_at(const Raster& raster, int pixel, int channel) {
+__device__ __forceinline__ training::Coord coord_at(const Raster& raster, int pixel, int channel) {
   const Position position = raster.locate(pixel);
   return {pixel, position.image, position.y, position.x, channel};
 }
@@ -32,7 +32,7 @@ __device__ __forceinline__ training::Place place_at(const Raster& raster, int pi
 __device__ __forceinline__ int own_pack_channel() { return (blockIdx.y * blockDim.x + threadIdx.x) * kPack; }
 
 template <int kPixels, class T, class Kernel>
-__global__ void __launch_bounds__(kBlockThreads, least_blocks(kPixels))
+__global__ void __launch_bounds__(kBlockThreads, min_blocks(kPixels))
     fill_packs_kernel(training::View<T> target, bool accumulate, Raster raster, Kernel kernel) {
   begin_kernel();
   const int c = own_pack_channel();
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kBlockThreads, least_blocks(kPixels))
   if (c >= target.shape.c || first > last) return;
   Pack packs[kPixels];
 #pragma unroll
-  for (int i = 0; i < kPixels; ++i) packs[i] = kernel(place_at(raster, min(first + i * blockDim.y, last), c));
+  for (int i = 0; i < kPixels; ++i) packs[i] = kernel(coord_at(raster, min(first + i * blockDim.y, last), c));
   if (accumulate) {
 #pragma unroll
     for (int i = 0; i < kPixels; ++i) {
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   const unsigned index = blockIdx.x * kBlockThreads + threadIdx.x;
   if (index >= target.shape.values()) return;
   const auto [pixel, c] = channels.divide(index);
-  training::put(target.at(pixel, c), kernel(place_at(raster, pixel, c)), accumulate);
+  training::put(target.at(pixel, c), kernel(coord_at(raster, pixel, c)), accumulate);
 }
 
 template <class Kernel>
@@ -86,7 +86,7 @@ struct PartialSums {
 };
 
 template <int kSums, int kPixels, class Term>
-__global__ void __launch_bounds__(kBlockThreads, least_blocks(kPixels* kSums))
+__global__ void __launch_bounds__(kBlockThreads, min_blocks(kPixels* kSums))
     sum_parts_kernel(unsigned pixels, Raster raster, PartialSums partial, Term term) {
   __shared__ Pack shared[kBlockThreads];
   begin_kernel();
@@ -97,10 +97,10 @@ __global__ void __launch_bounds__(kBlockThreads, least_blocks(kPixels* kSums))
     unsigned pixel = blockIdx.z * pixels + blockIdx.x * blockDim.y + threadIdx.y;
     for (; kPixels > 1 && pixel + (kPixels - 1) * step < end; pixel += kPixels * step) {
 #pragma unroll
-      for (int i = 0; i < kPixels; ++i) term(place_at(raster, pixel + i * step, c), sums);
+      for (int i = 0; i < kPixels; ++i) term(coord_at(raster, pixel + i * step, c), sums);
     }
 #pragma unroll 1
-    for (; pixel < end; pixel += step) term(place_at(raster, pixel, c), sums);
+    for (; pixel < end; pixel += step) term(coord_at(raster, pixel, c), sums);
   }
   const int thread = threadIdx.y * blockDim.x + threadIdx.x, width = blockDim.x * kPack;
   const int channel = blockIdx.y * width + thread;
@@ -182,8 +182,8 @@ class Launcher : public Recorder {
     Grid grid = over_packs(shape.c);
     const unsigned ample =
         properties().multiprocessors * kBlocksPerMultiprocessor / (grid.blocks.y * segments);
-    const int least_pixels = kIsLight || kSums > kLightPixels ? 2 * kLightPixels : 1;  // For each thread.
-    grid.blocks.x = std::clamp(ample, 1u, blocks_for(pixels, grid.threads.y * least_pixels));
+    const int min_pixels = kIsLight || kSums > kLightPixels ? 2 * kLightPixels : 1;  // For each thread.
+    grid.blocks.x = std::clamp(ample, 1u, blocks_for(pixels, grid.threads.y * min_pixels));
     grid.blocks.z = segments;
     const std::size_t bytes = sizeof(float) * segments * kSums * shape.c * grid.blocks.x;
     const PartialSums partial{pointer_to<float>(scratch(training::ScratchUse::kSums, bytes)), kSums, shape.c,

@@ -38,17 +38,17 @@ struct Communicator::Library {
   AllReduce* all_reduce = file.find<AllReduce>("ncclAllReduce");
 };
 
-Communicator::Communicator(const Context& context, const training::Team& team,
+Communicator::Communicator(const Context& context, const training::ProcessGroup& group,
                            std::span<const std::filesystem::path> library_folders)
     : context_(context),
       library_(std::make_unique<Library>(library_folders)),
       stream_(make_stream()),
       event_(make_event()) {
   Library::Id id{};
-  if (team.nccl_id.size() != sizeof id)
+  if (group.nccl_id.size() != sizeof id)
     throw ArgumentError("ranks on GPUs need the `nccl_id` that one of them made.");
-  std::ranges::copy(team.nccl_id, id.bytes);
-  library_->check(library_->join(&handle_, team.ranks, id, team.rank), "join the ranks");
+  std::ranges::copy(group.nccl_id, id.bytes);
+  library_->check(library_->join(&handle_, group.ranks, id, group.rank), "join the ranks");
 }
 
 // Unlike ncclCommDestroy, this does not wait for ranks that may be gone.

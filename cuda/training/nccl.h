@@ -1,4 +1,4 @@
-// Sums over the GPUs of a team with NCCL, beside the work of the context's own stream.
+// Sums over the GPUs of a group with NCCL, beside the work of the context's own stream.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,8 @@ namespace duskdet::cuda {
 
 class Communicator {
  public:
-  // Waits for all ranks of the team.
-  Communicator(const Context& context, const training::Team& team,
+  // Waits for all ranks of the group.
+  Communicator(const Context& context, const training::ProcessGroup& group,
                std::span<const std::filesystem::path> library_folders);
   ~Communicator();
 

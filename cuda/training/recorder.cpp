@@ -34,7 +34,7 @@ ExecutableGraph Branches::build(const Context& context) const {
 
 void Recorder::record(const training::Job& job) {
   packing_ = std::holds_alternative<training::Backward>(job) ? &branches_.backward : &branches_.forward;
-  const Precision precision = workshop_.precision;
+  const Precision precision = state_.precision;
   const auto record_in = precision == Precision::kFp32   ? record_fp32
                          : precision == Precision::kFp16 ? record_fp16
                                                          : record_bf16;
@@ -43,37 +43,37 @@ void Recorder::record(const training::Job& job) {
 
 void Recorder::convolve(const Convolution& op, training::Address weights, training::Address bias,
                         training::Tensor input, training::Tensor output, bool accumulate) {
-  const ConvolutionTask task{.precision = workshop_.precision,
+  const ConvolutionTask task{.precision = state_.precision,
                              .input = on_gpu(input),
                              .output = on_gpu(output),
                              .window = op.window,
                              .groups = op.groups,
                              .residual = accumulate ? on_gpu(output) : Tensor{}};
   // Kernels are never chosen by timing: the same run must give the same bits. cuDNN takes only bare products.
-  const Tactic tactic = tactics_for(task, properties(), workshop_.features).front();
+  const Tactic tactic = tactics_for(task, properties(), state_.features).front();
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
-  if (workshop_.cudnn && !bias.bits && !accumulate) plans = workshop_.cudnn->plans_for(task, 1);
+  if (state_.cudnn && !bias.bits && !accumulate) plans = state_.cudnn->plans_for(task, 1);
   const FilterLayout layout =
       plans.empty() ? filter_layout(task, tactic.algorithm) : cudnn_filter_layout(task);
-  const DevicePointer<std::byte> packed = pointer_to(workshop_.scratch.take(
-      ScratchUse::kPackedWeights, layout.bytes(), held_.memory, held_.packed_filters++));
+  const DevicePointer<std::byte> packed = pointer_to(state_.scratch.take(
+      ScratchUse::kPackedWeights, layout.bytes(), resources_.memory, resources_.packed_filters++));
   add_to_packing(
       pack_filters(layout, {pointer_to<const float>(weights), pointer_to<const float>(bias)}, packed));
   if (!packing_->first_reader) packing_->first_reader = branches_.main.size();
   if (plans.empty()) return add(cuda::convolve(task, tactic, packed, properties()));
-  const CudnnPlan& plan = *held_.plans.emplace_back(plans[0]);
+  const CudnnPlan& plan = *resources_.plans.emplace_back(plans[0]);
   branches_.main.emplace_back(
       plan.call(task, {layout, packed}, pointer_to(scratch(ScratchUse::kSums, plan.workspace_bytes()))));
 }
 
-void Recorder::add_filter_deltas(const Convolution& op, training::Tensor input, training::Tensor delta,
-                                 training::Address weight_deltas) {
-  const FilterProduct product = plan_filter_product(workshop_.precision, on_gpu(input), on_gpu(delta),
-                                                    op.window, op.groups, properties());
+void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
+                                   training::Address weight_gradients) {
+  const WeightGradientGemm product = plan_weight_gradient(state_.precision, on_gpu(input), on_gpu(gradient),
+                                                          op.window, op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
   add(multiply_by_splits(product, sums, properties()));
-  add(add_splits(product, sums, pointer_to<float>(weight_deltas)));
+  add(add_splits(product, sums, pointer_to<float>(weight_gradients)));
 }
 
 }  // namespace duskdet::cuda

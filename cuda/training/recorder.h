@@ -19,7 +19,7 @@ class Cudnn;
 class CudnnPlan;
 
 // What all programs of a device share.
-struct Workshop {
+struct DeviceState {
   const Context& context;
   Precision precision;
   Features features;
@@ -29,14 +29,14 @@ struct Workshop {
 };
 
 // What must live as long as a program's graphs.
-struct Holdings {
+struct ProgramResources {
   std::vector<training::Memory> memory;
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
   std::size_t packed_filters = 0;
 };
 
 // The work of one graph. Filters depend on the parameters alone, so they are packed on two branches of their
-// own: those of the forward pass while the images are rendered, and those of the backward pass during the
+// own: those of the forward pass while the images are augmented, and those of the backward pass during the
 // forward one.
 struct Branches {
   struct Packing {
@@ -54,29 +54,29 @@ class Recorder {
  public:
   static constexpr bool kConvolveAccumulates = true;
 
-  Recorder(Workshop& workshop, Branches& branches, Holdings& held)
-      : workshop_(workshop), branches_(branches), held_(held) {}
+  Recorder(DeviceState& state, Branches& branches, ProgramResources& resources)
+      : state_(state), branches_(branches), resources_(resources) {}
 
   void record(const training::Job& job);
 
   training::Address scratch(training::ScratchUse use, std::size_t bytes) {
-    return workshop_.scratch.take(use, bytes, held_.memory);
+    return state_.scratch.take(use, bytes, resources_.memory);
   }
 
   void convolve(const Convolution& op, training::Address weights, training::Address bias,
                 training::Tensor input, training::Tensor output, bool accumulate);
-  void add_filter_deltas(const Convolution& op, training::Tensor input, training::Tensor delta,
-                         training::Address weight_deltas);
+  void add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
+                           training::Address weight_gradients);
 
  protected:
-  const DeviceProperties& properties() const { return workshop_.context.properties(); }
+  const DeviceProperties& properties() const { return state_.context.properties(); }
   void add(const Launch& launch) { branches_.main.emplace_back(launch); }
   void add_to_packing(const Launch& launch) { packing_->work.emplace_back(launch); }
 
  private:
-  Workshop& workshop_;
+  DeviceState& state_;
   Branches& branches_;
-  Holdings& held_;
+  ProgramResources& resources_;
   Branches::Packing* packing_ = nullptr;  // For the job being recorded.
 };
 

@@ -13,26 +13,26 @@ constexpr int kMaxStages = 4;
 constexpr int kTensorThreads = 128, kPlainThreads = 256, kPlainTile = 64;
 
 // The part of the product that a block computes.
-struct Share {
+struct BlockTile {
   int first_filter, first_column;  // Within the bundle.
   int first_pixel, steps;
   float* sums;  // Of the bundle, for this split.
 
-  __device__ __forceinline__ Share(const FilterProduct& product, DevicePointer<float> all_sums) {
+  __device__ __forceinline__ BlockTile(const WeightGradientGemm& product, DevicePointer<float> all_sums) {
     const int tiles_down = ceil_div(product.filters, product.tile_filters);
     first_filter = blockIdx.x % tiles_down * product.tile_filters;
     first_column = blockIdx.x / tiles_down * product.tile_columns;
     first_pixel = blockIdx.y * product.steps_per_split * kStepPixels;
     steps = min(product.steps_per_split, static_cast<int>(ceil_div<std::int64_t>(
-                                             product.delta.shape.pixels() - first_pixel, kStepPixels)));
+                                             product.gradient.shape.pixels() - first_pixel, kStepPixels)));
     sums = all_sums.get() + blockIdx.y * product.sums() + blockIdx.z * (product.sums() / product.bundles);
   }
 };
 
-// The channel of the delta at which a run of the bundle's filters starts, or -1 beyond them.
-__device__ __forceinline__ int delta_channel(const FilterProduct& product, int filter) {
+// The channel of the gradient at which a run of the bundle's filters starts, or -1 beyond them.
+__device__ __forceinline__ int gradient_channel(const WeightGradientGemm& product, int filter) {
   const int channel = blockIdx.z * product.filters + filter;
-  return filter < product.filters && channel < product.delta.shape.c ? channel : -1;
+  return filter < product.filters && channel < product.gradient.shape.c ? channel : -1;
 }
 
 // Where a run of columns lies, from the corner of a pixel's window.
@@ -40,7 +40,7 @@ struct Column {
   int down, right, channel;
 
   Column() = default;
-  __device__ __forceinline__ Column(const FilterProduct& product, int column) {
+  __device__ __forceinline__ Column(const WeightGradientGemm& product, int column) {
     const int tap = column / product.channels;
     channel = blockIdx.z * product.channels + column % product.channels;
     right = tap % product.window.x.size * product.window.x.dilation;
@@ -51,13 +51,13 @@ struct Column {
   static constexpr int kNowhere = -(1 << 29);
 };
 
-// The window of one pixel of the delta.
+// The window of one pixel of the gradient.
 struct Patch {
   bool exists;
   int image, top, left;
 
-  __device__ __forceinline__ Patch(const FilterProduct& product, const Raster& raster, unsigned pixel)
-      : exists(pixel < product.delta.shape.pixels()) {
+  __device__ __forceinline__ Patch(const WeightGradientGemm& product, const Raster& raster, unsigned pixel)
+      : exists(pixel < product.gradient.shape.pixels()) {
     const Position position = raster.locate(exists ? pixel : 0);
     image = position.image;
     top = exists ? product.window.y.source(position.y, 0) : Column::kNowhere;
@@ -83,8 +83,8 @@ __device__ __forceinline__ uint4 load_transposed(const void* row) {
   return result;
 }
 
-// A row of a stage holds one pixel's deltas and then its patch. An odd number of runs keeps ldmatrix free of
-// bank conflicts.
+// A row of a stage holds one pixel's gradients and then its patch. An odd number of runs keeps ldmatrix free
+// of bank conflicts.
 __host__ __device__ constexpr int stage_row_values(int filters, int columns) {
   return filters + columns + kChannelRun;
 }
@@ -93,7 +93,7 @@ __host__ __device__ constexpr int stage_row_values(int filters, int columns) {
 // loaded. What the channels after the last hold reaches only sums that nobody reads.
 template <class T, int kFilters, int kColumns>
 __global__ void __launch_bounds__(kTensorThreads, 2)
-    multiply_on_tensor_cores(FilterProduct product, Raster raster, DevicePointer<float> all_sums) {
+    multiply_on_tensor_cores(WeightGradientGemm product, Raster raster, DevicePointer<float> all_sums) {
   if constexpr (kHasTensorCores<T>) {
     constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : kMaxStages;
     constexpr int kRow = stage_row_values(kFilters, kColumns), kStage = kStepPixels * kRow;
@@ -101,77 +101,78 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
     constexpr int kWarpColumns = kColumns / (kTensorThreads / 32 / kWarpsDown);
     // Values that a pixel's threads copy at once.
     constexpr int kSpan = kTensorThreads / kStepPixels * kChannelRun;
-    constexpr int kDeltaCopies = kFilters / kSpan, kPatchCopies = kColumns / kSpan;
+    constexpr int kGradientCopies = kFilters / kSpan, kPatchCopies = kColumns / kSpan;
     extern __shared__ uint4 shared[];
     T* const stages = reinterpret_cast<T*>(shared);
 
-    const Share share(product, all_sums);
+    const BlockTile tile(product, all_sums);
     const int own_pixel = threadIdx.x / (kSpan / kChannelRun), own_run = threadIdx.x * kChannelRun % kSpan;
-    int delta_channels[kDeltaCopies];
+    int gradient_channels[kGradientCopies];
     Column columns[kPatchCopies];
 #pragma unroll
-    for (int i = 0; i < kDeltaCopies; ++i)
-      delta_channels[i] = delta_channel(product, share.first_filter + i * kSpan + own_run);
+    for (int i = 0; i < kGradientCopies; ++i)
+      gradient_channels[i] = gradient_channel(product, tile.first_filter + i * kSpan + own_run);
 #pragma unroll
     for (int i = 0; i < kPatchCopies; ++i)
-      columns[i] = Column(product, share.first_column + i * kSpan + own_run);
+      columns[i] = Column(product, tile.first_column + i * kSpan + own_run);
 
-    RunCopy copies[kDeltaCopies + kPatchCopies];
+    RunCopy copies[kGradientCopies + kPatchCopies];
     const auto start_copies = [&](int step) {
-      const unsigned pixel = share.first_pixel + step * kStepPixels + own_pixel;
+      const unsigned pixel = tile.first_pixel + step * kStepPixels + own_pixel;
       const Patch patch(product, raster, pixel);
       T* const row = stages + step % kStages * kStage + own_pixel * kRow + own_run;
-      const T* const somewhere = product.delta.pixel<T>(0);
+      const T* const somewhere = product.gradient.pixel<T>(0);
 #pragma unroll
-      for (int i = 0; i < kDeltaCopies; ++i) {
-        const bool exists = patch.exists && delta_channels[i] >= 0;
+      for (int i = 0; i < kGradientCopies; ++i) {
+        const bool exists = patch.exists && gradient_channels[i] >= 0;
         copies[i].start(row + i * kSpan,
-                        exists ? product.delta.pixel<T>(pixel) + delta_channels[i] : somewhere,
+                        exists ? product.gradient.pixel<T>(pixel) + gradient_channels[i] : somewhere,
                         exists ? kChannelRun : 0);
       }
 #pragma unroll
       for (int i = 0; i < kPatchCopies; ++i) {
         const T* const source = patch.find<T>(product.input, columns[i]);
-        copies[kDeltaCopies + i].start(row + kFilters + i * kSpan, source ? source : somewhere,
-                                       source ? kChannelRun : 0);
+        copies[kGradientCopies + i].start(row + kFilters + i * kSpan, source ? source : somewhere,
+                                          source ? kChannelRun : 0);
       }
     };
     const auto land_copies = [&] {
 #pragma unroll
-      for (int i = 0; i < kDeltaCopies + kPatchCopies; ++i) copies[i].land();
+      for (int i = 0; i < kGradientCopies + kPatchCopies; ++i) copies[i].land();
     };
 
     wait_for_predecessors();
     release_successors();
     for (int step = 0; step < kStages - 1; ++step) {
-      if (step < share.steps) start_copies(step), land_copies();
+      if (step < tile.steps) start_copies(step), land_copies();
       RunCopy::end_batch();
     }
 
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int warp_filter = warp % kWarpsDown * kWarpFilters, warp_column = warp / kWarpsDown * kWarpColumns;
-    const int delta_offset = (lane / 16 * 8 + lane % 8) * kRow + warp_filter + lane / 8 % 2 * 8;
+    const int gradient_offset = (lane / 16 * 8 + lane % 8) * kRow + warp_filter + lane / 8 % 2 * 8;
     const int patch_offset = lane % 16 * kRow + kFilters + warp_column + lane / 16 * 8;
     float sums[kWarpFilters / 16][kWarpColumns / 8][4] = {};
-    for (int step = 0; step < share.steps; ++step) {
+    for (int step = 0; step < tile.steps; ++step) {
       RunCopy::wait_for_batches<kStages - 2>();
       __syncthreads();
-      const bool more = step + kStages - 1 < share.steps;
+      const bool more = step + kStages - 1 < tile.steps;
       if (more) start_copies(step + kStages - 1);
       RunCopy::end_batch();
 #pragma unroll
       for (int depth = 0; depth < kStepPixels; depth += 16) {
         const T* const rows = stages + step % kStages * kStage + depth * kRow;
-        uint4 deltas[kWarpFilters / 16];
+        uint4 gradients[kWarpFilters / 16];
 #pragma unroll
-        for (int i = 0; i < kWarpFilters / 16; ++i) deltas[i] = load_transposed(rows + delta_offset + 16 * i);
+        for (int i = 0; i < kWarpFilters / 16; ++i)
+          gradients[i] = load_transposed(rows + gradient_offset + 16 * i);
 #pragma unroll
         for (int j = 0; j < kWarpColumns / 16; ++j) {
           const uint4 patches = load_transposed(rows + patch_offset + 16 * j);
 #pragma unroll
           for (int i = 0; i < kWarpFilters / 16; ++i) {
-            multiply_add<T>(sums[i][2 * j], deltas[i], {patches.x, patches.y});
-            multiply_add<T>(sums[i][2 * j + 1], deltas[i], {patches.z, patches.w});
+            multiply_add<T>(sums[i][2 * j], gradients[i], {patches.x, patches.y});
+            multiply_add<T>(sums[i][2 * j + 1], gradients[i], {patches.z, patches.w});
           }
         }
       }
@@ -180,12 +181,12 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
 
 #pragma unroll
     for (int i = 0; i < kWarpFilters / 8; ++i) {
-      const int filter = share.first_filter + warp_filter + 8 * i + lane / 4;
+      const int filter = tile.first_filter + warp_filter + 8 * i + lane / 4;
 #pragma unroll
       for (int j = 0; j < kWarpColumns / 8; ++j) {
-        const int column = share.first_column + warp_column + 8 * j + lane % 4 * 2;
+        const int column = tile.first_column + warp_column + 8 * j + lane % 4 * 2;
         if (filter >= product.filters || column >= product.columns()) continue;
-        *reinterpret_cast<float2*>(share.sums + std::int64_t{filter} * product.columns() + column) = {
+        *reinterpret_cast<float2*>(tile.sums + std::int64_t{filter} * product.columns() + column) = {
             sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
       }
     }
@@ -194,24 +195,25 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
 
 // Each thread sums four filters by four columns.
 __global__ void __launch_bounds__(kPlainThreads)
-    multiply_in_fp32(FilterProduct product, Raster raster, DevicePointer<float> all_sums) {
+    multiply_in_fp32(WeightGradientGemm product, Raster raster, DevicePointer<float> all_sums) {
   constexpr int kQuads = kPlainTile / 4, kRowsAtOnce = kPlainThreads / kQuads,
                 kCopies = kStepPixels / kRowsAtOnce;
-  __shared__ float4 deltas[kStepPixels][kQuads], patches[kStepPixels][kQuads];
-  const Share share(product, all_sums);
+  __shared__ float4 gradients[kStepPixels][kQuads], patches[kStepPixels][kQuads];
+  const BlockTile tile(product, all_sums);
   const int across = threadIdx.x % kQuads, down = threadIdx.x / kQuads;
-  const int channel = delta_channel(product, share.first_filter + 4 * across);
-  const Column column(product, share.first_column + 4 * across);
-  float4 next_deltas[kCopies], next_patches[kCopies];
+  const int channel = gradient_channel(product, tile.first_filter + 4 * across);
+  const Column column(product, tile.first_column + 4 * across);
+  float4 next_gradients[kCopies], next_patches[kCopies];
   const auto fetch = [&](int step) {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      const unsigned pixel = share.first_pixel + step * kStepPixels + i * kRowsAtOnce + down;
+      const unsigned pixel = tile.first_pixel + step * kStepPixels + i * kRowsAtOnce + down;
       const Patch patch(product, raster, pixel);
       const float* const source = patch.find<float>(product.input, column);
-      next_deltas[i] = patch.exists && channel >= 0
-                           ? *reinterpret_cast<const float4*>(product.delta.pixel<float>(pixel) + channel)
-                           : float4{};
+      next_gradients[i] =
+          patch.exists && channel >= 0
+              ? *reinterpret_cast<const float4*>(product.gradient.pixel<float>(pixel) + channel)
+              : float4{};
       next_patches[i] = source ? *reinterpret_cast<const float4*>(source) : float4{};
     }
   };
@@ -220,19 +222,19 @@ __global__ void __launch_bounds__(kPlainThreads)
   release_successors();
   fetch(0);
   float4 sums[4] = {};
-  for (int step = 0; step < share.steps; ++step) {
+  for (int step = 0; step < tile.steps; ++step) {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      deltas[i * kRowsAtOnce + down][across] = next_deltas[i];
+      gradients[i * kRowsAtOnce + down][across] = next_gradients[i];
       patches[i * kRowsAtOnce + down][across] = next_patches[i];
     }
     __syncthreads();
-    if (step + 1 < share.steps) fetch(step + 1);
+    if (step + 1 < tile.steps) fetch(step + 1);
 #pragma unroll 8
     for (int pixel = 0; pixel < kStepPixels; ++pixel) {
-      const float4 delta = deltas[pixel][down], patch = patches[pixel][across];
-      const float factors[] = {delta.x, delta.y, delta.z, delta.w};
+      const float4 gradient = gradients[pixel][down], patch = patches[pixel][across];
+      const float factors[] = {gradient.x, gradient.y, gradient.z, gradient.w};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         sums[i] = {sums[i].x + factors[i] * patch.x, sums[i].y + factors[i] * patch.y,
@@ -242,16 +244,16 @@ __global__ void __launch_bounds__(kPlainThreads)
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int filter = share.first_filter + 4 * down + i, first = share.first_column + 4 * across;
+    const int filter = tile.first_filter + 4 * down + i, first = tile.first_column + 4 * across;
     if (filter >= product.filters || first >= product.columns()) continue;
-    *reinterpret_cast<float4*>(share.sums + std::int64_t{filter} * product.columns() + first) = sums[i];
+    *reinterpret_cast<float4*>(tile.sums + std::int64_t{filter} * product.columns() + first) = sums[i];
   }
 }
 
 // Along x, threads take sums. Along y they share the splits.
 __global__ void __launch_bounds__(kPlainThreads)
-    add_splits_kernel(FilterProduct product, DevicePointer<const float> sums,
-                      DevicePointer<float> weight_deltas) {
+    add_splits_kernel(WeightGradientGemm product, DevicePointer<const float> sums,
+                      DevicePointer<float> weight_gradients) {
   __shared__ float shared[kPlainThreads];
   wait_for_predecessors();
   release_successors();
@@ -269,22 +271,22 @@ __global__ void __launch_bounds__(kPlainThreads)
   const int filter = static_cast<int>(index / product.columns());
   const int column = static_cast<int>(index - std::int64_t{filter} * product.columns());
   const int group_channels = product.input.shape.c / product.groups;
-  const int group = filter / (product.delta.shape.c / product.groups);
+  const int group = filter / (product.gradient.shape.c / product.groups);
   const int channel = column % product.channels - group % product.groups_per_bundle * group_channels;
   if (group >= product.groups || channel < 0 || channel >= group_channels) return;
-  weight_deltas[(filter * group_channels + channel) * product.window.taps() + column / product.channels] +=
+  weight_gradients[(filter * group_channels + channel) * product.window.taps() + column / product.channels] +=
       total;
 }
 
-int tiles_of(const FilterProduct& product) {
+int tiles_of(const WeightGradientGemm& product) {
   return ceil_div(product.filters, product.tile_filters) * ceil_div(product.columns(), product.tile_columns);
 }
 
 // More splits fill the card better, but each has to start up, and its sums have to be written and read.
-void choose_splits(FilterProduct& product, const DeviceProperties& device) {
+void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) {
   constexpr int kMaxSplits = 1024;
   constexpr double kStartUpSteps = 8, kStepsToAddATile = 0.05;
-  const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.delta.shape.pixels(), kStepPixels));
+  const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.gradient.shape.pixels(), kStepPixels));
   const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
   const std::int64_t places =
       device.multiprocessors * (product.tile_filters == 32 || product.precision == Precision::kFp32 ? 4 : 2);
@@ -299,10 +301,10 @@ void choose_splits(FilterProduct& product, const DeviceProperties& device) {
 
 }  // namespace
 
-FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delta, Window window, int groups,
-                                  const DeviceProperties& device) {
-  FilterProduct product{precision, input, delta, window, groups};
-  const int filters = delta.shape.c / groups, channels = input.shape.c / groups;
+WeightGradientGemm plan_weight_gradient(Precision precision, Tensor input, Tensor gradient, Window window,
+                                        int groups, const DeviceProperties& device) {
+  WeightGradientGemm product{precision, input, gradient, window, groups};
+  const int filters = gradient.shape.c / groups, channels = input.shape.c / groups;
   int& merged = product.groups_per_bundle;
   while (merged < groups && (merged * filters % kChannelRun != 0 || merged * channels % kChannelRun != 0))
     ++merged;
@@ -319,10 +321,10 @@ FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delt
   return product;
 }
 
-Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums,
+Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums,
                           const DeviceProperties& device) {
   const dim3 blocks(tiles_of(product), product.splits, product.bundles);
-  const Raster raster(product.delta.shape.size());
+  const Raster raster(product.gradient.shape.size());
   if (product.precision == Precision::kFp32) {
     return Launch(multiply_in_fp32, {.blocks = blocks, .threads = kPlainThreads, .starts_early = true},
                   product, raster, sums);
@@ -340,13 +342,13 @@ Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sum
   });
 }
 
-Launch add_splits(const FilterProduct& product, DevicePointer<const float> sums,
-                  DevicePointer<float> weight_deltas) {
+Launch add_splits(const WeightGradientGemm& product, DevicePointer<const float> sums,
+                  DevicePointer<float> weight_gradients) {
   const unsigned rows = product.splits >= 32 ? 8 : product.splits >= 16 ? 2 : 1, width = kPlainThreads / rows;
   const Grid grid{.blocks = static_cast<unsigned>(ceil_div<std::int64_t>(product.sums(), width)),
                   .threads = {width, rows},
                   .starts_early = true};
-  return Launch(add_splits_kernel, grid, product, sums, weight_deltas);
+  return Launch(add_splits_kernel, grid, product, sums, weight_gradients);
 }
 
 }  // namespace duskdet::cuda

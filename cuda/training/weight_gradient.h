@@ -1,5 +1,5 @@
-// The deltas of a convolution's weights: sums[filter][(tap, channel)] is the sum over the pixels of
-// delta[pixel][filter] times patch[pixel][(tap, channel)]. The result is small and the pixels are many, so
+// The gradients of a convolution's weights: sums[filter][(tap, channel)] is the sum over the pixels of
+// gradient[pixel][filter] times patch[pixel][(tap, channel)]. The result is small and the pixels are many, so
 // blocks split the pixels among them. A second kernel adds up the splits in a fixed order.
 #pragma once
 
@@ -11,9 +11,9 @@
 
 namespace duskdet::cuda {
 
-struct FilterProduct {
+struct WeightGradientGemm {
   Precision precision;
-  Tensor input, delta;
+  Tensor input, gradient;
   Window window;
   int groups;
 
@@ -28,15 +28,15 @@ struct FilterProduct {
   DUSKDET_PORTABLE std::int64_t sums() const { return std::int64_t{bundles} * filters * columns(); }
 };
 
-FilterProduct plan_filter_product(Precision precision, Tensor input, Tensor delta, Window window, int groups,
-                                  const DeviceProperties& device);
+WeightGradientGemm plan_weight_gradient(Precision precision, Tensor input, Tensor gradient, Window window,
+                                        int groups, const DeviceProperties& device);
 
 // `sums` is [split][bundle][filter][column].
-Launch multiply_by_splits(const FilterProduct& product, DevicePointer<float> sums,
+Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums,
                           const DeviceProperties& device);
 
-// Adds to `weight_deltas`, which are in the order of Convolution::weights.
-Launch add_splits(const FilterProduct& product, DevicePointer<const float> sums,
-                  DevicePointer<float> weight_deltas);
+// Adds to `weight_gradients`, which are in the order of Convolution::weights.
+Launch add_splits(const WeightGradientGemm& product, DevicePointer<const float> sums,
+                  DevicePointer<float> weight_gradients);
 
 }  // namespace duskdet::cuda

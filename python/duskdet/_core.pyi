@@ -201,14 +201,14 @@ class Profile:
     arena_bytes: int
     weight_bytes: int
 
-class Recipe:
+class TrainingConfig:
     """The training keys of a cfg. Raises `CfgError` for a network that cannot be trained."""
 
     def __init__(self, model: Model) -> None: ...
     batch: int
     max_batches: int
     burn_in: int
-    most_boxes: int
+    max_boxes: int
     """The last head's `max`."""
     warnings: list[str]
 
@@ -227,9 +227,9 @@ class StepReport:
 class Trace(TypedDict):
     outputs: list[NDArray[np.float32]]
     """What feeds each head, else the last layer's output."""
-    output_deltas: list[NDArray[np.float32]]
-    input_delta: NDArray[np.float32]
-    parameter_deltas: NDArray[np.float32]
+    output_gradients: list[NDArray[np.float32]]
+    input_gradient: NDArray[np.float32]
+    parameter_gradients: NDArray[np.float32]
     """In the order of a weights file. A rolling statistic's entry is 0.01 times the batch's statistic."""
     cost: float
     """Summed over the heads."""
@@ -240,7 +240,7 @@ def differentiate(
     x: NDArray[np.float32],
     *,
     boxes: NDArray[np.float32] = ...,
-    delta: NDArray[np.float32] = ...,
+    gradient: NDArray[np.float32] = ...,
     seen: int = 0,
     windows: Mapping[int, tuple[int, int, int, int, int, int]] = ...,
     gpu: int = -1,
@@ -248,9 +248,9 @@ def differentiate(
     kernels: str = "",
     library_folders: Sequence[bytes] = (),
 ) -> Trace:
-    """One training pass without an update, to check kernels by. A delta is minus a gradient.
+    """One training pass without an update, to check kernels by. Gradients are negated.
 
-    Heads make their deltas from `boxes`; without heads, `delta` is the last layer's. `windows` gives a
+    Heads make their gradients from `boxes`; without heads, `gradient` is the last layer's. `windows` gives a
     layer's convolution a window that no cfg can: height, width, and padding at top, bottom, left and right.
     """
 

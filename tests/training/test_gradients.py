@@ -116,7 +116,7 @@ NETWORKS = {
     },
 }
 
-# Rounding a computed value to 16 bits can move it across a kink, which changes its delta wholly.
+# Rounding a computed value to 16 bits can move it across a kink, which changes its gradient wholly.
 KINKED = {"batch-norm-leaky", "antialiased", "normalize-channels"} | {
     f"activation-{name}" for name in ("relu6", "hardtan", "lhtan", "plse", "stair")
 }
@@ -142,12 +142,12 @@ def exact_in_16_bits(values):
 
 
 def problem(layers, width=12, height=8, channels=16, images=3):
-    """A cfg, its parameters, an input, and a delta for its output."""
+    """A cfg, its parameters, an input, and a gradient for its output."""
     text = cfg_of(f"net width={width} height={height} channels={channels}", *layers)
     model, random = _core.Model(text, "test.cfg"), np.random.default_rng(0)
     x = random.normal(size=(images, channels, height, width)).astype(np.float32)
-    delta = exact_in_16_bits(random.normal(size=(images, *model.layer_shapes(width, height)[-1])))
-    return text, random_parameters(model, random), x, delta
+    gradient = exact_in_16_bits(random.normal(size=(images, *model.layer_shapes(width, height)[-1])))
+    return text, random_parameters(model, random), x, gradient
 
 
 def layer_slices(text):
@@ -155,61 +155,63 @@ def layer_slices(text):
     return [slice(start, end) for start, end in itertools.pairwise(ends) if end > start]
 
 
-def assert_slopes(values, deltas, objective, places):
+def assert_derivatives(values, gradients, objective, places):
     """Central differences. One that straddles a kink is tried again with a shorter step, and on each side."""
 
-    def slope(place, ahead, behind):
+    def derivative(place, ahead, behind):
         moved = [values.copy(), values.copy()]
         moved[0].flat[place] += ahead
         moved[1].flat[place] -= behind
         return (objective(moved[0]) - objective(moved[1])) / (moved[0].flat[place] - moved[1].flat[place])
 
     steps = [(step, step) for step in (1e-2, 3e-3, 1e-3, 3e-4, 1e-4)] + [(3e-4, 0), (0, 3e-4)]
-    allowed = 2e-3 * np.abs(deltas.flat[places]).max() + 1e-3
+    allowed = 2e-3 * np.abs(gradients.flat[places]).max() + 1e-3
     for place in places:
-        agrees = any(abs(slope(place, *step) - deltas.flat[place]) < allowed for step in steps)
-        assert agrees, f"at {place}: {deltas.flat[place]}, not {slope(place, 1e-3, 1e-3)}"
+        agrees = any(abs(derivative(place, *step) - gradients.flat[place]) < allowed for step in steps)
+        assert agrees, f"at {place}: {gradients.flat[place]}, not {derivative(place, 1e-3, 1e-3)}"
 
 
-def rolling_statistics(text, parameters, x, delta):
-    """Which parameters' entries hold statistics of the batch: those that the output's delta does not move."""
-    return differentiate(REFERENCE, text, parameters, x, delta=0 * delta)["parameter_deltas"] != 0
+def rolling_statistics(text, parameters, x, gradient):
+    """Which entries hold statistics of the batch: those that the output's gradient does not move."""
+    return differentiate(REFERENCE, text, parameters, x, gradient=0 * gradient)["parameter_gradients"] != 0
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "wide"])
 def test_plain_kernels_agree_with_finite_differences(name):
-    text, parameters, x, delta = problem(NETWORKS[name], images=2)
+    text, parameters, x, gradient = problem(NETWORKS[name], images=2)
     random = np.random.default_rng(1)
 
     def objective(parameters, x):
-        output = differentiate(REFERENCE, text, parameters, x, delta=delta)["outputs"][0]
-        return np.vdot(output.astype(np.float64), delta)
+        output = differentiate(REFERENCE, text, parameters, x, gradient=gradient)["outputs"][0]
+        return np.vdot(output.astype(np.float64), gradient)
 
-    def some(deltas, candidates):
-        """A few at random, and the one with the largest delta."""
-        return [*random.choice(candidates, 5), candidates[np.abs(deltas.flat[candidates]).argmax()]]
+    def some(gradients, candidates):
+        """A few at random, and the one with the largest gradient."""
+        return [*random.choice(candidates, 5), candidates[np.abs(gradients.flat[candidates]).argmax()]]
 
-    found = differentiate(REFERENCE, text, parameters, x, delta=delta)
-    deltas = found["input_delta"]
-    assert np.abs(deltas).max() > 0
-    assert_slopes(x, deltas, lambda moved: objective(parameters, moved), some(deltas, np.arange(x.size)))
-    deltas, learnt = found["parameter_deltas"], ~rolling_statistics(text, parameters, x, delta)
+    found = differentiate(REFERENCE, text, parameters, x, gradient=gradient)
+    gradients = found["input_gradient"]
+    assert np.abs(gradients).max() > 0
+    assert_derivatives(
+        x, gradients, lambda moved: objective(parameters, moved), some(gradients, np.arange(x.size))
+    )
+    gradients, trainable = found["parameter_gradients"], ~rolling_statistics(text, parameters, x, gradient)
     for layer in layer_slices(text):
-        places = layer.start + np.flatnonzero(learnt[layer])
+        places = layer.start + np.flatnonzero(trainable[layer])
         # The first entries are the biases, and then the scales of a batch norm.
-        places = [*some(deltas, places), *places[:48:7]]
-        assert_slopes(parameters, deltas, lambda moved: objective(moved, x), places)
+        places = [*some(gradients, places), *places[:48:7]]
+        assert_derivatives(parameters, gradients, lambda moved: objective(moved, x), places)
 
 
-def assert_same_pass(backend, text, parameters, x, delta, layers, **options):
-    expected = differentiate(REFERENCE, text, parameters, x, delta=delta, **options)
-    found = differentiate(backend, text, parameters, x, delta=delta, **options)
+def assert_same_pass(backend, text, parameters, x, gradient, layers, **options):
+    expected = differentiate(REFERENCE, text, parameters, x, gradient=gradient, **options)
+    found = differentiate(backend, text, parameters, x, gradient=gradient, **options)
     assert_close(found["outputs"][0], expected["outputs"][0], backend.tolerance(layers))
-    assert_close(found["input_delta"], expected["input_delta"], backend.tolerance(2 * layers))
+    assert_close(found["input_gradient"], expected["input_gradient"], backend.tolerance(2 * layers))
     for layer in [slice(None)] if options else layer_slices(text):
         assert_close(
-            found["parameter_deltas"][layer],
-            expected["parameter_deltas"][layer],
+            found["parameter_gradients"][layer],
+            expected["parameter_gradients"][layer],
             backend.tolerance(2 * layers),
         )
 
@@ -219,8 +221,8 @@ def assert_same_pass(backend, text, parameters, x, delta, layers, **options):
 def test_each_op_agrees_with_the_plain_kernels(backend, name):
     if name in KINKED and backend.precision != "fp32":
         pytest.skip("16 bits can round a value across a kink")
-    text, parameters, x, delta = problem(NETWORKS[name])
-    assert_same_pass(backend, text, parameters, exact_in_16_bits(x), delta, len(NETWORKS[name]))
+    text, parameters, x, gradient = problem(NETWORKS[name])
+    assert_same_pass(backend, text, parameters, exact_in_16_bits(x), gradient, len(NETWORKS[name]))
 
 
 @against_plain_kernels
@@ -247,18 +249,18 @@ def test_oblong_window_with_uneven_padding(backend):
     text = cfg_of("net width=84 height=63 channels=512", "conv filters=2 size=1 activation=linear")
     random = np.random.default_rng(0)
     parameters = random.normal(0, 0.01, 2 + 2 * 512 * 4 * 7)
-    x, delta = random.normal(size=(1, 512, 63, 84)), random.normal(size=(1, 2, 63, 84))
-    assert_same_pass(backend, text, parameters, x, delta, layers=1, windows={0: (4, 7, 1, 2, 3, 3)})
+    x, gradient = random.normal(size=(1, 512, 63, 84)), random.normal(size=(1, 2, 63, 84))
+    assert_same_pass(backend, text, parameters, x, gradient, layers=1, windows={0: (4, 7, 1, 2, 3, 3)})
 
 
 def test_plain_kernel_pads_each_side_as_told():
     text = cfg_of("net width=9 height=6 channels=1", "conv filters=1 size=1 activation=linear")
     random = np.random.default_rng(0)
     window, x = random.normal(size=(4, 7)), random.normal(size=(1, 1, 6, 9))
-    found = differentiate(REFERENCE, text, [0, *window.flat], x, delta=x, windows={0: (4, 7, 1, 2, 3, 3)})
+    found = differentiate(REFERENCE, text, [0, *window.flat], x, gradient=x, windows={0: (4, 7, 1, 2, 3, 3)})
     patches = np.lib.stride_tricks.sliding_window_view(np.pad(x[0, 0], ((1, 2), (3, 3))), (4, 7))
     assert_close(found["outputs"][0][0, 0], np.einsum("yxuv,uv->yx", patches, window), 1e-6)
-    assert_close(found["parameter_deltas"][1:], np.einsum("yxuv,yx->uv", patches, x[0, 0]).ravel(), 1e-6)
+    assert_close(found["parameter_gradients"][1:], np.einsum("yxuv,yx->uv", patches, x[0, 0]).ravel(), 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +272,7 @@ def test_plain_kernel_pads_each_side_as_told():
     ],
 )
 def test_a_layer_that_reads_a_head_gets_its_true_derivative(head):
-    """With no truths and a weight of 0, the first head adds no delta of its own."""
+    """With no truths and a weight of 0, the first head adds no gradient of its own."""
     silent = "obj_normalizer=0 noobject_scale=0"
     text, parameters, x, _ = problem([conv(16), f"{head} {silent}", conv(16), YOLO])
 
@@ -278,11 +280,11 @@ def test_a_layer_that_reads_a_head_gets_its_true_derivative(head):
         return differentiate(REFERENCE, text, parameters, x, seen=20_000)
 
     found = trace(x)
-    delta = found["output_deltas"][1]
+    gradient = found["output_gradients"][1]
     places = np.random.default_rng(1).choice(x.size, 8)
-    assert_slopes(
+    assert_derivatives(
         x,
-        found["input_delta"],
-        lambda moved: np.vdot(trace(moved)["outputs"][1].astype(float), delta),
+        found["input_gradient"],
+        lambda moved: np.vdot(trace(moved)["outputs"][1].astype(float), gradient),
         places,
     )

@@ -1,4 +1,4 @@
-"""Each head's deltas and cost, under random combinations of all its keys."""
+"""Each head's gradients and cost, under random combinations of all its keys."""
 
 import numpy as np
 import pytest
@@ -53,7 +53,7 @@ def run_head(backend, kind, keys, raw, boxes, seen=0):
         " ".join([kind, *(f"{key}={listed(value)}" for key, value in keys.items())]),
     )
     found = differentiate(backend, text, [], x, boxes=boxes, seen=seen)
-    return found["output_deltas"][0].reshape(raw.shape), found["cost"]
+    return found["output_gradients"][0].reshape(raw.shape), found["cost"]
 
 
 @on_each_device

@@ -23,7 +23,7 @@ ACTIVATIONS = {
 
 
 def without_kinks(text):
-    """A value within rounding of a kink may fall on either side, and change its delta wholly."""
+    """A value within rounding of a kink may fall on either side, and change its gradient wholly."""
     return text.replace("=leaky", "=swish").replace("=relu6", "=tanh").replace("=relu", "=elu")
 
 
@@ -66,8 +66,8 @@ def run_layer(kind, keys, inputs, parameters):
     return x * others[0] if kind == "scale_channels" else x.mean((2, 3), keepdim=True)
 
 
-def autograd(model, stored, x, delta, dtype):
-    """The output, and the deltas of the input and of the parameters."""
+def autograd(model, stored, x, gradient, dtype):
+    """The output, and the gradients of the input and of the parameters."""
     parameters, x = (torch.tensor(array, dtype=dtype, requires_grad=True) for array in (stored, x))
     values = {-1: x}
     parts = zip(model.layers, model.sections[1:], parameters.split(model.layer_parameters()), strict=True)
@@ -75,24 +75,30 @@ def autograd(model, stored, x, delta, dtype):
         keys = section.written
         result = run_layer(section.name, keys, [values[source] for source in layer.sources], own)
         values[number] = ACTIVATIONS[keys.get("activation", "linear")](result)
-    values[number].backward(torch.tensor(delta, dtype=dtype))
+    values[number].backward(torch.tensor(gradient, dtype=dtype))
     return values[number].detach().numpy(), x.grad.numpy(), parameters.grad.numpy()
 
 
 @on_each_device
 @pytest.mark.parametrize("seed", range(30))
-def test_deltas_match_autograd(backend, seed, tmp_path):
+def test_gradients_match_autograd(backend, seed, tmp_path):
     network = random_network(seed)
     cfg, weights = network.save(tmp_path)
     text, stored = without_kinks(cfg.read_text()), stored_floats(weights)
-    delta = np.random.default_rng(seed).normal(size=network.outputs[-1].shape).astype(np.float32)
+    gradient = np.random.default_rng(seed).normal(size=network.outputs[-1].shape).astype(np.float32)
     exact, rounded = (
-        autograd(_core.Model(text, ""), stored, network.x, delta, dtype)
+        autograd(_core.Model(text, ""), stored, network.x, gradient, dtype)
         for dtype in (torch.float64, torch.float32)
     )
 
-    found, idle = (differentiate(backend, text, stored, network.x, delta=one) for one in (delta, 0 * delta))
-    ours = found["outputs"][0], found["input_delta"], found["parameter_deltas"] - idle["parameter_deltas"]
+    found, idle = (
+        differentiate(backend, text, stored, network.x, gradient=one) for one in (gradient, 0 * gradient)
+    )
+    ours = (
+        found["outputs"][0],
+        found["input_gradient"],
+        found["parameter_gradients"] - idle["parameter_gradients"],
+    )
     for actual, expected, theirs in zip(ours, exact, rounded, strict=True):
         # Batch norm over a few pixels magnifies rounding. PyTorch's own error in fp32 shows by how much.
         assert_close(actual, expected, 1e-4 + 20 * np.abs(theirs - expected).max() / np.abs(expected).max())

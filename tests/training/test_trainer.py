@@ -104,18 +104,19 @@ def test_the_random_policy_is_a_power_of_a_uniform_draw():
 @on_each_device
 def test_adam(backend):
     text = small_cfg("adam=1 B1=0.8 B2=0.95 eps=0.001 decay=0.01", second="learning_rate=0.5")
-    trainer, learnt = make_trainer(backend, text), only("bias", "scale", "weights")
+    trainer, trainable = make_trainer(backend, text), only("bias", "scale", "weights")
     rate = np.where(only("bias1", "scale1", "weights1"), 0.005, 0.01)
     mean = square = 0
     for n in (1, 2, 3):
         before = values_of(trainer)
-        delta = (
-            differentiate(backend, text, before, X, boxes=BOXES)["parameter_deltas"] - 0.01 * BATCH * before
+        gradient = (
+            differentiate(backend, text, before, X, boxes=BOXES)["parameter_gradients"]
+            - 0.01 * BATCH * before
         )
-        mean, square = 0.8 * mean + 0.2 * delta, 0.95 * square + 0.05 * delta**2
+        mean, square = 0.8 * mean + 0.2 * gradient, 0.95 * square + 0.05 * gradient**2
         expected = rate * mean / (1 - 0.8**n) / (np.sqrt(square / (1 - 0.95**n)) + 0.001)
         trainer.step_on(X, BOXES)
-        assert_close((values_of(trainer) - before)[learnt], expected[learnt], 1e-3)
+        assert_close((values_of(trainer) - before)[trainable], expected[trainable], 1e-3)
 
 
 @on_each_device
@@ -125,16 +126,16 @@ def test_the_moving_average_follows_and_then_replaces_the_weights(backend, tmp_p
     trainer.step_on(X, BOXES)
     assert not trainer.has_average
 
-    average, learnt = None, only("bias", "scale", "weights")
+    average, trainable = None, only("bias", "scale", "weights")
     for _ in range(1004, 1008):
         trainer.step_on(X, BOXES)
         average = values_of(trainer) if average is None else 0.75 * average + 0.25 * values_of(trainer)
     trainer.save_weights(bytes(tmp_path / "average.weights"), average=True)
     assert_close(
-        stored_floats(tmp_path / "average.weights"), np.where(learnt, average, values_of(trainer)), 1e-6
+        stored_floats(tmp_path / "average.weights"), np.where(trainable, average, values_of(trainer)), 1e-6
     )
     assert trainer.step_on(X, BOXES).iteration == 1008
-    assert_close(values_of(trainer)[learnt], average[learnt], 1e-6)
+    assert_close(values_of(trainer)[trainable], average[trainable], 1e-6)
 
 
 HEAD = {"bias2", "weights2"}
@@ -170,7 +171,7 @@ def test_clip_bounds_the_weights_of_its_layer():
 @on_each_device
 def test_fresh_statistics_start_from_the_first_batch(backend):
     trainer, statistics = make_trainer(backend, small_cfg()), only("mean", "variance")
-    shares = differentiate(backend, small_cfg(), values_of(trainer), X, boxes=BOXES)["parameter_deltas"]
+    shares = differentiate(backend, small_cfg(), values_of(trainer), X, boxes=BOXES)["parameter_gradients"]
     trainer.step_on(X, BOXES)
     assert_close(values_of(trainer)[statistics], 100 * shares[statistics], 1e-4)
 
@@ -254,7 +255,7 @@ def test_a_step_whose_loss_is_not_finite_changes_nothing(backend):
 
 
 @pytest.mark.gpu
-def test_deltas_that_overflow_fp16_lower_the_loss_scale_and_harm_nothing():
+def test_gradients_that_overflow_fp16_lower_the_loss_scale_and_harm_nothing():
     trainer = make_trainer(
         Backend("cuda", "own", "fp16"), small_cfg("learning_rate=1e-6", head="delta_normalizer=500")
     )
@@ -286,7 +287,7 @@ def test_two_ranks_equal_two_subdivisions():
     assert_close(values, values_of(alone), 1e-5)
 
 
-def test_a_failed_exchange_leaves_no_deltas_behind():
+def test_a_failed_exchange_leaves_no_gradients_behind():
     faults = [OSError("the link is down")]
 
     def all_reduce(_):

@@ -1,4 +1,4 @@
-"""Three training steps of each recorded case give Darknet's deltas, losses and weights."""
+"""Three training steps of each recorded case give Darknet's gradients, losses and weights."""
 
 import itertools
 import re
@@ -57,22 +57,22 @@ def test_heads_match_darknet(backend, cfg, tmp_path):
 
     whole = differentiate(backend, cfg.read_text(), stored_floats(case.weights), case.x, **truths)
     assert whole["cost"] == pytest.approx(sum(float(cost) for *_, cost in heads), rel=1e-4)
-    for (recorded, delta, _), output, found in zip(
-        heads, whole["outputs"], whole["output_deltas"], strict=True
+    for (recorded, gradient, _), output, found in zip(
+        heads, whole["outputs"], whole["output_gradients"], strict=True
     ):
         assert_close(output, recorded, 1e-4)
-        assert_close(found, delta, 1e-4)
+        assert_close(found, gradient, 1e-4)
 
     # Each head alone, from its recorded input. A pool that picks one pixel a block stands in for the body.
     model = _core.Model(cfg.read_text(), "")
     sections = re.split(r"(?m)^(?=\[)", cfg.read_text())[2:]
     height, width = case.x.shape[2:]
-    for head, (recorded, delta, cost) in zip(model.heads, heads, strict=True):
+    for head, (recorded, gradient, cost) in zip(model.heads, heads, strict=True):
         stride = height // recorded.shape[2]
         text = (
             f"[net]\nwidth={width}\nheight={height}\nchannels={recorded.shape[1]}\n"
             f"[maxpool]\nsize=1\nstride={stride}\n{sections[head.layer]}"
         )
         alone = differentiate(backend, text, [], recorded.repeat(stride, 2).repeat(stride, 3), **truths)
-        assert_close(alone["output_deltas"][0], delta, 1e-5)
+        assert_close(alone["output_gradients"][0], gradient, 1e-5)
         assert alone["cost"] == pytest.approx(float(cost), rel=1e-5)

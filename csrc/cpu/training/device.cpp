@@ -9,8 +9,8 @@
 
 #include "core/errors.h"
 #include "cpu/training/launcher.h"
-#include "training/kernels/plain_convolution.h"
 #include "training/kernels/record.h"
+#include "training/kernels/reference_convolution.h"
 
 namespace duskdet::cpu {
 namespace {
@@ -29,20 +29,20 @@ std::optional<std::size_t> read_number(const char* path, std::string_view label 
 
 class CpuDevice final : public training::Device {
  public:
-  CpuDevice(const BackendOptions& options, const training::Team& team)
-      : plain_(options.kernels == "reference"),
-        all_reduce_(team.all_reduce),
-        workshop_(*this, options.threads,
-                  plain_ ? InstructionSet::kPortable : choose_instruction_set(options.kernels)) {
+  CpuDevice(const BackendOptions& options, const training::ProcessGroup& group)
+      : reference_(options.kernels == "reference"),
+        all_reduce_(group.all_reduce),
+        state_(*this, options.threads,
+               reference_ ? InstructionSet::kPortable : choose_instruction_set(options.kernels)) {
     if (options.precision != Precision::kFp32) {
       throw DeviceError(text("a CPU does not train in ", name_of(options.precision), ". Use fp32."));
     }
-    if (team.ranks > 1 && !all_reduce_) throw ArgumentError("several ranks on CPUs need `all_reduce`.");
+    if (group.ranks > 1 && !all_reduce_) throw ArgumentError("several ranks on CPUs need `all_reduce`.");
   }
 
   std::string description() const override {
-    return text("CPU, fp32, ", plain_ ? "reference" : name_of(workshop_.set), " kernels, ",
-                workshop_.pool.size(), " threads");
+    return text("CPU, fp32, ", reference_ ? "reference" : name_of(state_.set), " kernels, ",
+                state_.pool.size(), " threads");
   }
 
   // What the system has to spare, within the limit of this process's container.
@@ -71,12 +71,12 @@ class CpuDevice final : public training::Device {
 
   training::Task compile(std::span<const training::Job> jobs) override {
     const auto recording = std::make_shared<Recording>();
-    Launcher launcher(workshop_, *recording);
+    Launcher launcher(state_, *recording);
     for (const training::Job& job : jobs) {
       if (const auto* sum = std::get_if<training::AllReduce>(&job)) {
         const std::span<float> values(static_cast<float*>(pointer_to(sum->data)), sum->count);
         recording->kernels.push_back([this, values] { all_reduce_(values); });
-      } else if (!plain_ || !training::record_if_convolution(launcher, job)) {
+      } else if (!reference_ || !training::record_if_convolution(launcher, job)) {
         training::record_job(launcher, job);
       }
     }
@@ -92,9 +92,9 @@ class CpuDevice final : public training::Device {
     return {buffer, {reinterpret_cast<std::uintptr_t>(buffer->data())}, bytes};
   }
 
-  bool plain_;
+  bool reference_;
   std::function<void(std::span<float>)> all_reduce_;
-  Workshop workshop_;
+  DeviceState state_;
 };
 
 }  // namespace
@@ -102,8 +102,8 @@ class CpuDevice final : public training::Device {
 
 namespace duskdet::training {
 
-std::unique_ptr<Device> make_cpu_device(const BackendOptions& options, const Team& team) {
-  return std::make_unique<cpu::CpuDevice>(options, team);
+std::unique_ptr<Device> make_cpu_device(const BackendOptions& options, const ProcessGroup& group) {
+  return std::make_unique<cpu::CpuDevice>(options, group);
 }
 
 }  // namespace duskdet::training

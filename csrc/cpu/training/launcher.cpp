@@ -14,8 +14,8 @@ HostView<float> view_of(const training::Tensor& tensor) {
 void Launcher::convolve(const Convolution& op, training::Address weights, training::Address bias,
                         training::Tensor input, training::Tensor output, bool) {
   // A vector that is longer than a pack must not reach into a neighbour's channels.
-  const bool fits = round_up(op.filters, kPack) % workshop_.wide.kernels().lanes == 0;
-  Workspace& workspace = fits ? workshop_.wide : workshop_.narrow;
+  const bool fits = round_up(op.filters, kPack) % state_.wide.kernels().lanes == 0;
+  Workspace& workspace = fits ? state_.wide : state_.narrow;
   const FilterLayout layout = choose_layout(op, input.shape.c, workspace.kernels());
   float* const packed =
       floats_at(scratch(training::ScratchUse::kPackedWeights, layout.floats() * sizeof(float)));
@@ -25,11 +25,12 @@ void Launcher::convolve(const Convolution& op, training::Address weights, traini
   });
 }
 
-void Launcher::add_filter_deltas(const Convolution& op, training::Tensor input, training::Tensor delta,
-                                 training::Address weight_deltas) {
-  Workspace& workspace = op.filters / op.groups > kPack ? workshop_.wide : workshop_.narrow;
-  recording_.kernels.push_back([=, &workspace, &sums = workshop_.filter_sums] {
-    cpu::add_filter_deltas(op, view_of(input), view_of(delta), floats_at(weight_deltas), sums, workspace);
+void Launcher::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
+                                   training::Address weight_gradients) {
+  Workspace& workspace = op.filters / op.groups > kPack ? state_.wide : state_.narrow;
+  recording_.kernels.push_back([=, &workspace, &sums = state_.weight_gradient_sums] {
+    cpu::add_weight_gradient(op, view_of(input), view_of(gradient), floats_at(weight_gradients), sums,
+                             workspace);
   });
 }
 

@@ -14,8 +14,8 @@
 namespace duskdet::cpu {
 
 // What all programs of a device share.
-struct Workshop {
-  Workshop(training::Device& device, int threads, InstructionSet best)
+struct DeviceState {
+  DeviceState(training::Device& device, int threads, InstructionSet best)
       : set(best),
         pool(threads),
         wide(kernels_for(set), pool),
@@ -26,7 +26,7 @@ struct Workshop {
   ThreadPool pool;
   Workspace wide, narrow;  // The second has vectors no longer than a pack.
   training::Scratch scratch;
-  Buffer filter_sums;
+  Buffer weight_gradient_sums;
   std::vector<double> channel_sums;
 };
 
@@ -50,36 +50,36 @@ template <class Body>
   body(task);
 }
 
-// Calls visit(place) for the pixels from `begin` to `end`.
+// Calls visit(coord) for the pixels from `begin` to `end`.
 template <class Visit>
 void walk(Shape shape, std::int64_t begin, std::int64_t end, const Visit& visit) {
   const int first = static_cast<int>(begin), row = first / shape.w;
-  for (training::Place place{first, row / shape.h, row % shape.h, first % shape.w, 0}; place.pixel < end;
-       ++place.pixel) {
-    visit(place);
-    if (++place.x < shape.w) continue;
-    place.x = 0;
-    if (++place.y == shape.h) place.y = 0, ++place.n;
+  for (training::Coord coord{first, row / shape.h, row % shape.h, first % shape.w, 0}; coord.pixel < end;
+       ++coord.pixel) {
+    visit(coord);
+    if (++coord.x < shape.w) continue;
+    coord.x = 0;
+    if (++coord.y == shape.h) coord.y = 0, ++coord.n;
   }
 }
 
 class Launcher {
  public:
   using Value = float;
-  using Place = training::Place;
+  using Coord = training::Coord;
   static constexpr bool kConvolveAccumulates = false;
 
-  Launcher(Workshop& workshop, Recording& recording) : workshop_(workshop), recording_(recording) {}
+  Launcher(DeviceState& state, Recording& recording) : state_(state), recording_(recording) {}
 
   template <bool = false, class Kernel>
   void fill_packs(training::View<float> target, bool accumulate, Kernel kernel) {
-    over_pixels(target.shape, [=](Place place) {
-      for (; place.c < target.shape.c; place.c += kPack) {
-        const Pack pack = kernel(place);
+    over_pixels(target.shape, [=](Coord coord) {
+      for (; coord.c < target.shape.c; coord.c += kPack) {
+        const Pack pack = kernel(coord);
         if (accumulate) {
-          store_pack(target.at(place.pixel, place.c), pack + target.pack(place));
+          store_pack(target.at(coord.pixel, coord.c), pack + target.pack(coord));
         } else {
-          store_pack(target.at(place.pixel, place.c), pack);
+          store_pack(target.at(coord.pixel, coord.c), pack);
         }
       }
     });
@@ -87,9 +87,9 @@ class Launcher {
 
   template <class Kernel>
   void fill_values(training::View<float> target, bool accumulate, Kernel kernel) {
-    over_pixels(target.shape, [=](Place place) {
-      for (; place.c < target.shape.c; ++place.c)
-        training::put(target.at(place.pixel, place.c), kernel(place), accumulate);
+    over_pixels(target.shape, [=](Coord coord) {
+      for (; coord.c < target.shape.c; ++coord.c)
+        training::put(target.at(coord.pixel, coord.c), kernel(coord), accumulate);
     });
   }
 
@@ -116,7 +116,7 @@ class Launcher {
     const std::int64_t share = round_up(ceil_div(pixels * segments, kTasks), kRun),
                        parts = ceil_div(pixels, share);
     const std::size_t row = round_up(shape.c, kPack), part_size = kSums * row;
-    std::vector<double>& partial = workshop_.channel_sums;
+    std::vector<double>& partial = state_.channel_sums;
     partial.resize(std::max(partial.size(), segments * parts * part_size));
     add(segments * parts, [=, &partial](std::int64_t task) {
       const Term own = term;
@@ -127,9 +127,9 @@ class Launcher {
       for (std::int64_t run = first; run < end; run += kRun) {
         for (int c = 0; c < shape.c; c += kPack) {
           Pack sums[kSums] = {};
-          walk(shape, run, std::min(run + kRun, end), [&](Place place) {
-            place.c = c;
-            own(place, sums);
+          walk(shape, run, std::min(run + kRun, end), [&](Coord coord) {
+            coord.c = c;
+            own(coord, sums);
           });
           DUSKDET_UNROLLED
           for (int i = 0; i < kSums; ++i) {
@@ -150,13 +150,13 @@ class Launcher {
   }
 
   training::Address scratch(training::ScratchUse use, std::size_t bytes) {
-    return workshop_.scratch.take(use, bytes, recording_.memory);
+    return state_.scratch.take(use, bytes, recording_.memory);
   }
 
   void convolve(const Convolution& op, training::Address weights, training::Address bias,
                 training::Tensor input, training::Tensor output, bool accumulate);
-  void add_filter_deltas(const Convolution& op, training::Tensor input, training::Tensor delta,
-                         training::Address weight_deltas);
+  void add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
+                           training::Address weight_gradients);
 
  private:
   // The same for any number of threads, so that sums are too.
@@ -164,8 +164,8 @@ class Launcher {
 
   template <class Body>
   void add(std::int64_t tasks, Body body) {
-    const auto run = workshop_.set == InstructionSet::kPortable ? run_baseline<Body> : run_with_avx2<Body>;
-    recording_.kernels.push_back([=, &workspace = workshop_.wide] {
+    const auto run = state_.set == InstructionSet::kPortable ? run_baseline<Body> : run_with_avx2<Body>;
+    recording_.kernels.push_back([=, &workspace = state_.wide] {
       workspace.for_each(tasks, 0, [&](std::int64_t task, int, float*) { run(body, task); });
     });
   }
@@ -179,7 +179,7 @@ class Launcher {
     });
   }
 
-  Workshop& workshop_;
+  DeviceState& state_;
   Recording& recording_;
 };
 

@@ -1,5 +1,6 @@
-// For each group, deltas[(tap, channel)][filter] is the sum over pixels of patch[pixel][(tap, channel)] times
-// delta[pixel][filter]: a matrix product whose depth is the pixels. Tasks share out its rows and its depth.
+// For each group, gradients[(tap, channel)][filter] is the sum over pixels of patch[pixel][(tap, channel)]
+// times gradient[pixel][filter]: a matrix product whose depth is the pixels. Tasks share out its rows and its
+// depth.
 #include "cpu/training/weight_gradient.h"
 
 #include <algorithm>
@@ -11,9 +12,9 @@ namespace {
 
 using In = HostView<const float>;
 
-constexpr int kDepth = 128;                  // Pixels in one product, so that a panel of deltas stays in L1.
+constexpr int kDepth = 128;  // Pixels in one product, so that a panel of gradients stays in L1.
 constexpr int kSumFloatsInCache = 48 << 10;  // A task's share of the result stays in L2.
-constexpr int kAmpleTasks = 64;
+constexpr int kTargetTasks = 64;
 constexpr int kPiece = 8;
 
 // May read and write up to kPiece - 1 floats too many.
@@ -21,24 +22,24 @@ void copy_in_pieces(const float* source, float* target, int count) {
   for (int i = 0; i < count; i += kPiece) std::memcpy(target + i, source + i, kPiece * sizeof(float));
 }
 
-class FilterProduct {
+class WeightGradientGemm {
  public:
-  FilterProduct(const Convolution& op, In input, In delta, const KernelSet& kernels)
+  WeightGradientGemm(const Convolution& op, In input, In gradient, const KernelSet& kernels)
       : window_(op.window),
         input_(input),
-        delta_(delta),
+        gradient_(gradient),
         kernels_(kernels),
         groups_(op.groups),
         channels_(input.shape.c / op.groups),
         filters_(op.filters / op.groups),
         rows_(channels_ * op.window.taps()),
         columns_(round_up(filters_, kernels.lanes)) {
-    const int most_rows = std::clamp(kSumFloatsInCache / columns_, 96, 288);
-    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, most_rows)), kernels.tile_rows);
+    const int max_rows = std::clamp(kSumFloatsInCache / columns_, 96, 288);
+    block_rows_ = round_up(ceil_div(rows_, ceil_div(rows_, max_rows)), kernels.tile_rows);
     blocks_ = ceil_div(rows_, block_rows_);
-    const auto products = static_cast<int>(ceil_div<std::int64_t>(delta.shape.pixels(), kDepth));
-    split_pixels_ = std::int64_t{kDepth} * ceil_div(products, ceil_div(kAmpleTasks, blocks_ * groups_));
-    splits_ = static_cast<int>(ceil_div(delta.shape.pixels(), split_pixels_));
+    const auto products = static_cast<int>(ceil_div<std::int64_t>(gradient.shape.pixels(), kDepth));
+    split_pixels_ = std::int64_t{kDepth} * ceil_div(products, ceil_div(kTargetTasks, blocks_ * groups_));
+    splits_ = static_cast<int>(ceil_div(gradient.shape.pixels(), split_pixels_));
   }
 
   std::int64_t tasks() const { return std::int64_t{groups_} * splits_ * blocks_; }
@@ -54,7 +55,7 @@ class FilterProduct {
               group = static_cast<int>(task / blocks_ / splits_);
     float *const patches = scratch, *const panels = scratch + kDepth * patch_stride();
     const std::int64_t begin = split * split_pixels_,
-                       end = std::min(begin + split_pixels_, delta_.shape.pixels());
+                       end = std::min(begin + split_pixels_, gradient_.shape.pixels());
     for (std::int64_t first = begin; first < end; first += kDepth) {
       const int depth = static_cast<int>(std::min<std::int64_t>(kDepth, end - first));
       Gemm product{
@@ -62,7 +63,7 @@ class FilterProduct {
           .columns = filters_,
           .depth = depth,
           .a = {input_.pixel(first) + group * channels_ + first_row, 1},
-          .b = {delta_.pixel(first) + group * filters_, delta_.stride},
+          .b = {gradient_.pixel(first) + group * filters_, gradient_.stride},
           .b_panel_stride = kernels_.panel,
           .c = {partial_sums + sums_offset(group, split) + std::size_t{1} * first_row * columns_, columns_},
           .a_step = input_.stride,
@@ -72,7 +73,7 @@ class FilterProduct {
         product.a.data = patches;
         product.a_step = patch_stride();
       }
-      if (is_wide(delta_)) {
+      if (is_wide(gradient_)) {
         pack_panels(product.b, depth, panels);
         product.b = {panels, kernels_.panel};
         product.b_panel_stride = kDepth * kernels_.panel;
@@ -84,7 +85,7 @@ class FilterProduct {
   std::size_t totals_floats() const { return std::size_t{1} * filters_ * window_.taps(); }
 
   // Sums the splits for one input channel, and adds them to its weights in each filter.
-  void finish(int input_channel, const float* partial_sums, float* totals, float* weight_deltas) const {
+  void finish(int input_channel, const float* partial_sums, float* totals, float* weight_gradients) const {
     const int group = input_channel / channels_, c = input_channel % channels_, taps = window_.taps();
     std::fill_n(totals, totals_floats(), 0.f);
     for (int tap = 0; tap < taps; ++tap) {
@@ -95,7 +96,7 @@ class FilterProduct {
       }
     }
     for (std::size_t f = 0; std::cmp_less(f, filters_); ++f) {
-      float* const window = weight_deltas + ((group * filters_ + f) * channels_ + c) * taps;
+      float* const window = weight_gradients + ((group * filters_ + f) * channels_ + c) * taps;
       __builtin_prefetch(window + 8 * std::size_t{1} * rows_, 1);
       for (int tap = 0; tap < taps; ++tap) window[tap] += totals[f * taps + tap];
     }
@@ -114,7 +115,7 @@ class FilterProduct {
 
   void gather_patches(std::int64_t first, int depth, int group, int first_row, int end_row,
                       float* patches) const {
-    const Shape out = delta_.shape;
+    const Shape out = gradient_.shape;
     for (int row = first_row; row < end_row;) {
       const int tap = row / channels_, c = row % channels_, count = std::min(channels_ - c, end_row - row);
       const int u = tap / window_.x.size, v = tap % window_.x.size;
@@ -136,18 +137,18 @@ class FilterProduct {
     }
   }
 
-  void pack_panels(Rows<const float> deltas, int depth, float* panels) const {
+  void pack_panels(Rows<const float> gradients, int depth, float* panels) const {
     const int panel = kernels_.panel;
     for (int i = 0; i < depth; ++i) {
       for (int f = 0; f < filters_; f += panel) {
-        copy_in_pieces(deltas.data + i * deltas.stride + f, panels + f * kDepth + i * panel,
+        copy_in_pieces(gradients.data + i * gradients.stride + f, panels + f * kDepth + i * panel,
                        std::min(panel, filters_ - f));
       }
     }
   }
 
   Window window_;
-  In input_, delta_;
+  In input_, gradient_;
   const KernelSet& kernels_;
   int groups_, channels_, filters_, rows_, columns_;  // Of one group.
   int block_rows_, blocks_, splits_;
@@ -156,15 +157,15 @@ class FilterProduct {
 
 }  // namespace
 
-void add_filter_deltas(const Convolution& op, In input, In delta, float* weight_deltas, Buffer& partial_sums,
-                       Workspace& workspace) {
-  const FilterProduct product(op, input, delta, workspace.kernels());
+void add_weight_gradient(const Convolution& op, In input, In gradient, float* weight_gradients,
+                         Buffer& partial_sums, Workspace& workspace) {
+  const WeightGradientGemm product(op, input, gradient, workspace.kernels());
   if (partial_sums.size() < product.partial_floats()) partial_sums = Buffer(product.partial_floats());
   workspace.for_each(product.tasks(), product.scratch_floats(), [&](std::int64_t task, int, float* scratch) {
     product.multiply(task, partial_sums.data(), scratch);
   });
   workspace.for_each(input.shape.c, product.totals_floats(), [&](std::int64_t channel, int, float* scratch) {
-    product.finish(static_cast<int>(channel), partial_sums.data(), scratch, weight_deltas);
+    product.finish(static_cast<int>(channel), partial_sums.data(), scratch, weight_gradients);
   });
 }
 

@@ -6,10 +6,10 @@
 
 namespace duskdet::cpu {
 
-// Adds a convolution's weight deltas, in the order of Convolution::weights. The views may have any strides.
-// The order of the sums depends on the shapes alone, so the number of threads does not change a bit of the
-// result.
-void add_filter_deltas(const Convolution& op, HostView<const float> input, HostView<const float> delta,
-                       float* weight_deltas, Buffer& partial_sums, Workspace& workspace);
+// Adds a convolution's weight gradients, in the order of Convolution::weights. The views may have any
+// strides. The order of the sums depends on the shapes alone, so the number of threads does not change a bit
+// of the result.
+void add_weight_gradient(const Convolution& op, HostView<const float> input, HostView<const float> gradient,
+                         float* weight_gradients, Buffer& partial_sums, Workspace& workspace);
 
 }  // namespace duskdet::cpu

@@ -17,7 +17,7 @@ struct Colour {
 };
 
 // Packed 8-bit pixels in the memory of the device that trains.
-struct StoredImage {
+struct DeviceImage {
   std::uintptr_t address = 0;
   Size size;
   Colour mean;
@@ -25,7 +25,7 @@ struct StoredImage {
 
 // A window of one image, resized to the network's size.
 struct Tile {
-  StoredImage image;
+  DeviceImage image;
   int left = 0, top = 0;  // Of the window, which may reach beyond the image.
   Size window;
   bool mirrored = false;
@@ -37,16 +37,16 @@ struct Tile {
 };
 
 // One image of a batch: a tile, the mean of two, or a mosaic of four.
-struct Sample {
+struct AugmentedSample {
   Tile tiles[4];
-  bool mixes_two = false;
+  bool is_mixup = false;
   int cut_x = 0, cut_y = 0;  // Where a mosaic's quadrants meet. Otherwise the far corner.
   std::uint64_t noise_key = 0;
 
   DUSKDET_PORTABLE const Tile& tile_at(int y, int x) const { return tiles[2 * (y >= cut_y) + (x >= cut_x)]; }
 };
 
-DUSKDET_PORTABLE float held(float value, float low, float high) {
+DUSKDET_PORTABLE float clamped(float value, float low, float high) {
   value = value < low ? low : value;
   return value > high ? high : value;
 }
@@ -59,7 +59,7 @@ struct WindowTaps {
   DUSKDET_PORTABLE WindowTaps(int target, int targets, int start, int length) {
     const float step = static_cast<float>(length) / static_cast<float>(targets);
     const float position =
-        held((static_cast<float>(target) + 0.5f) * step - 0.5f, 0, static_cast<float>(length - 1));
+        clamped((static_cast<float>(target) + 0.5f) * step - 0.5f, 0, static_cast<float>(length - 1));
     const int whole = static_cast<int>(position);
     first = start + whole;
     fraction = position - static_cast<float>(whole);
@@ -73,12 +73,12 @@ DUSKDET_PORTABLE void recolour(Colour& colour, const Tile& tile) {
   const float value = larger > b ? larger : b, chroma = value - (smaller < b ? smaller : b);
   const float rise = value == r ? g - b : value == g ? b - r + 2 * chroma : r - g + 4 * chroma;
   const float sixths = (chroma > 0 ? rise / chroma : 0) + 6 * tile.hue_turns + 12;  // Kept positive.
-  const float new_value = held(value * tile.exposure, 0, 255);
-  const float new_chroma = chroma > 0 ? new_value * held(chroma / value * tile.saturation, 0, 1) : 0;
+  const float new_value = clamped(value * tile.exposure, 0, 255);
+  const float new_chroma = chroma > 0 ? new_value * clamped(chroma / value * tile.saturation, 0, 1) : 0;
   for (int c = 0; c < 3; ++c) {
     const float turned = sixths + static_cast<float>(5 - 2 * c);
     const float phase = turned - 6 * static_cast<float>(static_cast<int>(turned * (1 / 6.f)));
-    colour.levels[c] = new_value - new_chroma * held(phase < 2 ? phase : 4 - phase, 0, 1);
+    colour.levels[c] = new_value - new_chroma * clamped(phase < 2 ? phase : 4 - phase, 0, 1);
   }
 }
 
@@ -102,15 +102,15 @@ DUSKDET_PORTABLE Colour tile_colour(const Tile& tile, Shape network, int y, int 
   if (network.c >= 3) {
     recolour(colour, tile);
   } else {
-    colour.levels[0] = held(colour.levels[0] * tile.exposure, 0, 255);
+    colour.levels[0] = clamped(colour.levels[0] * tile.exposure, 0, 255);
   }
   return colour;
 }
 
 // Before blur and noise.
-DUSKDET_PORTABLE Colour sample_colour(const Sample& sample, Shape network, int y, int x) {
+DUSKDET_PORTABLE Colour sample_colour(const AugmentedSample& sample, Shape network, int y, int x) {
   Colour colour = tile_colour(sample.tile_at(y, x), network, y, x);
-  if (!sample.mixes_two) return colour;
+  if (!sample.is_mixup) return colour;
   const Colour other = tile_colour(sample.tiles[1], network, y, x);
   for (int c = 0; c < kMaxImageChannels; ++c) colour.levels[c] = (colour.levels[c] + other.levels[c]) / 2;
   return colour;
@@ -124,7 +124,7 @@ DUSKDET_PORTABLE float blur_weight(int distance, int radius) {
 
 DUSKDET_PORTABLE_CALL inline float with_noise(float level, float deviation, std::uint64_t key,
                                               std::uint64_t index) {
-  return held(level + deviation * standard_normal(random_bits(key, index)), 0, 255);
+  return clamped(level + deviation * standard_normal(random_bits(key, index)), 0, 255);
 }
 
 }  // namespace duskdet

@@ -8,17 +8,17 @@
 
 namespace duskdet::training {
 
-// Per channel. The output is activation((x - mean) gain + bias), and with g the delta of the activation's
+// Per channel. The output is activation((x - mean) gain + bias), and with g the gradient of the activation's
 // input, that of x is g gain - shift - (x - mean) tilt.
 struct BatchNormTerms {
   Array<float> mean, inverse_deviation, gain, shift, tilt;
   Array<const float> scale, bias;
 
-  BatchNormTerms(const BatchNorm& op, const Site& at)
-      : scale{at.parameters.value(op.scale)}, bias{at.parameters.value(op.bias)} {
-    Array<float>* const rows[kBatchNormMemoRows] = {&mean, &inverse_deviation, &gain, &shift, &tilt};
-    const std::size_t row_bytes = round_up(at.output.shape.c, kPack) * sizeof(float);
-    for (int i = 0; i < kBatchNormMemoRows; ++i) *rows[i] = {at.memo + i * row_bytes};
+  BatchNormTerms(const BatchNorm& op, const BoundNode& node)
+      : scale{node.parameters.value(op.scale)}, bias{node.parameters.value(op.bias)} {
+    Array<float>* const rows[kBatchNormSavedRows] = {&mean, &inverse_deviation, &gain, &shift, &tilt};
+    const std::size_t row_bytes = round_up(node.output.shape.c, kPack) * sizeof(float);
+    for (int i = 0; i < kBatchNormSavedRows; ++i) *rows[i] = {node.saved + i * row_bytes};
   }
 
   DUSKDET_PORTABLE void set_statistics(int c, float own_mean, float variance) const {
@@ -36,20 +36,20 @@ template <class Function>
 inline constexpr bool kIsLight = !std::is_same_v<Function, AnyActivation>;
 
 template <class Launcher>
-void measure_batch(Launcher& launcher, const BatchNorm& op, const Site& at) {
-  const BatchNormTerms terms(op, at);
-  const ViewOn<Launcher> in = at.inputs[0];
-  const Array<float> mean_share{at.parameters.delta(op.mean)},
-      variance_share{at.parameters.delta(op.variance)};
-  const Array<const Pass> pass{at.pass};
-  const int uses = at.uses, later_uses = at.later_uses;
+void measure_batch_statistics(Launcher& launcher, const BatchNorm& op, const BoundNode& node) {
+  const BatchNormTerms terms(op, node);
+  const ViewOn<Launcher> in = node.inputs[0];
+  const Array<float> mean_share{node.parameters.gradient(op.mean)},
+      variance_share{node.parameters.gradient(op.variance)};
+  const Array<const MiniBatchInfo> batch_info{node.batch_info};
+  const int uses = node.uses, later_uses = node.later_uses;
   const auto count = static_cast<double>(in.shape.pixels());
   // Measured from a value of the batch, a mean far from 0 does not swamp the variance.
   const int origin = in.pixel(0, in.shape.h / 2, in.shape.w / 2);
   launcher.template sum<2, kLight>(
       in.shape, SumOver::kBatch,
-      DUSKDET_KERNEL(Place place, Pack * sums) {
-        const Pack offset = in.pack(place) - in.pack(origin, place.c);
+      DUSKDET_KERNEL(Coord coord, Pack * sums) {
+        const Pack offset = in.pack(coord) - in.pack(origin, coord.c);
         sums[0] = sums[0] + offset;
         sums[1] = sums[1] + offset * offset;
       },
@@ -58,7 +58,7 @@ void measure_batch(Launcher& launcher, const BatchNorm& op, const Site& at) {
         const double variance = spread < 0 ? 0 : spread;
         const auto mean = static_cast<float>(in.value(origin, c) + offset);
         terms.set_statistics(c, mean, static_cast<float>(variance));
-        const float weight = rolling_weight(pass->later_mini_batches * uses + later_uses);
+        const float weight = rolling_weight(batch_info->later_mini_batches * uses + later_uses);
         mean_share[c] += weight * mean;
         variance_share[c] +=
             weight * static_cast<float>(count > 1 ? variance * count / (count - 1) : variance);
@@ -66,109 +66,116 @@ void measure_batch(Launcher& launcher, const BatchNorm& op, const Site& at) {
 }
 
 template <class Launcher, class Function>
-void normalise(Launcher& launcher, const BatchNormTerms terms, const Site& at, Function function) {
-  const ViewOn<Launcher> in = at.inputs[0];
+void normalise(Launcher& launcher, const BatchNormTerms terms, const BoundNode& node, Function function) {
+  const ViewOn<Launcher> in = node.inputs[0];
   launcher.template fill_packs<kIsLight<Function>>(
-      at.output, false, DUSKDET_KERNEL(Place place) {
-        return function(terms.normalised(in.pack(place) - terms.mean.pack(place.c), place.c)).value;
+      node.output, false, DUSKDET_KERNEL(Coord coord) {
+        return function(terms.normalised(in.pack(coord) - terms.mean.pack(coord.c), coord.c)).value;
       });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const BatchNorm& op, const Forward& at) {
-  const BatchNormTerms terms(op, at);
-  if (at.fixed_statistics) {
-    const Array<const float> mean{at.parameters.value(op.mean)}, variance{at.parameters.value(op.variance)};
+void forward(Launcher& launcher, const BatchNorm& op, const Forward& node) {
+  const BatchNormTerms terms(op, node);
+  if (node.fixed_statistics) {
+    const Array<const float> mean{node.parameters.value(op.mean)},
+        variance{node.parameters.value(op.variance)};
     launcher.for_each(
-        at.output.shape.c,
+        node.output.shape.c,
         DUSKDET_KERNEL(std::int64_t c) { terms.set_statistics(static_cast<int>(c), mean[c], variance[c]); });
   } else {
-    measure_batch(launcher, op, at);
+    measure_batch_statistics(launcher, op, node);
   }
-  with_activation(op.activation, [&](auto function) { normalise(launcher, terms, at, function); });
+  with_activation(op.activation, [&](auto function) { normalise(launcher, terms, node, function); });
 }
 
 // Not a lambda, so that one kernel serves all activations.
-struct FinishLearning {
+struct FinishParameterGradients {
   BatchNormTerms terms;
-  Array<float> bias_delta, scale_delta;
+  Array<float> bias_gradient, scale_gradient;
   std::int64_t count;
 
   DUSKDET_PORTABLE void operator()(int, int c, const double* sums) const {
     const auto of_bias = static_cast<float>(sums[0]);
     const float of_scale = static_cast<float>(sums[1]) * terms.inverse_deviation[c];
     const float share = terms.gain[c] / static_cast<float>(count);
-    bias_delta[c] += of_bias;
-    scale_delta[c] += of_scale;
+    bias_gradient[c] += of_bias;
+    scale_gradient[c] += of_scale;
     terms.shift[c] = share * of_bias;
     terms.tilt[c] = share * of_scale * terms.inverse_deviation[c];
   }
 };
 
 template <class Launcher, class Function>
-void learn_batch_norm(Launcher& launcher, const BatchNorm& op, const Site& at, Function function) {
-  const BatchNormTerms terms(op, at);
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+void add_batch_norm_parameter_gradients(Launcher& launcher, const BatchNorm& op, const BoundNode& node,
+                                        Function function) {
+  const BatchNormTerms terms(op, node);
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
 
   launcher.template sum<2, kIsLight<Function>>(
       in.shape, SumOver::kBatch,
-      DUSKDET_KERNEL(Place place, Pack * sums) {
-        const Pack centred = in.pack(place) - terms.mean.pack(place.c);
-        const Pack before = delta.pack(place) * function(terms.normalised(centred, place.c)).slope;
+      DUSKDET_KERNEL(Coord coord, Pack * sums) {
+        const Pack centred = in.pack(coord) - terms.mean.pack(coord.c);
+        const Pack before = gradient.pack(coord) * function(terms.normalised(centred, coord.c)).derivative;
         sums[0] = sums[0] + before;
         sums[1] = sums[1] + before * centred;
       },
-      FinishLearning{
-          terms, {at.parameters.delta(op.bias)}, {at.parameters.delta(op.scale)}, in.shape.pixels()});
+      FinishParameterGradients{terms,
+                               {node.parameters.gradient(op.bias)},
+                               {node.parameters.gradient(op.scale)},
+                               in.shape.pixels()});
 }
 
 template <class Launcher>
-void learn(Launcher& launcher, const BatchNorm& op, const Learn& at) {
-  with_activation(op.activation, [&](auto function) { learn_batch_norm(launcher, op, at, function); });
+void backward_weights(Launcher& launcher, const BatchNorm& op, const BackwardWeights& node) {
+  with_activation(op.activation,
+                  [&](auto function) { add_batch_norm_parameter_gradients(launcher, op, node, function); });
 }
 
 template <class Launcher, class Function>
-void pass_batch_norm(Launcher& launcher, const BatchNormTerms terms, const Backward& at, Function function) {
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+void batch_norm_input_gradient(Launcher& launcher, const BatchNormTerms terms, const Backward& node,
+                               Function function) {
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
   launcher.template fill_packs<kIsLight<Function>>(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
-        const int c = place.c;
-        const Pack centred = in.pack(place) - terms.mean.pack(c);
-        const Pack before = delta.pack(place) * function(terms.normalised(centred, c)).slope;
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
+        const int c = coord.c;
+        const Pack centred = in.pack(coord) - terms.mean.pack(c);
+        const Pack before = gradient.pack(coord) * function(terms.normalised(centred, c)).derivative;
         return before * terms.gain.pack(c) - terms.shift.pack(c) - centred * terms.tilt.pack(c);
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const BatchNorm& op, const Backward& at) {
-  with_activation(op.activation, [&](auto function) { pass_batch_norm(launcher, {op, at}, at, function); });
+void backward(Launcher& launcher, const BatchNorm& op, const Backward& node) {
+  with_activation(op.activation,
+                  [&](auto function) { batch_norm_input_gradient(launcher, {op, node}, node, function); });
 }
 
 // An activation on its own.
 
 template <class Launcher, class Function>
-void apply_activation(Launcher& launcher, const Forward& at, Function function) {
-  const ViewOn<Launcher> in = at.inputs[0];
+void apply_activation(Launcher& launcher, const Forward& node, Function function) {
+  const ViewOn<Launcher> in = node.inputs[0];
   launcher.fill_packs(
-      at.output, false, DUSKDET_KERNEL(Place place) { return function(in.pack(place)).value; });
+      node.output, false, DUSKDET_KERNEL(Coord coord) { return function(in.pack(coord)).value; });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Activate& op, const Forward& at) {
-  with_activation(op.activation, [&](auto function) { apply_activation(launcher, at, function); });
+void forward(Launcher& launcher, const Activate& op, const Forward& node) {
+  with_activation(op.activation, [&](auto function) { apply_activation(launcher, node, function); });
 }
 
 template <class Launcher, class Function>
-void pass_activation(Launcher& launcher, const Backward& at, Function function) {
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+void activation_input_gradient(Launcher& launcher, const Backward& node, Function function) {
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
   launcher.fill_packs(
-      at.target(), at.accumulate,
-      DUSKDET_KERNEL(Place place) { return delta.pack(place) * function(in.pack(place)).slope; });
+      node.target(), node.accumulate,
+      DUSKDET_KERNEL(Coord coord) { return gradient.pack(coord) * function(in.pack(coord)).derivative; });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Activate& op, const Backward& at) {
-  with_activation(op.activation, [&](auto function) { pass_activation(launcher, at, function); });
+void backward(Launcher& launcher, const Activate& op, const Backward& node) {
+  with_activation(op.activation, [&](auto function) { activation_input_gradient(launcher, node, function); });
 }
 
 }  // namespace duskdet::training

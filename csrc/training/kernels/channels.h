@@ -19,22 +19,22 @@ DUSKDET_PORTABLE int largest_channel(const View<T>& in, int pixel, int first, in
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const ChannelMax& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0];
+void forward(Launcher& launcher, const ChannelMax& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0];
   launcher.fill_values(
-      at.output, false, DUSKDET_KERNEL(Place place) {
-        return in.value(place.pixel, largest_channel(in, place.pixel, place.c, op.channels));
+      node.output, false, DUSKDET_KERNEL(Coord coord) {
+        return in.value(coord.pixel, largest_channel(in, coord.pixel, coord.c, op.channels));
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const ChannelMax& op, const Backward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+void backward(Launcher& launcher, const ChannelMax& op, const Backward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
   launcher.fill_values(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
-        const int output = place.c % op.channels;
-        return largest_channel(in, place.pixel, output, op.channels) == place.c
-                   ? delta.value(place.pixel, output)
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
+        const int output = coord.c % op.channels;
+        return largest_channel(in, coord.pixel, output, op.channels) == coord.c
+                   ? gradient.value(coord.pixel, output)
                    : 0.f;
       });
 }
@@ -62,8 +62,8 @@ struct NormalizedPixel {
 };
 
 template <class Launcher>
-void forward(Launcher& launcher, const NormalizeChannels& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], out = at.output;
+void forward(Launcher& launcher, const NormalizeChannels& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], out = node.output;
   launcher.for_each(
       in.shape.pixels(), DUSKDET_KERNEL(std::int64_t index) {
         const NormalizedPixel pixel(in, static_cast<int>(index), op.kind);
@@ -74,22 +74,22 @@ void forward(Launcher& launcher, const NormalizeChannels& op, const Forward& at)
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const NormalizeChannels& op, const Backward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta, target = at.target();
-  const bool accumulate = at.accumulate;
+void backward(Launcher& launcher, const NormalizeChannels& op, const Backward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient, target = node.target();
+  const bool accumulate = node.accumulate;
   launcher.for_each(
       in.shape.pixels(), DUSKDET_KERNEL(std::int64_t index) {
         const NormalizedPixel pixel(in, static_cast<int>(index), op.kind);
         float mean = 0;
         DUSKDET_ROLLED
         for (int c = 0; c < in.shape.c; ++c)
-          mean += delta.value(pixel.pixel, c) * pixel.positive(c) / pixel.divisor;
+          mean += gradient.value(pixel.pixel, c) * pixel.positive(c) / pixel.divisor;
         DUSKDET_ROLLED
         for (int c = 0; c < in.shape.c; ++c) {
           const float rise = pixel.rectifies ? static_cast<float>(pixel.positive(c) > 0) : pixel.positive(c);
           const float by_shift = c == pixel.shifter ? mean * kNormalizationFloor : 0;
           put(target.at(pixel.pixel, c),
-              ((delta.value(pixel.pixel, c) - mean) * rise - by_shift) / pixel.divisor, accumulate);
+              ((gradient.value(pixel.pixel, c) - mean) * rise - by_shift) / pixel.divisor, accumulate);
         }
       });
 }
@@ -112,8 +112,8 @@ struct SoftmaxRun {
 };
 
 template <class Launcher>
-void forward(Launcher& launcher, const Softmax& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], out = at.output;
+void forward(Launcher& launcher, const Softmax& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], out = node.output;
   launcher.for_each(
       std::int64_t{in.shape.n} * op.groups, DUSKDET_KERNEL(std::int64_t index) {
         const SoftmaxRun run(index, in.shape, op.groups);
@@ -129,55 +129,55 @@ void forward(Launcher& launcher, const Softmax& op, const Forward& at) {
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Softmax& op, const Backward& at) {
-  const ViewOn<Launcher> out = at.output, delta = at.delta, target = at.target();
-  const bool accumulate = at.accumulate;
+void backward(Launcher& launcher, const Softmax& op, const Backward& node) {
+  const ViewOn<Launcher> out = node.output, gradient = node.gradient, target = node.target();
+  const bool accumulate = node.accumulate;
   launcher.for_each(
       std::int64_t{out.shape.n} * op.groups, DUSKDET_KERNEL(std::int64_t index) {
         const SoftmaxRun run(index, out.shape, op.groups);
         float mean = 0;
         DUSKDET_ROLLED
-        for (int i = run.first; i < run.end; ++i) mean += run.of(out, i) * run.of(delta, i);
+        for (int i = run.first; i < run.end; ++i) mean += run.of(out, i) * run.of(gradient, i);
         DUSKDET_ROLLED
         for (int i = run.first; i < run.end; ++i) {
-          put(target.at_planar(run.n, i), run.of(out, i) * (run.of(delta, i) - mean) / op.temperature,
+          put(target.at_planar(run.n, i), run.of(out, i) * (run.of(gradient, i) - mean) / op.temperature,
               accumulate);
         }
       });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const ActivateHead& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0];
+void forward(Launcher& launcher, const ActivateHead& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0];
   launcher.fill_values(
-      at.output, false, DUSKDET_KERNEL(Place place) {
-        const int entry = place.c % op.head.entries();
-        return RawSlot<typename Launcher::Value>(op.head, {in.at(place.pixel, place.c - entry)})
+      node.output, false, DUSKDET_KERNEL(Coord coord) {
+        const int entry = coord.c % op.head.entries();
+        return RawSlot<typename Launcher::Value>(op.head, {in.at(coord.pixel, coord.c - entry)})
             .activated(entry);
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const ActivateHead& op, const Backward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
+void backward(Launcher& launcher, const ActivateHead& op, const Backward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
   launcher.fill_values(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
         const HeadLayout& head = op.head;
-        const int entry = place.c % head.entries(), first = place.c - entry, step = head.coordinate_step();
+        const int entry = coord.c % head.entries(), first = coord.c - entry, step = head.coordinate_step();
         const bool is_class = entry >= head.first_class_entry();
         if (is_class && head.softmax) {
-          const RawSlot<typename Launcher::Value> slot(head, {in.at(place.pixel, first)});
+          const RawSlot<typename Launcher::Value> slot(head, {in.at(coord.pixel, first)});
           float mean = 0;
           DUSKDET_ROLLED
           for (int k = head.first_class_entry(); k < head.entries(); ++k) {
-            mean += slot.activated(k) * delta.value(place.pixel, first + k);
+            mean += slot.activated(k) * gradient.value(coord.pixel, first + k);
           }
-          return slot.activated(entry) * (delta.value(place) - mean);
+          return slot.activated(entry) * (gradient.value(coord) - mean);
         }
         const bool raw = head.new_coords || entry == 2 * step || entry == 3 * step ||
                          (is_class && head.kind == HeadKind::kRegion);
-        const float y = logistic(in.value(place)), scale = entry == 0 || entry == step ? head.scale_xy : 1;
-        return delta.value(place) * scale * (raw ? 1 : y * (1 - y));
+        const float y = logistic(in.value(coord)), scale = entry == 0 || entry == step ? head.scale_xy : 1;
+        return gradient.value(coord) * scale * (raw ? 1 : y * (1 - y));
       });
 }
 

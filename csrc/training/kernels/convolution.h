@@ -1,7 +1,7 @@
 // The three passes of a convolution, in terms of what a device has tuned:
 //
 //   launcher.convolve(op, weights, bias, input, output, accumulate)   The weights are in the graph's order.
-//   launcher.add_filter_deltas(op, input, delta, weight_deltas)
+//   launcher.add_weight_gradient(op, input, gradient, weight_gradients)
 //   launcher.prepare(count, kernel)   A `for_each` that reads only parameters, for the next `convolve`.
 //   launcher.scratch(use, bytes) -> Address
 //   Launcher::kConvolveAccumulates
@@ -14,8 +14,8 @@
 
 namespace duskdet::training {
 
-inline Address bias_of(const Convolution& op, const Site& at) {
-  return op.bias ? at.parameters.value(*op.bias) : Address{};
+inline Address bias_of(const Convolution& op, const BoundNode& node) {
+  return op.bias ? node.parameters.value(*op.bias) : Address{};
 }
 
 // The output along an axis whose tap number `tap` reads `position`, or -1.
@@ -27,22 +27,22 @@ DUSKDET_PORTABLE int reader_of(const Axis& axis, int position, int tap) {
 }
 
 template <class Launcher>
-void learn_bias(Launcher& launcher, const Convolution& op, const Learn& at) {
+void add_bias_gradient(Launcher& launcher, const Convolution& op, const BackwardWeights& node) {
   if (!op.bias) return;
-  const ViewOn<Launcher> delta = at.delta;
-  const Array<float> bias_delta{at.parameters.delta(*op.bias)};
+  const ViewOn<Launcher> gradient = node.gradient;
+  const Array<float> bias_gradient{node.parameters.gradient(*op.bias)};
   launcher.template sum<1, kLight>(
-      delta.shape, SumOver::kBatch,
-      DUSKDET_KERNEL(Place place, Pack * sums) { sums[0] = sums[0] + delta.pack(place); },
-      DUSKDET_KERNEL(int, int c, const double* sums) { bias_delta[c] += static_cast<float>(sums[0]); });
+      gradient.shape, SumOver::kBatch,
+      DUSKDET_KERNEL(Coord coord, Pack * sums) { sums[0] = sums[0] + gradient.pack(coord); },
+      DUSKDET_KERNEL(int, int c, const double* sums) { bias_gradient[c] += static_cast<float>(sums[0]); });
 }
 
-inline bool is_depthwise(const Convolution& op, const Site& at) {
-  return op.groups > 1 && op.groups == op.filters && op.groups == at.inputs[0].shape.c;
+inline bool is_depthwise(const Convolution& op, const BoundNode& node) {
+  return op.groups > 1 && op.groups == op.filters && op.groups == node.inputs[0].shape.c;
 }
 
-// The delta of a convolution's input is a convolution, at stride 1, of the delta of its output. At stride s,
-// each of its outputs holds the s input positions of one step (the phases) as channels.
+// The gradient of a convolution's input is a convolution, at stride 1, of the gradient of its output. At
+// stride s, each of its outputs holds the s input positions of one step (the phases) as channels.
 struct TransposedAxis {
   Axis original, axis;
 
@@ -82,12 +82,12 @@ struct TransposedConvolution {
 
   DUSKDET_PORTABLE int phases() const { return y.phases() * x.phases(); }
 
-  // Where the delta of a place of the original's input lies in the result.
+  // Where the gradient of a place of the original's input lies in the result.
   template <class T>
-  DUSKDET_PORTABLE const T* find(const View<T>& result, const Place& place) const {
-    const int phase = place.y % y.phases() * x.phases() + place.x % x.phases();
-    return result.at(result.pixel(place.n, place.y / y.phases(), place.x / x.phases()),
-                     (place.c / channels * phases() + phase) * channels + place.c % channels);
+  DUSKDET_PORTABLE const T* find(const View<T>& result, const Coord& coord) const {
+    const int phase = coord.y % y.phases() * x.phases() + coord.x % x.phases();
+    return result.at(result.pixel(coord.n, coord.y / y.phases(), coord.x / x.phases()),
+                     (coord.c / channels * phases() + phase) * channels + coord.c % channels);
   }
 };
 
@@ -120,40 +120,40 @@ Address transpose_weights(Launcher& launcher, const TransposedConvolution plan, 
 
 template <class Launcher>
 void gather_phases(Launcher& launcher, const TransposedConvolution plan, const ViewOn<Launcher> result,
-                   const Backward& at) {
+                   const Backward& node) {
   if (plan.channels % kPack == 0 || plan.phases() == 1) {
     launcher.template fill_packs<kLight>(
-        at.target(), at.accumulate,
-        DUSKDET_KERNEL(Place place) { return load_pack(plan.find(result, place)); });
+        node.target(), node.accumulate,
+        DUSKDET_KERNEL(Coord coord) { return load_pack(plan.find(result, coord)); });
   } else {
     launcher.fill_values(
-        at.target(), at.accumulate,
-        DUSKDET_KERNEL(Place place) { return static_cast<float>(*plan.find(result, place)); });
+        node.target(), node.accumulate,
+        DUSKDET_KERNEL(Coord coord) { return static_cast<float>(*plan.find(result, coord)); });
   }
 }
 
 // With phases a depthwise convolution would no longer be one, so each input gathers from its readers instead.
 template <class Launcher>
-void pass_strided_depthwise(Launcher& launcher, const Convolution& op, const Backward& at) {
+void strided_depthwise_input_gradient(Launcher& launcher, const Convolution& op, const Backward& node) {
   const Window window = op.window;
   const int channels = op.filters, row = round_up(channels, kPack), taps = window.taps();
-  const Array<const float> weights{at.parameters.value(op.weights)};
+  const Array<const float> weights{node.parameters.value(op.weights)};
   const Array<float> by_tap{launcher.scratch(ScratchUse::kResult, sizeof(float) * taps * row)};
   launcher.for_each(
       std::int64_t{taps} * row, DUSKDET_KERNEL(std::int64_t index) {
         by_tap[index] = index % row < channels ? weights[index % row * taps + index / row] : 0;
       });
-  const ViewOn<Launcher> delta = at.delta;
+  const ViewOn<Launcher> gradient = node.gradient;
   launcher.fill_packs(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
         Pack sum{};
         for (int u = 0; u < window.y.size; ++u) {
-          const int y = reader_of(window.y, place.y, u);
+          const int y = reader_of(window.y, coord.y, u);
           for (int v = 0; v < window.x.size && y >= 0; ++v) {
-            const int x = reader_of(window.x, place.x, v);
-            if (!delta.contains(y, x)) continue;
-            sum = sum + delta.pack(delta.pixel(place.n, y, x), place.c) *
-                            by_tap.pack((u * window.x.size + v) * row + place.c);
+            const int x = reader_of(window.x, coord.x, v);
+            if (!gradient.contains(y, x)) continue;
+            sum = sum + gradient.pack(gradient.pixel(coord.n, y, x), coord.c) *
+                            by_tap.pack((u * window.x.size + v) * row + coord.c);
           }
         }
         return sum;
@@ -162,29 +162,29 @@ void pass_strided_depthwise(Launcher& launcher, const Convolution& op, const Bac
 
 // One pass over the batch for each square of 3x3 taps, whose sums fit the registers.
 template <class Launcher>
-void learn_depthwise(Launcher& launcher, const Convolution& op, const Learn& at) {
+void add_depthwise_weight_gradient(Launcher& launcher, const Convolution& op, const BackwardWeights& node) {
   constexpr int kSide = 3;
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta;
-  const Array<float> weight_deltas{at.parameters.delta(op.weights)};
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
+  const Array<float> weight_gradients{node.parameters.gradient(op.weights)};
   const Window window = op.window;
   for (int top = 0; top < window.y.size; top += kSide) {
     for (int left = 0; left < window.x.size; left += kSide) {
       launcher.template sum<kSide * kSide>(
-          delta.shape, SumOver::kBatch,
-          DUSKDET_KERNEL(Place place, Pack * sums) {
-            const Pack own = delta.pack(place);
+          gradient.shape, SumOver::kBatch,
+          DUSKDET_KERNEL(Coord coord, Pack * sums) {
+            const Pack own = gradient.pack(coord);
             DUSKDET_UNROLLED
             for (int i = 0; i < kSide * kSide; ++i) {
-              const int y = window.y.source(place.y, top + i / kSide),
-                        x = window.x.source(place.x, left + i % kSide);
-              if (in.contains(y, x)) sums[i] = sums[i] + own * in.pack(in.pixel(place.n, y, x), place.c);
+              const int y = window.y.source(coord.y, top + i / kSide),
+                        x = window.x.source(coord.x, left + i % kSide);
+              if (in.contains(y, x)) sums[i] = sums[i] + own * in.pack(in.pixel(coord.n, y, x), coord.c);
             }
           },
           DUSKDET_KERNEL(int, int c, const double* sums) {
             for (int i = 0; i < kSide * kSide; ++i) {
               const int u = top + i / kSide, v = left + i % kSide;
               if (u >= window.y.size || v >= window.x.size) continue;
-              weight_deltas[c * window.taps() + u * window.x.size + v] += static_cast<float>(sums[i]);
+              weight_gradients[c * window.taps() + u * window.x.size + v] += static_cast<float>(sums[i]);
             }
           });
     }
@@ -192,34 +192,36 @@ void learn_depthwise(Launcher& launcher, const Convolution& op, const Learn& at)
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Convolution& op, const Forward& at) {
-  launcher.convolve(op, at.parameters.value(op.weights), bias_of(op, at), at.inputs[0], at.output, false);
+void forward(Launcher& launcher, const Convolution& op, const Forward& node) {
+  launcher.convolve(op, node.parameters.value(op.weights), bias_of(op, node), node.inputs[0], node.output,
+                    false);
 }
 
 template <class Launcher>
-void learn(Launcher& launcher, const Convolution& op, const Learn& at) {
-  learn_bias(launcher, op, at);
-  if (is_depthwise(op, at)) return learn_depthwise(launcher, op, at);
-  launcher.add_filter_deltas(op, at.inputs[0], at.delta, at.parameters.delta(op.weights));
+void backward_weights(Launcher& launcher, const Convolution& op, const BackwardWeights& node) {
+  add_bias_gradient(launcher, op, node);
+  if (is_depthwise(op, node)) return add_depthwise_weight_gradient(launcher, op, node);
+  launcher.add_weight_gradient(op, node.inputs[0], node.gradient, node.parameters.gradient(op.weights));
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Convolution& op, const Backward& at) {
-  const Shape input = at.target().shape;
-  const TransposedConvolution plan(op, input, at.delta.shape);
-  if (is_depthwise(op, at) && plan.phases() > 1) return pass_strided_depthwise(launcher, op, at);
+void backward(Launcher& launcher, const Convolution& op, const Backward& node) {
+  const Shape input = node.target().shape;
+  const TransposedConvolution plan(op, input, node.gradient.shape);
+  if (is_depthwise(op, node) && plan.phases() > 1)
+    return strided_depthwise_input_gradient(launcher, op, node);
   const Convolution transposed{
       .filters = input.c * plan.phases(), .groups = op.groups, .window = {plan.y.axis, plan.x.axis}};
-  const Address weights = transpose_weights(launcher, plan, op.groups, at.parameters.value(op.weights));
-  const Shape shape = output_shape(transposed, {&at.delta.shape, 1});
-  if (shape == input && (!at.accumulate || Launcher::kConvolveAccumulates)) {
-    return launcher.convolve(transposed, weights, {}, at.delta, at.target(), at.accumulate);
+  const Address weights = transpose_weights(launcher, plan, op.groups, node.parameters.value(op.weights));
+  const Shape shape = output_shape(transposed, {&node.gradient.shape, 1});
+  if (shape == input && (!node.accumulate || Launcher::kConvolveAccumulates)) {
+    return launcher.convolve(transposed, weights, {}, node.gradient, node.target(), node.accumulate);
   }
   const int stride = round_up(shape.c, kPack);
   const std::size_t bytes = shape.pixels() * stride * sizeof(typename Launcher::Value);
   const Tensor result{launcher.scratch(ScratchUse::kResult, bytes), shape, stride};
-  launcher.convolve(transposed, weights, {}, at.delta, result, false);
-  gather_phases(launcher, plan, result, at);
+  launcher.convolve(transposed, weights, {}, node.gradient, result, false);
+  gather_phases(launcher, plan, result, node);
 }
 
 }  // namespace duskdet::training

@@ -9,38 +9,38 @@
 namespace duskdet {
 
 struct Activated {
-  Pack value, slope;
+  Pack value, derivative;
 };
 
 // The activations that published detectors use throughout. Kernels are compiled for each of them.
-struct Ramp {  // Linear, leaky, relu and relie.
+struct LeakyRelu {  // Linear, leaky, relu and relie.
   float negative_slope;
 
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack slope = where_greater(x, 0, 1, negative_slope);
-    return {x * slope, slope};
+    const Pack derivative = where_greater(x, 0, 1, negative_slope);
+    return {x * derivative, derivative};
   }
 };
 
 struct Swish {
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack gate = quick_reciprocal(1 + quick_exp(x * -1)), y = x * gate;
+    const Pack gate = fast_reciprocal(1 + fast_exp(x * -1)), y = x * gate;
     return {y, y + gate * (1 - y)};
   }
 };
 
 // With n = e^x (e^x + 2), the gate tanh(ln(1 + e^x)) is n / (n + 2).
-// Its slope is 4 e^x (e^x + 1) / (n + 2)^2.
+// Its derivative is 4 e^x (e^x + 1) / (n + 2)^2.
 struct Mish {
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack held = at_most(x, 20), e = quick_exp(held);
-    const Pack n = e * (e + 2), share = quick_reciprocal(n + 2), gate = n * share;
-    return {x * gate, gate + held * 4 * (e * share) * ((e + 1) * share)};
+    const Pack clamped = minimum(x, 20), e = fast_exp(clamped);
+    const Pack n = e * (e + 2), share = fast_reciprocal(n + 2), gate = n * share;
+    return {x * gate, gate + clamped * 4 * (e * share) * ((e + 1) * share)};
   }
 };
 
 // The true derivative, and at a kink Darknet's choice.
-DUSKDET_PORTABLE float slope(Activation activation, float x, float y) {
+DUSKDET_PORTABLE float derivative(Activation activation, float x, float y) {
   switch (activation) {
     case Activation::kLinear: return 1;
     case Activation::kLeaky: return x > 0 ? 1 : 0.1f;
@@ -73,13 +73,13 @@ struct AnyActivation {
 
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
     const Pack y = make_pack([&](int i) { return value_at(activation, x[i]); });
-    return {y, make_pack([&](int i) { return slope_at(activation, x[i], y[i]); })};
+    return {y, make_pack([&](int i) { return derivative_at(activation, x[i], y[i]); })};
   }
 
   // One copy of each switch, not one for each lane of each kernel.
   DUSKDET_PORTABLE_CALL static float value_at(Activation which, float x) { return activate(which, x); }
-  DUSKDET_PORTABLE_CALL static float slope_at(Activation which, float x, float y) {
-    return slope(which, x, y);
+  DUSKDET_PORTABLE_CALL static float derivative_at(Activation which, float x, float y) {
+    return derivative(which, x, y);
   }
 };
 
@@ -90,7 +90,7 @@ void with_activation(Activation activation, const Use& use) {
     case Activation::kLinear:
     case Activation::kLeaky:
     case Activation::kRelu:
-    case Activation::kRelie: return use(Ramp{slope(activation, -1, 0)});
+    case Activation::kRelie: return use(LeakyRelu{derivative(activation, -1, 0)});
     case Activation::kSwish: return use(Swish{});
     case Activation::kMish: return use(Mish{});
     default: return use(AnyActivation{activation});

@@ -11,8 +11,8 @@ template <class Launcher>
 void record(Launcher& launcher, const Clear& job) {
   const ViewOn<Launcher> view = job.tensor;
   if (view.is_whole_packs())
-    return launcher.fill_packs(view, false, DUSKDET_KERNEL(Place) { return Pack{}; });
-  launcher.fill_values(view, false, DUSKDET_KERNEL(Place) { return 0.f; });
+    return launcher.fill_packs(view, false, DUSKDET_KERNEL(Coord) { return Pack{}; });
+  launcher.fill_values(view, false, DUSKDET_KERNEL(Coord) { return 0.f; });
 }
 
 template <class Launcher>
@@ -21,9 +21,9 @@ void record(Launcher& launcher, const Import& job) {
   const Array<const float> planar{job.planar};
   const std::int64_t plane = view.shape.h * view.shape.w;
   launcher.fill_packs(
-      view, job.accumulate, DUSKDET_KERNEL(Place place) {
-        const std::int64_t first = place.n * plane * view.shape.c + view.planar_index(place);
-        return make_pack([&](int i) { return place.c + i < view.shape.c ? planar[first + i * plane] : 0.f; });
+      view, job.accumulate, DUSKDET_KERNEL(Coord coord) {
+        const std::int64_t first = coord.n * plane * view.shape.c + view.planar_index(coord);
+        return make_pack([&](int i) { return coord.c + i < view.shape.c ? planar[first + i * plane] : 0.f; });
       });
 }
 
@@ -39,17 +39,17 @@ void record(Launcher& launcher, const Export& job) {
       });
 }
 
-DUSKDET_PORTABLE ImageTruths truths_of(const Feed& feed, int image) {
-  const Array<const int> first{feed.first_truth};
-  const Truth* truths = Array<const Truth>{feed.truths}.get();
+DUSKDET_PORTABLE ImageTruths truths_of(const DeviceBatch& device_batch, int image) {
+  const Array<const int> first{device_batch.first_truth};
+  const Truth* truths = Array<const Truth>{device_batch.truths}.get();
   return {truths + first[image], truths + first[image + 1]};
 }
 
 // From levels to the network's input.
-DUSKDET_PORTABLE Pack finish_pixel(const Colour& colour, const Sample& sample, const Place& place,
+DUSKDET_PORTABLE Pack finish_pixel(const Colour& colour, const AugmentedSample& sample, const Coord& coord,
                                    Shape shape, bool noisy) {
-  const float deviation = noisy ? sample.tile_at(place.y, place.x).noise : 0;
-  const std::uint64_t first = std::uint64_t{kMaxImageChannels} * (place.y * shape.w + place.x);
+  const float deviation = noisy ? sample.tile_at(coord.y, coord.x).noise : 0;
+  const std::uint64_t first = std::uint64_t{kMaxImageChannels} * (coord.y * shape.w + coord.x);
   return make_pack([&](int c) {
     const bool exists = c < kMaxImageChannels && c < shape.c;
     if (!exists) return 0.f;
@@ -60,24 +60,25 @@ DUSKDET_PORTABLE Pack finish_pixel(const Colour& colour, const Sample& sample, c
 
 // Along one axis. The window stays within the pixel's own tile.
 template <class T>
-DUSKDET_PORTABLE Pack blurred(const View<T>& in, const Sample& sample, const Place& place, bool down) {
-  const int radius = sample.tile_at(place.y, place.x).blur_radius;
-  const int position = down ? place.y : place.x, cut = down ? sample.cut_y : sample.cut_x;
+DUSKDET_PORTABLE Pack blurred(const View<T>& in, const AugmentedSample& sample, const Coord& coord,
+                              bool down) {
+  const int radius = sample.tile_at(coord.y, coord.x).blur_radius;
+  const int position = down ? coord.y : coord.x, cut = down ? sample.cut_y : sample.cut_x;
   const int first = position < cut ? 0 : cut, end = position < cut ? cut : down ? in.shape.h : in.shape.w;
   Pack sum{};
   float total = 0;
   for (int offset = -radius; offset <= radius; ++offset) {
     if (position + offset < first || position + offset >= end) continue;
     const float weight = blur_weight(offset, radius);
-    sum = sum + in.pack(place.pixel + offset * (down ? in.shape.w : 1), 0) * weight;
+    sum = sum + in.pack(coord.pixel + offset * (down ? in.shape.w : 1), 0) * weight;
     total += weight;
   }
   return sum * (1 / total);
 }
 
-DUSKDET_PORTABLE bool lies_in_a_box(const Place& place, Shape shape, ImageTruths truths) {
-  const float x = (static_cast<float>(place.x) + 0.5f) / static_cast<float>(shape.w);
-  const float y = (static_cast<float>(place.y) + 0.5f) / static_cast<float>(shape.h);
+DUSKDET_PORTABLE bool lies_in_a_box(const Coord& coord, Shape shape, ImageTruths truths) {
+  const float x = (static_cast<float>(coord.x) + 0.5f) / static_cast<float>(shape.w);
+  const float y = (static_cast<float>(coord.y) + 0.5f) / static_cast<float>(shape.h);
   for (const Truth& truth : truths) {
     if (fabsf(x - truth.box.x) < truth.box.w / 2 && fabsf(y - truth.box.y) < truth.box.h / 2) return true;
   }
@@ -85,29 +86,30 @@ DUSKDET_PORTABLE bool lies_in_a_box(const Place& place, Shape shape, ImageTruths
 }
 
 template <class Launcher>
-void record(Launcher& launcher, const Render& job) {
-  const Feed feed = job.feed;
-  const Array<const Sample> samples{feed.samples};
+void record(Launcher& launcher, const Augment& job) {
+  const DeviceBatch device_batch = job.device_batch;
+  const Array<const AugmentedSample> samples{device_batch.samples};
   const Shape shape = job.input.shape;
   const bool blurs = job.blurs;
   const std::size_t bytes = shape.pixels() * kPack * sizeof(typename Launcher::Value);
   const ViewOn<Launcher> sharp = blurs ? Tensor{job.scratch, shape, kPack} : job.input;
   launcher.fill_packs(
-      sharp, false, DUSKDET_KERNEL(Place place) {
-        const Sample& sample = samples[place.n];
-        return finish_pixel(sample_colour(sample, shape, place.y, place.x), sample, place, shape, !blurs);
+      sharp, false, DUSKDET_KERNEL(Coord coord) {
+        const AugmentedSample& sample = samples[coord.n];
+        return finish_pixel(sample_colour(sample, shape, coord.y, coord.x), sample, coord, shape, !blurs);
       });
   if (!blurs) return;
-  const ViewOn<Launcher> smeared = Tensor{job.scratch + bytes, shape, kPack};
+  const ViewOn<Launcher> blurred_rows = Tensor{job.scratch + bytes, shape, kPack};
   launcher.fill_packs(
-      smeared, false, DUSKDET_KERNEL(Place place) { return blurred(sharp, samples[place.n], place, false); });
+      blurred_rows, false,
+      DUSKDET_KERNEL(Coord coord) { return blurred(sharp, samples[coord.n], coord, false); });
   launcher.fill_packs(
-      job.input, false, DUSKDET_KERNEL(Place place) {
-        const Sample& sample = samples[place.n];
-        const bool spared = sample.tile_at(place.y, place.x).blur_spares_boxes &&
-                            lies_in_a_box(place, shape, truths_of(feed, place.n));
-        const Pack levels = (spared ? sharp.pack(place) : blurred(smeared, sample, place, true)) * 255;
-        return finish_pixel({{levels[0], levels[1], levels[2], levels[3]}}, sample, place, shape, true);
+      job.input, false, DUSKDET_KERNEL(Coord coord) {
+        const AugmentedSample& sample = samples[coord.n];
+        const bool spared = sample.tile_at(coord.y, coord.x).blur_spares_boxes &&
+                            lies_in_a_box(coord, shape, truths_of(device_batch, coord.n));
+        const Pack levels = (spared ? sharp.pack(coord) : blurred(blurred_rows, sample, coord, true)) * 255;
+        return finish_pixel({{levels[0], levels[1], levels[2], levels[3]}}, sample, coord, shape, true);
       });
 }
 

@@ -15,10 +15,10 @@ struct AddFactors {
   int inputs, columns;  // One column, or one for each channel.
   Add::Normalization normalization;
 
-  AddFactors(const Add& op, const Site& at)
-      : weights{op.weights ? at.parameters.value(*op.weights) : Address{}},
-        inputs(static_cast<int>(at.inputs.size())),
-        columns(op.per_channel ? at.output.shape.c : 1),
+  AddFactors(const Add& op, const BoundNode& node)
+      : weights{op.weights ? node.parameters.value(*op.weights) : Address{}},
+        inputs(static_cast<int>(node.inputs.size())),
+        columns(op.per_channel ? node.output.shape.c : 1),
         normalization(op.normalization) {}
 
   DUSKDET_PORTABLE float raw(int input, int c) const {
@@ -49,9 +49,9 @@ struct AddFactors {
     return normalization == Add::Normalization::kNone ? raw(input, c) : positive(input, c) / divisor(c);
   }
 
-  // The delta of w_input. `of_factor(i)` is that of a_i.
+  // The gradient of w_input. `of_factor(i)` is that of a_i.
   template <class OfFactor>
-  DUSKDET_PORTABLE float delta(int input, int c, const OfFactor& of_factor) const {
+  DUSKDET_PORTABLE float gradient(int input, int c, const OfFactor& of_factor) const {
     if (normalization == Add::Normalization::kNone) return of_factor(input);
     float mean = 0;
     DUSKDET_ROLLED
@@ -74,14 +74,14 @@ struct Overlay {
         spread(sum.w > own.w ? sum.w / own.w : 1) {}
 
   // The pixel of `to` that is paired with a place of the other tensor, or -1.
-  DUSKDET_PORTABLE static int partner(const Place& place, Shape to, int divide, int multiply) {
-    const int y = place.y / divide * multiply, x = place.x / divide * multiply;
+  DUSKDET_PORTABLE static int partner(const Coord& coord, Shape to, int divide, int multiply) {
+    const int y = coord.y / divide * multiply, x = coord.x / divide * multiply;
     const bool paired =
-        place.c < to.c && place.y % divide == 0 && place.x % divide == 0 && y < to.h && x < to.w;
-    return paired ? (place.n * to.h + y) * to.w + x : -1;
+        coord.c < to.c && coord.y % divide == 0 && coord.x % divide == 0 && y < to.h && x < to.w;
+    return paired ? (coord.n * to.h + y) * to.w + x : -1;
   }
-  DUSKDET_PORTABLE int source_of(const Place& place) const { return partner(place, input, spread, sample); }
-  DUSKDET_PORTABLE int target_of(const Place& place) const { return partner(place, output, sample, spread); }
+  DUSKDET_PORTABLE int source_of(const Coord& coord) const { return partner(coord, input, spread, sample); }
+  DUSKDET_PORTABLE int target_of(const Coord& coord) const { return partner(coord, output, sample, spread); }
 };
 
 // One input's part in an Add, before its factor.
@@ -90,92 +90,93 @@ struct AddTerm {
   bool is_first;
   float alpha, beta;
 
-  AddTerm(const Add& op, const Site& at, std::size_t input)
-      : own(at.inputs[input].shape, at.output.shape),
-        second(at.inputs[1].shape, at.output.shape),
+  AddTerm(const Add& op, const BoundNode& node, std::size_t input)
+      : own(node.inputs[input].shape, node.output.shape),
+        second(node.inputs[1].shape, node.output.shape),
         is_first(input == 0),
         alpha(op.alpha),
         beta(op.beta) {}
 
-  // For the first input, whose places are those of the output, `place` matters.
-  DUSKDET_PORTABLE float weight(const Place& place) const {
-    return !is_first ? beta : second.source_of(place) < 0 ? 1 : alpha;
+  // For the first input, whose places are those of the output, `coord` matters.
+  DUSKDET_PORTABLE float weight(const Coord& coord) const {
+    return !is_first ? beta : second.source_of(coord) < 0 ? 1 : alpha;
   }
 };
 
-inline bool is_plain_sum(const Add& op, const Site& at) {
+inline bool is_plain_sum(const Add& op, const BoundNode& node) {
   std::vector<Shape> shapes;
-  for (const Tensor& input : at.inputs) shapes.push_back(input.shape);
+  for (const Tensor& input : node.inputs) shapes.push_back(input.shape);
   return duskdet::is_plain_sum(op, shapes);
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Add& op, const Forward& at) {
-  if (is_plain_sum(op, at)) {
-    const ViewOn<Launcher> first = at.inputs[0], second = at.inputs[1];
+void forward(Launcher& launcher, const Add& op, const Forward& node) {
+  if (is_plain_sum(op, node)) {
+    const ViewOn<Launcher> first = node.inputs[0], second = node.inputs[1];
     launcher.template fill_packs<kLight>(
-        at.output, false, DUSKDET_KERNEL(Place place) { return first.pack(place) + second.pack(place); });
-    for (std::size_t i = 2; i < at.inputs.size(); ++i) copy(launcher, at.inputs[i], at.output, true);
+        node.output, false, DUSKDET_KERNEL(Coord coord) { return first.pack(coord) + second.pack(coord); });
+    for (std::size_t i = 2; i < node.inputs.size(); ++i) copy(launcher, node.inputs[i], node.output, true);
     return;
   }
-  const AddFactors factors(op, at);
+  const AddFactors factors(op, node);
   for (int i = 0; i < factors.inputs; ++i) {
-    const ViewOn<Launcher> in = at.inputs[i];
-    const AddTerm term(op, at, i);
+    const ViewOn<Launcher> in = node.inputs[i];
+    const AddTerm term(op, node, i);
     launcher.fill_values(
-        at.output, i > 0, DUSKDET_KERNEL(Place place) {
-          const int source = term.own.source_of(place);
-          return source < 0 ? 0.f : term.weight(place) * factors(i, place.c) * in.value(source, place.c);
+        node.output, i > 0, DUSKDET_KERNEL(Coord coord) {
+          const int source = term.own.source_of(coord);
+          return source < 0 ? 0.f : term.weight(coord) * factors(i, coord.c) * in.value(source, coord.c);
         });
   }
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Add& op, const Backward& at) {
-  if (is_plain_sum(op, at)) return copy(launcher, at.delta, at.target(), at.accumulate);
-  const ViewOn<Launcher> delta = at.delta;
-  const AddFactors factors(op, at);
-  const AddTerm term(op, at, at.input);
-  const int input = at.input;
+void backward(Launcher& launcher, const Add& op, const Backward& node) {
+  if (is_plain_sum(op, node)) return copy(launcher, node.gradient, node.target(), node.accumulate);
+  const ViewOn<Launcher> gradient = node.gradient;
+  const AddFactors factors(op, node);
+  const AddTerm term(op, node, node.input);
+  const int input = node.input;
   launcher.fill_values(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
-        const int target = term.own.target_of(place);
-        return target < 0 ? 0.f : term.weight(place) * factors(input, place.c) * delta.value(target, place.c);
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
+        const int target = term.own.target_of(coord);
+        return target < 0 ? 0.f
+                          : term.weight(coord) * factors(input, coord.c) * gradient.value(target, coord.c);
       });
 }
 
 template <class Launcher>
-void learn(Launcher& launcher, const Add& op, const Learn& at) {
-  const ViewOn<Launcher> delta = at.delta;
-  const AddFactors factors(op, at);
-  const Array<float> factor_deltas{at.memo}, weight_deltas{at.parameters.delta(*op.weights)};
-  const int channels = delta.shape.c;
+void backward_weights(Launcher& launcher, const Add& op, const BackwardWeights& node) {
+  const ViewOn<Launcher> gradient = node.gradient;
+  const AddFactors factors(op, node);
+  const Array<float> factor_gradients{node.saved}, weight_gradients{node.parameters.gradient(*op.weights)};
+  const int channels = gradient.shape.c;
   for (int i = 0; i < factors.inputs; ++i) {
-    const ViewOn<Launcher> in = at.inputs[i];
-    const AddTerm term(op, at, i);
+    const ViewOn<Launcher> in = node.inputs[i];
+    const AddTerm term(op, node, i);
     launcher.template sum<1>(
-        delta.shape, SumOver::kBatch,
-        DUSKDET_KERNEL(Place place, Pack * sums) {
-          const int source = term.own.source_of(place);
+        gradient.shape, SumOver::kBatch,
+        DUSKDET_KERNEL(Coord coord, Pack * sums) {
+          const int source = term.own.source_of(coord);
           if (source < 0) return;
           const Pack weights = make_pack([&](int lane) {
-            return term.weight({place.pixel, place.n, place.y, place.x, place.c + lane});
+            return term.weight({coord.pixel, coord.n, coord.y, coord.x, coord.c + lane});
           });
-          sums[0] = sums[0] + weights * delta.pack(place) * in.pack(source, place.c);
+          sums[0] = sums[0] + weights * gradient.pack(coord) * in.pack(source, coord.c);
         },
         DUSKDET_KERNEL(int, int c, const double* sums) {
-          factor_deltas[i * channels + c] = c < in.shape.c ? static_cast<float>(sums[0]) : 0;
+          factor_gradients[i * channels + c] = c < in.shape.c ? static_cast<float>(sums[0]) : 0;
         });
   }
   launcher.for_each(
       std::int64_t{factors.inputs} * factors.columns, DUSKDET_KERNEL(std::int64_t index) {
         const int column = static_cast<int>(index % factors.columns);
-        weight_deltas[index] +=
-            factors.delta(static_cast<int>(index / factors.columns), column, [&](int input) {
+        weight_gradients[index] +=
+            factors.gradient(static_cast<int>(index / factors.columns), column, [&](int input) {
               float sum = 0;
               DUSKDET_ROLLED
               for (int c = column; c < channels; c += factors.columns)
-                sum += factor_deltas[input * channels + c];
+                sum += factor_gradients[input * channels + c];
               return sum;
             });
       });
@@ -186,70 +187,73 @@ template <class Launcher>
 void multiply(Launcher& launcher, const ViewOn<Launcher> in, const ViewOn<Launcher> factors,
               Multiply::Broadcast over, const Tensor& target, bool accumulate) {
   launcher.fill_packs(
-      target, accumulate, DUSKDET_KERNEL(Place place) {
-        if (over == Multiply::Broadcast::kChannels) return in.pack(place) * factors.value(place.pixel, 0);
-        return in.pack(place) *
-               factors.pack(over == Multiply::Broadcast::kPixels ? place.n : place.pixel, place.c);
+      target, accumulate, DUSKDET_KERNEL(Coord coord) {
+        if (over == Multiply::Broadcast::kChannels) return in.pack(coord) * factors.value(coord.pixel, 0);
+        return in.pack(coord) *
+               factors.pack(over == Multiply::Broadcast::kPixels ? coord.n : coord.pixel, coord.c);
       });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Multiply& op, const Forward& at) {
-  multiply(launcher, at.inputs[0], at.inputs[1], op.over, at.output, false);
+void forward(Launcher& launcher, const Multiply& op, const Forward& node) {
+  multiply(launcher, node.inputs[0], node.inputs[1], op.over, node.output, false);
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Multiply& op, const Backward& at) {
-  if (at.input == 0 || op.over == Multiply::Broadcast::kNothing) {
-    return multiply(launcher, at.delta, at.inputs[1 - at.input], op.over, at.target(), at.accumulate);
+void backward(Launcher& launcher, const Multiply& op, const Backward& node) {
+  if (node.input == 0 || op.over == Multiply::Broadcast::kNothing) {
+    return multiply(launcher, node.gradient, node.inputs[1 - node.input], op.over, node.target(),
+                    node.accumulate);
   }
-  const ViewOn<Launcher> in = at.inputs[0], delta = at.delta, target = at.target();
-  const bool accumulate = at.accumulate;
+  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient, target = node.target();
+  const bool accumulate = node.accumulate;
   if (op.over == Multiply::Broadcast::kPixels) {
     launcher.template sum<1>(
         in.shape, SumOver::kImage,
-        DUSKDET_KERNEL(Place place, Pack * sums) { sums[0] = sums[0] + in.pack(place) * delta.pack(place); },
+        DUSKDET_KERNEL(Coord coord, Pack * sums) {
+          sums[0] = sums[0] + in.pack(coord) * gradient.pack(coord);
+        },
         DUSKDET_KERNEL(int n, int c, const double* sums) {
           put(target.at(n, c), static_cast<float>(sums[0]), accumulate);
         });
     return;
   }
   launcher.fill_values(
-      target, accumulate, DUSKDET_KERNEL(Place place) {
+      target, accumulate, DUSKDET_KERNEL(Coord coord) {
         float sum = 0;
         DUSKDET_ROLLED
-        for (int c = 0; c < in.shape.c; ++c) sum += in.value(place.pixel, c) * delta.value(place.pixel, c);
+        for (int c = 0; c < in.shape.c; ++c) sum += in.value(coord.pixel, c) * gradient.value(coord.pixel, c);
         return sum;
       });
 }
 
 // The mask is not stored: both passes draw it from the same key, 16 bits for each value.
 template <class Launcher>
-void drop(Launcher& launcher, const Dropout& op, const Site& at, const ViewOn<Launcher> source,
+void drop(Launcher& launcher, const Dropout& op, const BoundNode& node, const ViewOn<Launcher> source,
           const Tensor& target, bool accumulate) {
-  const Array<const Pass> pass{at.pass};
-  const int number = at.number;
+  const Array<const MiniBatchInfo> batch_info{node.batch_info};
+  const int number = node.number;
   const float threshold = op.probability * 0x10000, scale = 1 / (1 - op.probability);
   launcher.fill_packs(
-      target, accumulate, DUSKDET_KERNEL(Place place) {
-        const std::uint64_t key = random_bits(pass->dropout_key, number);
-        const std::uint64_t index = std::uint64_t{2} * (std::int64_t{place.pixel} * source.shape.c + place.c);
+      target, accumulate, DUSKDET_KERNEL(Coord coord) {
+        const std::uint64_t key = random_bits(batch_info->dropout_key, number);
+        const std::uint64_t index = std::uint64_t{2} * (std::int64_t{coord.pixel} * source.shape.c + coord.c);
         const std::uint64_t low = random_bits(key, index), high = random_bits(key, index + 1);
         const Pack drawn = make_pack([&](int i) {
           return static_cast<float>(static_cast<int>((i < 4 ? low : high) >> (i % 4 * 16) & 0xffff));
         });
-        return where_greater(threshold, drawn, 0, source.pack(place) * scale);
+        return where_greater(threshold, drawn, 0, source.pack(coord) * scale);
       });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Dropout& op, const Forward& at) {
-  drop(launcher, op, at, at.inputs[0], at.output, false);
+void forward(Launcher& launcher, const Dropout& op, const Forward& node) {
+  drop(launcher, op, node, node.inputs[0], node.output, false);
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Dropout& op, const Backward& at) {
-  drop(launcher, op, at, at.delta, at.target(), at.accumulate);
+void backward(Launcher& launcher, const Dropout& op, const Backward& node) {
+  drop(launcher, op, node, node.gradient, node.target(), node.accumulate);
 }
 
 }  // namespace duskdet::training

@@ -64,7 +64,7 @@ DUSKDET_PORTABLE void store_pack(T* address, const Pack& pack) {
 }
 
 // One instruction for each lane, good to 2 units in the last place.
-DUSKDET_PORTABLE Pack quick_exp(const Pack& exponent) {
+DUSKDET_PORTABLE Pack fast_exp(const Pack& exponent) {
   Pack x = exponent;
 #ifdef __CUDA_ARCH__
   DUSKDET_UNROLLED
@@ -73,7 +73,7 @@ DUSKDET_PORTABLE Pack quick_exp(const Pack& exponent) {
   return x;
 }
 
-DUSKDET_PORTABLE Pack quick_reciprocal(const Pack& divisor) {
+DUSKDET_PORTABLE Pack fast_reciprocal(const Pack& divisor) {
   Pack x = divisor;
 #ifdef __CUDA_ARCH__
   DUSKDET_UNROLLED
@@ -128,7 +128,7 @@ inline void store_pack(std::uint16_t* address, const Pack& pack) {
 }
 
 // Good to a few units in the last place, and held to the range of normal floats.
-inline Pack quick_exp(const Pack& exponent) {
+inline Pack fast_exp(const Pack& exponent) {
   using Bits = Lanes<std::uint32_t>::Vector;
   constexpr float kRounder = 0x1.8p23f;  // Adding it leaves a whole number in the lowest bits.
   Pack::Vector x = exponent.lanes;
@@ -141,7 +141,7 @@ inline Pack quick_exp(const Pack& exponent) {
   return Pack(series * reinterpret_cast<Pack::Vector>((reinterpret_cast<Bits>(shifted) + 127) << 23));
 }
 
-inline Pack quick_reciprocal(const Pack& x) { return Pack(1.f / x.lanes); }
+inline Pack fast_reciprocal(const Pack& x) { return Pack(1.f / x.lanes); }
 #endif
 
 #define DUSKDET_OPERATOR(sign)                                        \
@@ -168,7 +168,7 @@ DUSKDET_PORTABLE Pack where_equal(const Pack& a, const Pack& b, const Pack& then
 
 }  // namespace on_cpu
 
-DUSKDET_PORTABLE Pack at_most(const Pack& x, const Pack& bound) { return where_greater(x, bound, bound, x); }
-DUSKDET_PORTABLE Pack at_least(const Pack& x, const Pack& bound) { return where_greater(bound, x, bound, x); }
+DUSKDET_PORTABLE Pack minimum(const Pack& x, const Pack& bound) { return where_greater(x, bound, bound, x); }
+DUSKDET_PORTABLE Pack maximum(const Pack& x, const Pack& bound) { return where_greater(bound, x, bound, x); }
 
 }  // namespace duskdet

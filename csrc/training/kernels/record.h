@@ -17,15 +17,15 @@ concept NeedsNoKernel = std::is_same_v<T, Input> || std::is_same_v<T, Concat> ||
 
 // No plan asks for these three. Any other op without its two passes fails to compile.
 template <class Launcher, NeedsNoKernel Idle>
-void forward(Launcher&, const Idle&, const Site&) {
+void forward(Launcher&, const Idle&, const BoundNode&) {
   throw std::logic_error("a view has no forward step");
 }
 template <class Launcher, NeedsNoKernel Idle>
-void backward(Launcher&, const Idle&, const Site&) {
+void backward(Launcher&, const Idle&, const BoundNode&) {
   throw std::logic_error("a view has no backward step");
 }
 template <class Launcher, class Idle>
-void learn(Launcher&, const Idle&, const Site&) {
+void backward_weights(Launcher&, const Idle&, const BoundNode&) {
   throw std::logic_error("the op has no parameters");
 }
 
@@ -35,8 +35,8 @@ void record(Launcher& launcher, const Forward& job) {
 }
 
 template <class Launcher>
-void record(Launcher& launcher, const Learn& job) {
-  std::visit([&](const auto& op) { learn(launcher, op, job); }, job.op);
+void record(Launcher& launcher, const BackwardWeights& job) {
+  std::visit([&](const auto& op) { backward_weights(launcher, op, job); }, job.op);
 }
 
 template <class Launcher>

@@ -12,25 +12,25 @@ template <class Launcher>
 void copy(Launcher& launcher, const ViewOn<Launcher> source, const ViewOn<Launcher> target, bool accumulate) {
   if (source.is_whole_packs() && target.is_whole_packs()) {
     launcher.template fill_packs<kLight>(
-        target, accumulate, DUSKDET_KERNEL(Place place) { return source.pack(place); });
+        target, accumulate, DUSKDET_KERNEL(Coord coord) { return source.pack(coord); });
   } else {
-    launcher.fill_values(target, accumulate, DUSKDET_KERNEL(Place place) { return source.value(place); });
+    launcher.fill_values(target, accumulate, DUSKDET_KERNEL(Coord coord) { return source.value(coord); });
   }
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Copy&, const Forward& at) {
-  copy(launcher, at.inputs[0], at.output, false);
+void forward(Launcher& launcher, const Copy&, const Forward& node) {
+  copy(launcher, node.inputs[0], node.output, false);
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Copy&, const Backward& at) {
-  copy(launcher, at.delta, at.target(), at.accumulate);
+void backward(Launcher& launcher, const Copy&, const Backward& node) {
+  copy(launcher, node.gradient, node.target(), node.accumulate);
 }
 
 // For each output of a max pool, the tap that won.
-inline View<std::uint16_t> winners_of(const Site& at) {
-  return Tensor{at.memo, at.output.shape, round_up(at.output.shape.c, kPack)};
+inline View<std::uint16_t> argmax_of(const BoundNode& node) {
+  return Tensor{node.saved, node.output.shape, round_up(node.output.shape.c, kPack)};
 }
 
 DUSKDET_PORTABLE float share_of_cell(const Window& window, int y, int x, Shape map) {
@@ -39,19 +39,19 @@ DUSKDET_PORTABLE float share_of_cell(const Window& window, int y, int x, Shape m
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Pool& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0];
-  const View<std::uint16_t> winners = winners_of(at);
+void forward(Launcher& launcher, const Pool& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0];
+  const View<std::uint16_t> argmax = argmax_of(node);
   const Window window = op.window;
   const bool mean = op.kind == Pool::Kind::kMean;
   launcher.fill_packs(
-      at.output, false, DUSKDET_KERNEL(Place place) {
-        const InsideTaps rows(window.y, place.y, in.shape.h), columns(window.x, place.x, in.shape.w);
+      node.output, false, DUSKDET_KERNEL(Coord coord) {
+        const InsideTaps rows(window.y, coord.y, in.shape.h), columns(window.x, coord.x, in.shape.w);
         Pack result = mean ? 0 : -INFINITY, winner{};
         for (int u = rows.first; u < rows.end; ++u) {
           for (int v = columns.first; v < columns.end; ++v) {
             const Pack cell =
-                in.pack(in.pixel(place.n, window.y.source(place.y, u), window.x.source(place.x, v)), place.c);
+                in.pack(in.pixel(coord.n, window.y.source(coord.y, u), window.x.source(coord.x, v)), coord.c);
             if (mean) {
               result = result + cell;
               continue;
@@ -60,34 +60,35 @@ void forward(Launcher& launcher, const Pool& op, const Forward& at) {
             result = where_greater(cell, result, cell, result);
           }
         }
-        if (mean) return result * share_of_cell(window, place.y, place.x, in.shape);
-        store_pack(winners.at(place.pixel, place.c), winner);
+        if (mean) return result * share_of_cell(window, coord.y, coord.x, in.shape);
+        store_pack(argmax.at(coord.pixel, coord.c), winner);
         return result;
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Pool& op, const Backward& at) {
-  const ViewOn<Launcher> delta = at.delta;
-  const View<std::uint16_t> winners = winners_of(at);
+void backward(Launcher& launcher, const Pool& op, const Backward& node) {
+  const ViewOn<Launcher> gradient = node.gradient;
+  const View<std::uint16_t> argmax = argmax_of(node);
   const Window window = op.window;
-  const Shape map = at.target().shape;
+  const Shape map = node.target().shape;
   const bool mean = op.kind == Pool::Kind::kMean;
   launcher.fill_packs(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
-        const Covering rows(window.y, place.y, delta.shape.h), columns(window.x, place.x, delta.shape.w);
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
+        const Covering rows(window.y, coord.y, gradient.shape.h),
+            columns(window.x, coord.x, gradient.shape.w);
         Pack sum{};
         for (int y = rows.first; y < rows.end; ++y) {
           for (int x = columns.first; x < columns.end; ++x) {
-            const int pixel = delta.pixel(place.n, y, x);
-            const Pack own = delta.pack(pixel, place.c);
+            const int pixel = gradient.pixel(coord.n, y, x);
+            const Pack own = gradient.pack(pixel, coord.c);
             if (mean) {
               sum = sum + own * share_of_cell(window, y, x, map);
               continue;
             }
             const int tap =
-                (place.y - window.y.source(y, 0)) * window.x.size + place.x - window.x.source(x, 0);
-            sum = sum + where_equal(winners.pack(pixel, place.c), static_cast<float>(tap), own, 0);
+                (coord.y - window.y.source(y, 0)) * window.x.size + coord.x - window.x.source(x, 0);
+            sum = sum + where_equal(argmax.pack(pixel, coord.c), static_cast<float>(tap), own, 0);
           }
         }
         return sum;
@@ -95,43 +96,43 @@ void backward(Launcher& launcher, const Pool& op, const Backward& at) {
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const GlobalMean&, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0], out = at.output;
+void forward(Launcher& launcher, const GlobalMean&, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0], out = node.output;
   launcher.template sum<1>(
       in.shape, SumOver::kImage,
-      DUSKDET_KERNEL(Place place, Pack * sums) { sums[0] = sums[0] + in.pack(place); },
+      DUSKDET_KERNEL(Coord coord, Pack * sums) { sums[0] = sums[0] + in.pack(coord); },
       DUSKDET_KERNEL(int n, int c, const double* sums) {
         put(out.at(n, c), static_cast<float>(sums[0] / (in.shape.h * in.shape.w)), false);
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const GlobalMean&, const Backward& at) {
-  const ViewOn<Launcher> delta = at.delta;
-  const float share = 1 / static_cast<float>(at.target().shape.h * at.target().shape.w);
+void backward(Launcher& launcher, const GlobalMean&, const Backward& node) {
+  const ViewOn<Launcher> gradient = node.gradient;
+  const float share = 1 / static_cast<float>(node.target().shape.h * node.target().shape.w);
   launcher.fill_packs(
-      at.target(), at.accumulate,
-      DUSKDET_KERNEL(Place place) { return delta.pack(place.n, place.c) * share; });
+      node.target(), node.accumulate,
+      DUSKDET_KERNEL(Coord coord) { return gradient.pack(coord.n, coord.c) * share; });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Upsample& op, const Forward& at) {
-  const ViewOn<Launcher> in = at.inputs[0];
+void forward(Launcher& launcher, const Upsample& op, const Forward& node) {
+  const ViewOn<Launcher> in = node.inputs[0];
   launcher.fill_packs(
-      at.output, false, DUSKDET_KERNEL(Place place) {
-        return in.pack(in.pixel(place.n, place.y / op.stride, place.x / op.stride), place.c) * op.scale;
+      node.output, false, DUSKDET_KERNEL(Coord coord) {
+        return in.pack(in.pixel(coord.n, coord.y / op.stride, coord.x / op.stride), coord.c) * op.scale;
       });
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Upsample& op, const Backward& at) {
-  const ViewOn<Launcher> delta = at.delta;
+void backward(Launcher& launcher, const Upsample& op, const Backward& node) {
+  const ViewOn<Launcher> gradient = node.gradient;
   launcher.fill_packs(
-      at.target(), at.accumulate, DUSKDET_KERNEL(Place place) {
+      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
         Pack sum{};
-        for (int y = place.y * op.stride; y < (place.y + 1) * op.stride; ++y) {
-          for (int x = place.x * op.stride; x < (place.x + 1) * op.stride; ++x) {
-            sum = sum + delta.pack(delta.pixel(place.n, y, x), place.c);
+        for (int y = coord.y * op.stride; y < (coord.y + 1) * op.stride; ++y) {
+          for (int x = coord.x * op.stride; x < (coord.x + 1) * op.stride; ++x) {
+            sum = sum + gradient.pack(gradient.pixel(coord.n, y, x), coord.c);
           }
         }
         return sum * op.scale;
@@ -142,24 +143,24 @@ template <class Launcher>
 void permute(Launcher& launcher, const ViewOn<Launcher> source, const ViewOn<Launcher> target,
              bool accumulate, Shape wide, int stride, bool to_space) {
   launcher.fill_values(
-      target, accumulate, DUSKDET_KERNEL(Place place) {
-        const int index = target.planar_index(place);
+      target, accumulate, DUSKDET_KERNEL(Coord coord) {
+        const int index = target.planar_index(coord);
         return static_cast<float>(
-            *source.at_planar(place.n, to_space ? depth_to_space_source(index, wide, stride)
+            *source.at_planar(coord.n, to_space ? depth_to_space_source(index, wide, stride)
                                                 : space_to_depth_source(index, wide, stride)));
       });
 }
 
 template <class Launcher>
-void forward(Launcher& launcher, const Reorg& op, const Forward& at) {
-  permute(launcher, at.inputs[0], at.output, false, wide_shape(op, at.inputs[0].shape), op.stride,
+void forward(Launcher& launcher, const Reorg& op, const Forward& node) {
+  permute(launcher, node.inputs[0], node.output, false, wide_shape(op, node.inputs[0].shape), op.stride,
           op.reverse);
 }
 
 template <class Launcher>
-void backward(Launcher& launcher, const Reorg& op, const Backward& at) {
-  permute(launcher, at.delta, at.target(), at.accumulate, wide_shape(op, at.inputs[0].shape), op.stride,
-          !op.reverse);
+void backward(Launcher& launcher, const Reorg& op, const Backward& node) {
+  permute(launcher, node.gradient, node.target(), node.accumulate, wide_shape(op, node.inputs[0].shape),
+          op.stride, !op.reverse);
 }
 
 }  // namespace duskdet::training

@@ -1,12 +1,12 @@
 // The kernels in this folder are written once, for CPUs and GPUs alike. Each is a lambda that says what one
 // place of a result is. It is handed to a device's launcher, which owns the loops:
 //
-//   launcher.fill_packs(view, accumulate, (Place) -> Pack)
+//   launcher.fill_packs(view, accumulate, (Coord) -> Pack)
 //     Sets or adds to each pack of an aligned tensor.
-//   launcher.fill_values(view, accumulate, (Place) -> float)
+//   launcher.fill_values(view, accumulate, (Coord) -> float)
 //     The same for each value of any tensor.
 //   launcher.for_each(count, (std::int64_t index))
-//   launcher.sum<kSums>(shape, over, (Place, Pack* sums), (int image, int channel, const double* sums))
+//   launcher.sum<kSums>(shape, over, (Coord, Pack* sums), (int image, int channel, const double* sums))
 //     The first lambda adds one pack's terms to the sums. The second is given each channel's totals. The
 //     order of the additions is the same in every run.
 //
@@ -26,7 +26,7 @@
 
 namespace duskdet::training {
 
-struct Place {
+struct Coord {
   int pixel, n, y, x;
   int c;  // A channel, or the first of a pack.
 };
@@ -76,16 +76,16 @@ struct View {
     const int plane = shape.h * shape.w;
     return at(n * plane + index % plane, index / plane);
   }
-  DUSKDET_PORTABLE int planar_index(const Place& place) const {
-    return (place.c * shape.h + place.y) * shape.w + place.x;
+  DUSKDET_PORTABLE int planar_index(const Coord& coord) const {
+    return (coord.c * shape.h + coord.y) * shape.w + coord.x;
   }
 
   DUSKDET_PORTABLE float value(int pixel_index, int c) const {
     return static_cast<float>(*at(pixel_index, c));
   }
-  DUSKDET_PORTABLE float value(const Place& place) const { return value(place.pixel, place.c); }
+  DUSKDET_PORTABLE float value(const Coord& coord) const { return value(coord.pixel, coord.c); }
   DUSKDET_PORTABLE Pack pack(int pixel_index, int c) const { return load_pack(at(pixel_index, c)); }
-  DUSKDET_PORTABLE Pack pack(const Place& place) const { return pack(place.pixel, place.c); }
+  DUSKDET_PORTABLE Pack pack(const Coord& coord) const { return pack(coord.pixel, coord.c); }
 };
 
 template <class Launcher>

@@ -4,7 +4,7 @@
 
 namespace duskdet {
 
-enum class Overlap { kIou, kGiou, kDiou, kCiou };
+enum class IouKind { kIou, kGiou, kDiou, kCiou };
 
 // The training keys of a head.
 struct LossRules {
@@ -13,15 +13,15 @@ struct LossRules {
 
   // Yolo and Gaussian heads.
   float truth_threshold = 1;
-  float shape_threshold = 1;  // Anchors that fit a truth better than this are assigned, besides the best.
-  Overlap shape_measure = Overlap::kIou;
-  bool by_overlap = false;  // Boxes follow `overlap`, not the squared error of their entries.
-  Overlap overlap = Overlap::kIou;
-  float box_weight = 0.75f, object_weight = 1, class_weight = 1, uncertainty_weight = 1, delta_weight = 1;
-  float largest_delta = FLT_MAX;
+  float shape_iou_threshold = 1;  // Anchors that fit a truth better than this are assigned, besides the best.
+  IouKind shape_iou_kind = IouKind::kIou;
+  bool uses_iou_loss = false;  // Boxes follow `iou_kind`, not the squared error of their entries.
+  IouKind iou_kind = IouKind::kIou;
+  float box_weight = 0.75f, object_weight = 1, class_weight = 1, uncertainty_weight = 1, gradient_weight = 1;
+  float max_gradient = FLT_MAX;
   float label_smoothing = 0;
   bool smooth_objectness = false;
-  bool cost_shows_overlap = false;
+  bool cost_includes_iou = false;
 
   // Region heads, which use the box, object and class weights too.
   float background_weight = 1;

@@ -1,4 +1,4 @@
-// How a truth pulls on a predicted box under the IoU family of losses. These are Darknet's terms, which are
+// The gradient of a predicted box under the IoU family of losses. These are Darknet's terms, which are
 // not quite the derivatives of the measures that they are named for. Published hyper-parameters are tuned to
 // them.
 #pragma once
@@ -49,62 +49,63 @@ DUSKDET_PORTABLE float generalized_iou(const Box& a, const Box& b) {
 }
 
 // How well two boxes with the same centre agree.
-DUSKDET_PORTABLE float shape_fit(const Box& a, const Box& b, Overlap measure) {
-  if (measure == Overlap::kGiou) return generalized_iou(a, b);
+DUSKDET_PORTABLE float shape_iou(const Box& a, const Box& b, IouKind measure) {
+  if (measure == IouKind::kGiou) return generalized_iou(a, b);
   const float overlap = iou(a, b);
-  if (measure != Overlap::kCiou) return overlap;
+  if (measure != IouKind::kCiou) return overlap;
   const AspectGap gap(a, b, overlap);
   return overlap - gap.weight * gap.penalty;
 }
 
-struct AxisPull {
+struct AxisGradient {
   float centre, size;
 };
 
-DUSKDET_PORTABLE AxisPull pull_along(const Extents& along, const Extents& across, float united,
-                                     Overlap kind) {
+DUSKDET_PORTABLE AxisGradient gradient_along(const Extents& along, const Extents& across, float united,
+                                             IouKind kind) {
   const float shared = along.overlap * across.overlap, enclosed = along.enclosure * across.enclosure;
   const bool apart = along.overlap <= 0 || across.overlap <= 0;
-  // The pull on an edge, outward.
+  // The gradient on an edge, outward.
   const auto edge = [&](float inside, float outside) {
     const float d_shared = across.overlap * inside, d_united = across.size - d_shared;
-    float pull = 0;
-    if (united > 0 && (!apart || kind == Overlap::kIou)) {
-      pull = (united * d_shared - shared * d_united) / (united * united);
+    float gradient = 0;
+    if (united > 0 && (!apart || kind == IouKind::kIou)) {
+      gradient = (united * d_shared - shared * d_united) / (united * united);
     }
-    if (kind == Overlap::kGiou && enclosed > 0) {
-      pull += (enclosed * d_united - united * across.enclosure * outside) / (enclosed * enclosed);
+    if (kind == IouKind::kGiou && enclosed > 0) {
+      gradient += (enclosed * d_united - united * across.enclosure * outside) / (enclosed * enclosed);
     }
-    return pull;
+    return gradient;
   };
   const float low = edge(along.low_inside, along.low_outside);
   const float high = edge(along.high_inside, along.high_outside);
-  AxisPull pull{high - low, high + low};
+  AxisGradient gradient{high - low, high + low};
   const float diagonal = along.enclosure * along.enclosure + across.enclosure * across.enclosure;
-  if ((kind == Overlap::kDiou || kind == Overlap::kCiou) && diagonal > 0) {
+  if ((kind == IouKind::kDiou || kind == IouKind::kCiou) && diagonal > 0) {
     const float distance = along.offset * along.offset + across.offset * across.offset;
     const float spread = along.enclosure * distance / (diagonal * diagonal);
-    pull.centre += 2 * along.offset / diagonal - 2 * spread * (along.high_outside - along.low_outside);
-    pull.size += spread * (along.high_outside + along.low_outside);
+    gradient.centre += 2 * along.offset / diagonal - 2 * spread * (along.high_outside - along.low_outside);
+    gradient.size += spread * (along.high_outside + along.low_outside);
   }
-  return pull;
+  return gradient;
 }
 
-// The pull on each of the box's four numbers.
-DUSKDET_PORTABLE Box pull_on_box(Box box, const Box& truth, Overlap kind) {
+// The gradient on each of the box's four numbers.
+DUSKDET_PORTABLE Box iou_loss_gradient(Box box, const Box& truth, IouKind kind) {
   if (box.w == 0) box.w = 1;
   if (box.h == 0) box.h = 1;
   const Extents x(box.x, box.w, truth.x, truth.w), y(box.y, box.h, truth.y, truth.h);
   const float shared = x.overlap * y.overlap, united = box.w * box.h + truth.w * truth.h - shared;
-  const AxisPull along_x = pull_along(x, y, united, kind), along_y = pull_along(y, x, united, kind);
-  Box pull{along_x.centre, along_y.centre, along_x.size, along_y.size};
-  if (kind == Overlap::kCiou) {
+  const AxisGradient along_x = gradient_along(x, y, united, kind),
+                     along_y = gradient_along(y, x, united, kind);
+  Box gradient{along_x.centre, along_y.centre, along_x.size, along_y.size};
+  if (kind == IouKind::kCiou) {
     const AspectGap gap(box, truth, shared / united);
     const float turn = 8 / AspectGap::kPiSquared * gap.weight * gap.angle;
-    pull.w += turn * box.h;
-    pull.h -= turn * box.w;
+    gradient.w += turn * box.h;
+    gradient.h -= turn * box.w;
   }
-  return pull;
+  return gradient;
 }
 
 }  // namespace duskdet

@@ -1,4 +1,4 @@
-// The deltas of YOLOv2's [region].
+// The gradients of YOLOv2's [region].
 #pragma once
 
 #include <cmath>
@@ -11,9 +11,9 @@ namespace duskdet {
 template <class Value>
 class RegionSlot {
  public:
-  // `entries` and `deltas` are those of this slot. The cell's other slots lie beside it.
+  // `entries` and `gradients` are those of this slot. The cell's other slots lie beside it.
   DUSKDET_PORTABLE RegionSlot(const TrainedHead& head, int cell, int slot, const Value* entries,
-                              float* deltas)
+                              float* gradients)
       : head_(head),
         rules_(head.rules),
         reader_(head.layout, {entries}),
@@ -21,18 +21,18 @@ class RegionSlot {
         cell_(cell),
         slot_(slot),
         box_(reader_.box(cell, head.grid, head.anchor(slot), head.network)),
-        deltas_(deltas) {}
+        gradients_(gradients) {}
 
-  DUSKDET_PORTABLE SlotCost write_deltas(ImageTruths truths, std::int64_t images_seen) {
-    for (int entry = 0; entry < head_.layout.entries(); ++entry) deltas_[entry] = 0;
+  DUSKDET_PORTABLE SlotCost write_gradients(ImageTruths truths, std::int64_t images_seen) {
+    for (int entry = 0; entry < head_.layout.entries(); ++entry) gradients_[entry] = 0;
     if (!(best_match(box_, truths, head_.layout.classes).overlap > rules_.ignore_threshold)) {
-      pull_squashed(kObjectness, 0, rules_.background_weight);
+      write_logistic_gradient(kObjectness, 0, rules_.background_weight);
     }
-    if (images_seen < kWarmUpImages) pull_box({0.5f, 0.5f, 0, 0}, kWarmUpWeight);
+    if (images_seen < kWarmUpImages) write_box_gradient({0.5f, 0.5f, 0, 0}, kWarmUpWeight);
     for (const Truth& truth : truths) {
       if (is_assigned(truth)) assign(truth);
     }
-    return {.squares = sum_of_squares(deltas_, 0, head_.layout.entries())};
+    return {.squares = sum_of_squares(gradients_, 0, head_.layout.entries())};
   }
 
  private:
@@ -40,16 +40,16 @@ class RegionSlot {
   static constexpr std::int64_t kWarmUpImages = 12'800;  // So long, every box is drawn toward its anchor.
   static constexpr float kWarmUpWeight = 0.01f;
 
-  DUSKDET_PORTABLE void pull_squashed(int entry, float target, float weight) {
+  DUSKDET_PORTABLE void write_logistic_gradient(int entry, float target, float weight) {
     const float value = reader_.activated(entry);
-    deltas_[entry] = weight * (target - value) * value * (1 - value);
+    gradients_[entry] = weight * (target - value) * value * (1 - value);
   }
 
-  DUSKDET_PORTABLE void pull_box(const Box& target, float weight) {
-    pull_squashed(0, target.x, weight);
-    pull_squashed(1, target.y, weight);
-    deltas_[2] = weight * (target.w - reader_.activated(2));
-    deltas_[3] = weight * (target.h - reader_.activated(3));
+  DUSKDET_PORTABLE void write_box_gradient(const Box& target, float weight) {
+    write_logistic_gradient(0, target.x, weight);
+    write_logistic_gradient(1, target.y, weight);
+    gradients_[2] = weight * (target.w - reader_.activated(2));
+    gradients_[3] = weight * (target.h - reader_.activated(3));
   }
 
   DUSKDET_PORTABLE bool is_assigned(const Truth& truth) const {
@@ -74,16 +74,17 @@ class RegionSlot {
   DUSKDET_PORTABLE void assign(const Truth& truth) {
     const Box anchor = anchor_shape(head_.anchor(slot_), head_.grid);
     const Size grid = head_.grid;
-    pull_box({truth.box.x * static_cast<float>(grid.width) - static_cast<float>(cell_ % grid.width),
-              truth.box.y * static_cast<float>(grid.height) - static_cast<float>(cell_ / grid.width),
-              logf(truth.box.w / anchor.w), logf(truth.box.h / anchor.h)},
-             rules_.box_weight);
-    pull_squashed(kObjectness, rules_.rescore ? iou(box_, truth.box) : 1, rules_.object_weight);
+    write_box_gradient(
+        {truth.box.x * static_cast<float>(grid.width) - static_cast<float>(cell_ % grid.width),
+         truth.box.y * static_cast<float>(grid.height) - static_cast<float>(cell_ / grid.width),
+         logf(truth.box.w / anchor.w), logf(truth.box.h / anchor.h)},
+        rules_.box_weight);
+    write_logistic_gradient(kObjectness, rules_.rescore ? iou(box_, truth.box) : 1, rules_.object_weight);
     // Without a softmax the class values are raw, and the focal weight needs a probability.
     const float confidence = fminf(fmaxf(reader_.probability(truth.class_id), 0), 1);
     const float weight = rules_.class_weight * (rules_.focal ? focal_weight(confidence) : 1);
     for (int k = 0; k < head_.layout.classes; ++k) {
-      deltas_[kObjectness + 1 + k] =
+      gradients_[kObjectness + 1 + k] =
           weight * (static_cast<float>(k == truth.class_id) - reader_.probability(k));
     }
   }
@@ -94,7 +95,7 @@ class RegionSlot {
   const Value* entries_;
   int cell_, slot_;
   Box box_;
-  float* deltas_;
+  float* gradients_;
 };
 
 }  // namespace duskdet

@@ -39,7 +39,7 @@ struct ImageTruths {
 // A slot's share of the printed loss.
 struct SlotCost {
   float squares = 0;
-  float overlap_loss = 0, assignments = 0;
+  float iou_loss = 0, assignments = 0;
 };
 
 template <class Value>
@@ -99,7 +99,7 @@ DUSKDET_PORTABLE Match best_match(const Box& box, ImageTruths truths, int classe
   return best;
 }
 
-// What the focal loss multiplies the class deltas by, given the probability of the true class.
+// What the focal loss multiplies the class gradients by, given the probability of the true class.
 DUSKDET_PORTABLE float focal_weight(float probability) {
   const float q = probability + 1e-15f;
   return 0.5f * (1 - q) * (1 - q - 2 * q * logf(q));

@@ -9,14 +9,14 @@ from matplotlib.ticker import PercentFormatter
 from duskdet._image.figures import literal
 from duskdet._training.history import History
 
-_MOST_POINTS = 4000
+_MAX_POINTS = 4000
 _BLUE, _RED = "tab:blue", "tab:red"
 
 
 def draw_chart(history: History, max_batches: int, title: str) -> bytes:
     """A PNG file."""
     iteration, score = history.column("iteration"), history.column("map50")
-    shown = slice(None, None, 1 + len(history) // _MOST_POINTS)
+    shown = slice(None, None, 1 + len(history) // _MAX_POINTS)
     figure = Figure(figsize=(9, 6))
     axes = figure.add_subplot()
     axes.plot(iteration[shown], history.column("loss")[shown], color=_BLUE, alpha=0.25, linewidth=0.6)

@@ -45,13 +45,13 @@ class Checkpoints:
             if draft.fullmatch(path.name):
                 path.unlink(missing_ok=True)
 
-    def make_way(self, start: Start) -> Path | None:
+    def archive_earlier_run(self, start: Start) -> Path | None:
         """Move what another run left under our names into a new subfolder, which is returned."""
         origin, last = start.weights, self.path("last")
         if start.resume and last.is_file() and file_digest(last) in start.resume.weights_digests:
             return None
         try:
-            shelf = self._shelve(start)
+            archive = self._archive(start)
             if origin and start.resume:
                 # The run's best mAP is resumed with it, so the weights that reached it come along.
                 best = origin.with_name(origin.name.removesuffix("last.weights") + "best.weights")
@@ -62,9 +62,9 @@ class Checkpoints:
                 f"the files of an earlier run in {self.folder} cannot be set aside: "
                 f"{error.strerror or error}. Move them, or set `backup` to another folder."
             ) from None
-        return shelf
+        return archive
 
-    def _shelve(self, start: Start) -> Path | None:
+    def _archive(self, start: Start) -> Path | None:
         ours = re.compile(
             rf"{re.escape(self.base)}_(?:([0-9]+)|last|best|ema|final|history)\.(weights|resume|csv)"
         )
@@ -78,16 +78,16 @@ class Checkpoints:
         ]
         if not any(path.suffix == ".weights" for path in at_risk):
             return None
-        shelves = (self.folder / f"{self.base}_earlier_{number}" for number in itertools.count(1))
-        shelf = next(path for path in shelves if not os.path.lexists(path))
-        shelf.mkdir()
+        archives = (self.folder / f"{self.base}_earlier_{number}" for number in itertools.count(1))
+        archive = next(path for path in archives if not os.path.lexists(path))
+        archive.mkdir()
         for path in at_risk:
             # The weights that the run starts from stay too, so that its command can be repeated.
             if start.weights and path.exists() and path.samefile(start.weights):
-                copy_file(path, shelf / path.name)
+                copy_file(path, archive / path.name)
             else:
-                path.rename(shelf / path.name)
-        return shelf
+                path.rename(archive / path.name)
+        return archive
 
     def is_numbered_due(self, iteration: int, max_batches: int) -> bool:
         return iteration % (self._numbered_period or (1000 if max_batches < 10_000 else 10_000)) == 0

@@ -16,17 +16,17 @@ from duskdet._evaluation.result import Evaluation
 from duskdet._geometry import Floats
 from duskdet._inference.devices import choose_gpu
 from duskdet._io.ranks import Ranks
-from duskdet._training.feed import Feed
 from duskdet._training.history import History
-from duskdet._training.monitor import Monitor
+from duskdet._training.loader import ImageLoader
 from duskdet._training.options import Options
-from duskdet._training.records import Records
+from duskdet._training.progress_files import ProgressFiles
 from duskdet._training.results import Step, Training
 from duskdet._training.resume_file import RunIdentity
 from duskdet._training.setup import Setup
 from duskdet._training.start import warn_of_changes
 from duskdet._training.stopping import StopRequest
 from duskdet._training.trainer import open_trainer, require_finite
+from duskdet._training.validator import Validator
 
 OnStep = Callable[[Step], object]
 
@@ -39,7 +39,7 @@ class Run:
 
     def __init__(self, setup: Setup, options: Options, ranks: Ranks) -> None:
         self._setup, self._options, self._ranks = setup, options, ranks
-        self._checkpoints, self._length = setup.checkpoints, setup.recipe.max_batches
+        self._checkpoints, self._length = setup.checkpoints, setup.config.max_batches
         if ranks.is_first:
             self._checkpoints.prepare()
         labels, resume = _label_table(setup.samples), setup.start.resume
@@ -70,83 +70,83 @@ class Run:
         self.trainer.set_labels(len(setup.samples), labels)
         self._history = History(resume.history if resume else None)
         self._best_map = self._history.best_map()
-        self._monitor = setup.validation and Monitor(setup.validation, setup, options, ranks)
+        self._validator = setup.validation and Validator(setup.validation, setup, options, ranks)
         self._stop = StopRequest()
         self._recent_seconds: deque[float] = deque(maxlen=_PACE_WINDOW)
         self._clock = time.perf_counter()
         self.saved_on_stopping = False
         base = self._checkpoints.base
         charts = options.charts or [self._checkpoints.folder / f"chart_{base}.png"]
-        self._records = Records(
+        self._progress_files = ProgressFiles(
             self._history, self._checkpoints.path("history", ".csv"), charts, base, self._length
         )
-        self.earlier_run = self._checkpoints.make_way(setup.start) if ranks.is_first else None
+        self.earlier_run = self._checkpoints.archive_earlier_run(setup.start) if ranks.is_first else None
 
     def train(self, on_step: OnStep | None) -> Training:
         """Ctrl-C, an exception from `on_step` and an image that can no longer be read each save first."""
         trainer, setup = self.trainer, self._setup
-        feed = Feed(trainer, [sample.image for sample in setup.samples], setup.store)
-        with contextlib.closing(feed):
-            if self._monitor and choose_gpu(self._options.device) >= 0:
-                self._monitor.rehearse(trainer)
+        loader = ImageLoader(trainer, [sample.image for sample in setup.samples], setup.store)
+        with contextlib.closing(loader):
+            if self._validator and choose_gpu(self._options.device) >= 0:
+                self._validator.warm_up(trainer)
             first_iteration, self._clock = trainer.iteration, time.perf_counter()
             began = self._clock
             with self._stop.listening(self._options.stop_signals):
-                self._loop(feed, on_step)
+                self._loop(loader, on_step)
         if self._stop.reason:
             raise self._stop.reason
         best = self._checkpoints.path("best")
         return Training(
             weights=self._checkpoints.path("final"),
-            map50=self._history.last("map50") if self._monitor else None,
+            map50=self._history.last("map50") if self._validator else None,
             best_weights=best if self._best_map is not None and best.exists() else None,
             best_map50=self._best_map,
             images_per_second=(trainer.iteration - first_iteration) * trainer.batch / (self._clock - began),
             peak_bytes=trainer.peak_bytes,
         )
 
-    def _loop(self, feed: Feed, on_step: OnStep | None) -> None:
+    def _loop(self, loader: ImageLoader, on_step: OnStep | None) -> None:
         trainer, stop = self.trainer, self._stop
         try:
             while trainer.iteration < self._length:
                 with stop.catching():
-                    images = feed.next_images()
+                    images = loader.next_images()
                 if self._ranks.any(stop.reason is not None):
-                    self._announce(self._record(trainer.finish()), on_step)
+                    self._notify(self._record(trainer.finish()), on_step)
                     self._save_before_stopping()
                     return
-                self._announce(self._attend(trainer.step(images)), on_step)
+                self._notify(self._save_and_score(trainer.step(images)), on_step)
         finally:
             if self._ranks.is_first:
                 with stop.catching():
-                    self._records.update()
+                    self._progress_files.update()
         # The others may end the job as soon as they are through.
         self._ranks.gather(None)
 
-    def _attend(self, reports: list[_core.StepReport]) -> list[Step]:
+    def _save_and_score(self, reports: list[_core.StepReport]) -> list[Step]:
         """Save and measure what is due. Only then does the loop wait for the device."""
         trainer, checkpoints, iteration = self.trainer, self._checkpoints, self.trainer.iteration
         is_end, writes = iteration == self._length, self._ranks.is_first
         labels: list[str | int] = [iteration] if checkpoints.is_numbered_due(iteration, self._length) else []
         labels += ["final"] * is_end
         saves_last = is_end or checkpoints.is_last_due(iteration)
-        monitor = self._monitor if self._monitor and self._monitor.is_due(iteration) else None
-        steps = self._record(reports + trainer.finish() if labels or saves_last or monitor else reports)
+        validator = self._validator if self._validator and self._validator.is_due(iteration) else None
+        steps = self._record(reports + trainer.finish() if labels or saves_last or validator else reports)
         if writes:
             for label in labels:
                 checkpoints.save(trainer, label)
-        if monitor:
-            steps[-1] = replace(steps[-1], evaluation=self._measure(monitor))
+        if validator:
+            steps[-1] = replace(steps[-1], evaluation=self._measure(validator))
         if writes:
-            if is_end or self._records.is_due():
-                self._records.update()
+            if is_end or self._progress_files.is_due():
+                self._progress_files.update()
             # This goes last, so that a run resumed from it has nothing of this iteration left to do.
             if saves_last:
                 checkpoints.save_last(trainer, self._identity, self._history)
         return steps
 
-    def _measure(self, monitor: Monitor) -> Evaluation:
-        evaluation = monitor.score(self.trainer)
+    def _measure(self, validator: Validator) -> Evaluation:
+        evaluation = validator.score(self.trainer)
         self._history.set_last_map(evaluation.map50)
         if self._best_map is None or evaluation.map50 >= self._best_map:
             self._best_map = evaluation.map50
@@ -171,7 +171,7 @@ class Run:
                     loss=report.loss,
                     average_loss=history.last("average_loss"),
                     rate=report.rate,
-                    images=report.iteration * self._setup.recipe.batch,
+                    images=report.iteration * self._setup.config.batch,
                     seconds=seconds,
                     seconds_left=pace * (self._length - report.iteration),
                     evaluation=None,
@@ -179,7 +179,7 @@ class Run:
             )
         return steps
 
-    def _announce(self, steps: list[Step], on_step: OnStep | None) -> None:
+    def _notify(self, steps: list[Step], on_step: OnStep | None) -> None:
         if on_step:
             with self._stop.catching():
                 for step in steps:
@@ -190,7 +190,7 @@ class Run:
         # Before the first step there is nothing to keep, and an earlier run's checkpoint to lose.
         if self._ranks.is_first and self._recent_seconds:
             self._checkpoints.save_last(self.trainer, self._identity, self._history)
-            self._records.update()
+            self._progress_files.update()
             self.saved_on_stopping = True
         self._ranks.gather(None)
 

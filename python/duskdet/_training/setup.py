@@ -32,7 +32,7 @@ _CACHE_SHARE = 0.25
 class Setup:
     cfg: Path
     model: _core.Model
-    recipe: _core.Recipe
+    config: _core.TrainingConfig
     start: Start
     checkpoints: Checkpoints
     names: list[str]
@@ -50,8 +50,8 @@ def check_setup(
     """Look at every file, going on past each fault. The result is None if one of them is an error."""
     cfg = as_path(options.cfg, "cfg")
     model = faults.attempt(load_model, cfg)
-    recipe = model and faults.attempt(_read_recipe, model, cfg)
-    start = model and recipe and faults.attempt(find_start, options, model, recipe)
+    config = model and faults.attempt(_read_config, model, cfg)
+    start = model and config and faults.attempt(find_start, options, model, config)
     if (data := faults.attempt(DataFile, options.data)) is None:
         return None
     checkpoints = faults.attempt(Checkpoints, data, cfg)
@@ -75,44 +75,44 @@ def check_setup(
     for key, group in (("train", listed), ("valid", held_out)):
         if any(len(one.boxes) for one in group) and not any(len(s.boxes) for s in group if s.image in sizes):
             faults.add_error(DataError(f"{data.where(key)}: no labelled image of `{key}` can be read."))
-    if faults.errors or not (model and recipe and start and checkpoints and names):
+    if faults.errors or not (model and config and start and checkpoints and names):
         return None
 
     statistics = Statistics(samples, sizes, held_out, model, names)
-    statistics.find_faults(recipe.most_boxes, faults)
-    return Setup(cfg, model, recipe, start, checkpoints, names, samples, statistics, validation, store)
+    statistics.find_faults(config.max_boxes, faults)
+    return Setup(cfg, model, config, start, checkpoints, names, samples, statistics, validation, store)
 
 
-def _read_recipe(model: _core.Model, cfg: Path) -> _core.Recipe:
+def _read_config(model: _core.Model, cfg: Path) -> _core.TrainingConfig:
     if not model.heads:
         raise CfgError(f"{cfg} has no [yolo], [region] or [Gaussian_yolo] layer, so it has no loss to train.")
-    recipe = _core.Recipe(model)
-    for message in dict.fromkeys(recipe.warnings):
+    config = _core.TrainingConfig(model)
+    for message in dict.fromkeys(config.warnings):
         warn(message)
 
     def where(key: str) -> str:
         return f"{cfg}:{model.net.line_of(key)}"
 
-    if recipe.max_batches == 0:
+    if config.max_batches == 0:
         raise CfgError(
             f"{where('max_batches')}: [net] needs the length of the run, such as max_batches=6000."
         )
-    if recipe.batch == 1:
+    if config.batch == 1:
         warn(
             f"{where('batch')}: batch=1 is the value for testing, and trains badly. "
             "Write batch=64 and subdivisions=8."
         )
-    if recipe.batch != (written := model.net.integer("batch", 1)):
+    if config.batch != (written := model.net.integer("batch", 1)):
         warn(
             f"{where('batch')}: batch={written} is no multiple of `subdivisions`, so an iteration takes "
-            f"{recipe.batch} images, as in Darknet. Write batch={recipe.batch}."
+            f"{config.batch} images, as in Darknet. Write batch={config.batch}."
         )
-    if recipe.burn_in > recipe.max_batches:
+    if config.burn_in > config.max_batches:
         warn(
-            f"{where('burn_in')}: burn_in={recipe.burn_in} outlasts max_batches={recipe.max_batches}, so the "
-            f"rate never reaches `learning_rate`. Write burn_in={recipe.max_batches // 10}."
+            f"{where('burn_in')}: burn_in={config.burn_in} outlasts max_batches={config.max_batches}, so the "
+            f"rate never reaches `learning_rate`. Write burn_in={config.max_batches // 10}."
         )
-    return recipe
+    return config
 
 
 def _decode_all(

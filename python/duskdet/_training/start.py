@@ -30,7 +30,7 @@ class Start:
         return f"starting from {self.weights}, at iteration {self.iteration:,}."
 
 
-def find_start(options: Options, model: _core.Model, recipe: _core.Recipe) -> Start:
+def find_start(options: Options, model: _core.Model, config: _core.TrainingConfig) -> Start:
     if options.weights is None:
         return Start()
     weights = weights_file(options.weights)
@@ -39,11 +39,11 @@ def find_start(options: Options, model: _core.Model, recipe: _core.Recipe) -> St
         return Start(weights, partial=partial)
 
     resume = _matching_resume_file(weights, model)
-    iteration = resume.iteration if resume else seen // recipe.batch
-    if iteration >= recipe.max_batches > 0:
+    iteration = resume.iteration if resume else seen // config.batch
+    if iteration >= config.max_batches > 0:
         raise WeightsError(
-            f"{weights} has been trained for {iteration:,} iterations of {recipe.batch} images, and "
-            f"the cfg stops at max_batches={recipe.max_batches}, so nothing is left to do. To "
+            f"{weights} has been trained for {iteration:,} iterations of {config.batch} images, and "
+            f"the cfg stops at max_batches={config.max_batches}, so nothing is left to do. To "
             "fine-tune, start the count again with -clear (clear=True). To train on, raise max_batches."
         )
     if iteration and not resume:

@@ -114,7 +114,7 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
         paths = write_previews(training.trainer, setup, Path())
         report("note", f"the first batch is drawn in {paths[0]} to {paths[-1]}.")
     try:
-        with training_display(training.trainer.iteration, setup.recipe.max_batches, ranks) as show:
+        with training_display(training.trainer.iteration, setup.config.max_batches, ranks) as show:
             result = training.train(show)
     finally:
         if training.saved_on_stopping:
@@ -128,10 +128,10 @@ def _introduce(setup: Setup, training: Run, ranks: Ranks) -> None:
     shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
     report("note", f"{setup.statistics.summary()}.")
     report("note", f"training on {training.trainer.description}{shared}; {setup.start}")
-    if shelf := training.earlier_run:
-        last = shelf / setup.checkpoints.path("last").name
+    if archive := training.earlier_run:
+        last = archive / setup.checkpoints.path("last").name
         hint = f" To resume that run instead, give {last} after the cfg." if last.exists() else ""
-        report("note", f"the checkpoints of an earlier run are now in {shelf}.{hint}")
+        report("note", f"the checkpoints of an earlier run are now in {archive}.{hint}")
 
 
 def _resuming_command(args: argparse.Namespace, last: Path) -> str:

@@ -17,22 +17,22 @@ from duskdet._io.ranks import Ranks
 from duskdet._training.options import Options
 from duskdet._training.setup import Setup
 
-_SHORTEST_PERIOD = 100
+_MIN_PERIOD = 100
 
 
-class Monitor:
+class Validator:
     """It scores saved weights with the ordinary engine, so `detector map` gives the same figure later."""
 
     def __init__(self, validation: ValidationSet, setup: Setup, options: Options, ranks: Ranks) -> None:
         self._validation, self._setup, self._options, self._ranks = validation, setup, options, ranks
-        self._period = max(_SHORTEST_PERIOD, options.map_epochs * len(setup.samples) // setup.recipe.batch)
+        self._period = max(_MIN_PERIOD, options.map_epochs * len(setup.samples) // setup.config.batch)
 
     def is_due(self, iteration: int) -> bool:
-        recipe = self._setup.recipe
-        since_burn_in = iteration - max(recipe.burn_in, self._period)
-        return iteration == recipe.max_batches or (since_burn_in >= 0 and since_burn_in % self._period == 0)
+        config = self._setup.config
+        since_burn_in = iteration - max(config.burn_in, self._period)
+        return iteration == config.max_batches or (since_burn_in >= 0 and since_burn_in % self._period == 0)
 
-    def rehearse(self, trainer: _core.Trainer) -> None:
+    def warm_up(self, trainer: _core.Trainer) -> None:
         """Run one batch, so that a GPU without room for it fails now and not an hour into the run."""
         # Untrained weights may well overflow, which says nothing of the trained ones.
         with warnings.catch_warnings(), contextlib.suppress(NumericError):

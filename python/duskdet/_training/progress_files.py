@@ -13,7 +13,7 @@ from duskdet._warnings import warn
 _SECONDS_BETWEEN_UPDATES = 20
 
 
-class Records:
+class ProgressFiles:
     def __init__(self, history: History, csv: Path, charts: Sequence[Path], title: str, length: int) -> None:
         self._history, self._csv, self._charts = history, csv, list(charts)
         self._title, self._length = title, length

@@ -9,11 +9,11 @@ from duskdet import _core
 from duskdet._data.image_store import ImageStore
 from duskdet._image.loading import Pixels
 
-_MOST_STEPS_AHEAD = 4
-_MOST_BYTES_AHEAD = 1 << 30
+_MAX_STEPS_AHEAD = 4
+_MAX_BYTES_AHEAD = 1 << 30
 
 
-class Feed:
+class ImageLoader:
     """An image lies on the GPU if there is room, else in the store, else it is decoded a few steps early."""
 
     def __init__(self, trainer: _core.Trainer, paths: Sequence[Path], store: ImageStore) -> None:
@@ -25,7 +25,7 @@ class Feed:
         self._has_room = True
         for index, path in enumerate(paths):
             if (pixels := store.kept(path)) is not None:
-                self._offer(index, pixels)
+                self._try_to_cache(index, pixels)
 
     def next_images(self) -> dict[int, Pixels]:
         """Those for the trainer's next step. Call it once before each."""
@@ -40,9 +40,9 @@ class Feed:
             for index, item in self._planned.popleft().items()
         }
         for index, pixels in images.items():
-            self._offer(index, pixels)
+            self._try_to_cache(index, pixels)
         step_bytes = sum(pixels.nbytes for pixels in images.values())
-        self._steps_ahead = min(_MOST_STEPS_AHEAD, max(1, _MOST_BYTES_AHEAD // max(step_bytes, 1)))
+        self._steps_ahead = min(_MAX_STEPS_AHEAD, max(1, _MAX_BYTES_AHEAD // max(step_bytes, 1)))
         return images
 
     def close(self) -> None:
@@ -52,7 +52,7 @@ class Feed:
         pixels = self._store.kept(path)
         return self._pool.submit(self._store.load, path) if pixels is None else pixels
 
-    def _offer(self, index: int, pixels: Pixels) -> None:
+    def _try_to_cache(self, index: int, pixels: Pixels) -> None:
         if self._has_room and index not in self._cached:
             self._has_room = self._trainer.cache_image(index, pixels)
             if self._has_room:
