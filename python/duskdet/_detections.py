@@ -22,7 +22,7 @@ Rows: TypeAlias = NDArray[np.void]
 
 
 def is_hidden(class_name: str) -> bool:
-    """Darknet leaves a class so named out of its pictures."""
+    """As in Darknet, a class whose name starts with `dont_show` is detected but never drawn."""
     return class_name.startswith("dont_show")
 
 

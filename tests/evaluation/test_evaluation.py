@@ -12,10 +12,10 @@ import duskdet
 from duskdet import _core
 from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
-from duskdet._evaluation import predictions
 from duskdet._evaluation.metrics import coco, fddb
 from duskdet._evaluation.metrics.boxes import Predictions
 from duskdet._image.loading import image_size
+from duskdet._inference.engine import LoadedModel
 from labelled_sets import command, write_list
 from toy_model import NAMES, board, label, write_model
 
@@ -92,8 +92,9 @@ def test_the_library_gives_figures_and_prints_nothing(toy, capfd):
 
 
 def test_a_last_batch_that_is_not_full_counts_once(toy, monkeypatch):
+    monkeypatch.setattr(LoadedModel, "batch_size", lambda *_: 1)
     one_by_one = evaluate(toy)
-    monkeypatch.setattr(predictions, "_CPU_BATCH", 2)
+    monkeypatch.setattr(LoadedModel, "batch_size", lambda *_: 2)
     assert evaluate(toy).report == one_by_one.report
 
 

@@ -62,11 +62,6 @@ def class_colour(class_id: int) -> Colour:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def is_hidden(class_name: str) -> bool:
-    """As in Darknet, a class whose name starts with `dont_show` is detected but never drawn."""
-    return class_name.startswith("dont_show")
-
-
 def draw_detections(
     canvas: Pixels,
     found: Iterable[tuple[int, str, float, tuple[float, ...]]],
