@@ -45,9 +45,10 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keep the tests away from the user's own cache of kernel choices."""
+    """Keep the tests away from the user's own cache, and from the publishers' servers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DUSKDET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DUSKDET_MIRROR", "none")
         yield
 
 

@@ -12,8 +12,8 @@ import pytest
 import duskdet
 import opencv_script
 from duskdet import dnn
-from duskdet._inference.detector import BUILT_IN_MODEL
 from duskdet._inference.model import load_model
+from duskdet._models.catalog import SAMPLE_PHOTO
 from reference_cases import RECORDED, load_case
 from toy_model import SCORES, board
 
@@ -71,7 +71,7 @@ def test_published_models_agree_with_opencv(model, image, side, opencv4, shared)
 )
 def test_other_heads_agree_with_opencv(name, opencv4, tmp_path):
     case = load_case(RECORDED / f"layers/{name}.cfg", tmp_path)
-    assert_same_results(opencv4, case.cfg, case.weights, BUILT_IN_MODEL.with_name("sample.jpg"), 64, 2)
+    assert_same_results(opencv4, case.cfg, case.weights, SAMPLE_PHOTO, 64, 2)
 
 
 def test_every_last_layer_has_opencvs_shape_and_name(opencv4, tmp_path):

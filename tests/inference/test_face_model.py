@@ -12,14 +12,14 @@ import pytest
 
 import duskdet
 from duskdet._data.fit_cfg import find_cfg
-from duskdet._inference.detector import BUILT_IN_MODEL
 from duskdet._inference.model import load_model
+from duskdet._models.catalog import BUILT_IN, SAMPLE_PHOTO
 from labelled_sets import command, start
 from published_layouts import fddb_source
 
 ROOT = Path(__file__).resolve().parents[2]
-CFG, WEIGHTS = (BUILT_IN_MODEL.with_suffix(suffix) for suffix in (".cfg", ".weights"))
-SAMPLE = BUILT_IN_MODEL.with_name("sample.jpg")
+CFG, WEIGHTS = BUILT_IN.cfg, BUILT_IN.weights
+SAMPLE = SAMPLE_PHOTO
 EYES_AND_MOUTH = np.array([[203, 101], [247, 104], [223, 146]])
 
 

@@ -11,12 +11,12 @@ from PIL import Image
 import duskdet
 from backends import Backend
 from duskdet._errors import DeviceError, ImageError
-from duskdet._inference.detector import BUILT_IN_MODEL
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
+from duskdet._models.catalog import SAMPLE_PHOTO
 from labelled_sets import command
 from toy_model import board, cells_of, save_board
 
-SAMPLE = BUILT_IN_MODEL.with_name("sample.jpg")
+SAMPLE = SAMPLE_PHOTO
 
 
 def encoded(mode="RGB", size=(301, 277), kind="JPEG", orientation=None, **options):

@@ -12,6 +12,7 @@ import pytest
 
 from duskdet import darknet
 from labelled_sets import command
+from mirror import publish, serving
 from toy_model import board, save_board, write_model
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -32,10 +33,15 @@ def readers_folder(tmp_path, monkeypatch):
     writer = cv2.VideoWriter("clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (64, 64))
     writer.write(board(("blue", 2, 2)))
     writer.release()
+    with serving(monkeypatch, tmp_path / "cache") as mirror:
+        publish(toy, mirror, monkeypatch)
+        yield
 
 
 @pytest.mark.usefixtures("readers_folder")
-@pytest.mark.parametrize("page", ["../README.md", "python.md", "command-line.md", "moving.md", "export.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "python.md", "command-line.md", "models.md", "moving.md", "export.md"]
+)
 def test_examples_run(page, monkeypatch, capsys):
     if page == "export.md":
         pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -48,7 +54,7 @@ def test_examples_run(page, monkeypatch, capsys):
             words, _, source = line.partition(" < ")
             with Path(source or "list.txt").open() as given:
                 monkeypatch.setattr(sys, "stdin", given)
-                outcome = command(*shlex.split(words)[1:])
+                outcome = command(*shlex.split(words, comments=True)[1:])
             assert outcome.status == 0, outcome.err
             printed += outcome.out
     assert "dog" in printed + capsys.readouterr().out

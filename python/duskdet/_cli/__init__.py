@@ -25,6 +25,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "detector map": ("detector_map", "score a model: Darknet's mAP, COCO's figures or FDDB's ROC"),
     "detector valid": ("detector_valid", "write the detections on a list for COCO's or VOC's tools"),
     "detector calc_anchors": ("calc_anchors", "fit anchors to the boxes of a training list"),
+    "download": ("download", "fetch a published model or backbone by its name"),
     "init": ("init", "make a training folder from FDDB, VOC, COCO or YOLO labels"),
     "check": ("check", "report every fault of a training set-up, without training"),
     "partial": ("partial", "save the first layers of a model as a backbone"),

@@ -7,7 +7,11 @@ from duskdet._models.lookup import find_model
 
 
 def add_model_flag(parser: Parser) -> None:
-    parser.add_argument("--model", metavar="FOLDER", help="a model folder, instead of CFG and WEIGHTS")
+    parser.add_argument(
+        "--model",
+        metavar="FOLDER|NAME",
+        help="instead of CFG and WEIGHTS; `duskdet download` lists the names",
+    )
 
 
 def apply_model_flag(args: argparse.Namespace) -> None:
@@ -16,5 +20,5 @@ def apply_model_flag(args: argparse.Namespace) -> None:
         return
     if args.cfg is not None:
         raise UsageError(f"--model and {args.cfg} both name a model. Leave one of them out.")
-    args.cfg, args.weights, names = find_model(args.model)
+    args.cfg, args.weights, names = find_model(args.model, progress=True)
     args.names = args.names or names

@@ -7,7 +7,6 @@ import difflib
 import numbers
 import os
 from collections.abc import Generator, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +22,7 @@ from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource, Source, expand, may_reuse_items
 from duskdet._io.datafile import Names, class_names
 from duskdet._io.files import AnyPath
+from duskdet._models.catalog import BUILT_IN
 from duskdet._models.lookup import find_model
 from duskdet._video.frames import Notice
 from duskdet._video.live import RECONNECT_SECONDS, VideoOptions
@@ -30,8 +30,6 @@ from duskdet._warnings import warn
 
 Classes: TypeAlias = int | str | Iterable[int | str] | None
 Tile: TypeAlias = bool | int | tuple[int, int] | None
-
-BUILT_IN_MODEL = Path(__file__).parents[1] / "_builtin" / "face"
 
 
 class Detector:
@@ -85,8 +83,9 @@ class Detector:
 
     @classmethod
     def load(cls, model: AnyPath, *, names: Names | None = None, **options: Any) -> Detector:
-        """Load a model folder: one that holds `model.cfg`, `model.weights` and `model.names`.
+        """Load a folder that holds `model.cfg`, `model.weights` and `model.names`, or a model by its name.
 
+        A name such as "yolov4-tiny" is downloaded the first time.
         `names` replaces the model's own, and the other keywords are those of `Detector`.
         """
         files = find_model(model)
@@ -258,9 +257,7 @@ def model_files(
     if cfg is not None or weights is not None:
         missing = "weights" if weights is None else "cfg"
         raise ArgumentError(f"cfg and weights come together, but {missing} is missing.")
-    cfg, weights, own_names = (
-        BUILT_IN_MODEL.with_suffix(suffix) for suffix in (".cfg", ".weights", ".names")
-    )
+    cfg, weights, own_names = BUILT_IN
     if not weights.is_file():
         raise ArgumentError("this installation has no built-in face model. Give a cfg and its weights.")
     return cfg, weights, own_names if names is None else names

@@ -9,6 +9,7 @@ from typing import Literal, TypedDict
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, DeviceError
+from duskdet._io.cache import cache_folder
 from duskdet._warnings import warn
 
 Precision = Literal["fp32", "fp16", "bf16"]
@@ -90,18 +91,6 @@ def usable_gpus() -> list[int]:
 def _machine_offers_a_gpu() -> bool:
     hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     return not hidden_on_purpose and any(_GPU_DEVICE_FOLDER.glob(_GPU_DEVICE_FILES))
-
-
-def cache_folder() -> Path | None:
-    """Where kernel choices are kept; None if DUSKDET_CACHE is empty or the user has no home."""
-    if (chosen := os.environ.get("DUSKDET_CACHE")) is not None:
-        return Path(chosen).expanduser() if chosen else None
-    if base := os.environ.get("XDG_CACHE_HOME"):
-        return Path(base, "duskdet")
-    try:
-        return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "duskdet"
-    except RuntimeError:
-        return None
 
 
 def nvidia_library_folders() -> list[Path]:

@@ -1,15 +1,24 @@
 """From what a user calls a model to its files."""
 
-from duskdet._errors import FileError
+from duskdet._errors import ArgumentError, FileError
 from duskdet._io.files import AnyPath, as_path, unreadable
+from duskdet._models import catalog
+from duskdet._models.download import fetch_model
 from duskdet._models.folder import ModelFiles, read_folder
 
 
-def find_model(model: AnyPath) -> ModelFiles:
-    """The files of a model folder."""
+def find_model(model: AnyPath, *, progress: bool = False) -> ModelFiles:
+    """The files of a model folder or, failing that, of a name. Only a `str` can be a name."""
     path = as_path(model, "the model")
     if path.is_dir():
         return read_folder(path)
+    if isinstance(model, str) and model in catalog.model_names():
+        return fetch_model(model, progress=progress)
+    if model in catalog.BACKBONES:
+        raise ArgumentError(f"{path} is a backbone to train from, and finds nothing by itself.")
     if path.exists():
         raise FileError(f"{path} is a file. Name a model folder, or give a cfg and its weights together.")
-    raise unreadable(path, FileNotFoundError())
+    absent = unreadable(path, FileNotFoundError())
+    if model != path.name:
+        raise absent
+    raise FileError(f"{absent} The models that have a name are {', '.join(catalog.model_names())}.")

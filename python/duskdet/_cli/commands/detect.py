@@ -35,7 +35,6 @@ from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._errors import FileError
-from duskdet._inference.detector import BUILT_IN_MODEL
 from duskdet._inference.results import Result, Success
 from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource, VideoSource, expand
@@ -43,6 +42,7 @@ from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
+from duskdet._models.catalog import SAMPLE_PHOTO
 from duskdet._video.frames import Notice, video_name
 from duskdet._video.live import VideoOptions
 
@@ -80,7 +80,7 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
         if args.save_labels:
             raise UsageError("-save_labels writes beside each image, so name some.")
         report("note", "no image was named, so this is the sample: the astronaut Eileen Collins (NASA).")
-        sources = [str(BUILT_IN_MODEL.with_name("sample.jpg"))]
+        sources = [str(SAMPLE_PHOTO)]
     if args.json and args.out and os.path.realpath(args.json) == os.path.realpath(args.out):
         raise UsageError(f"--json and -out both name {args.json}. Their formats differ: name two files.")
     writes_files = bool(args.json or args.save or args.labels)
