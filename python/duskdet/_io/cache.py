@@ -3,13 +3,16 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_folder() -> Path | None:
     """None if DUSKDET_CACHE is empty or the user has no home."""
     if (chosen := os.environ.get("DUSKDET_CACHE")) is not None:
         return Path(chosen).expanduser() if chosen else None
-    folder = platformdirs.user_cache_path("duskdet", appauthor=False)
-    # Without a home, "~" stays as it is.
+    import platformdirs
+
+    try:
+        folder = platformdirs.user_cache_path("duskdet", appauthor=False)
+    except RuntimeError:
+        return None
+    # Older versions leave "~" as it is, where newer ones raise.
     return None if folder.parts[0] == "~" else folder
