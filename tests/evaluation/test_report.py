@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from duskdet._geometry import Truths, areas
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
 from labelled_sets import child_environment, command, write_list
+from reference_cases import RECORDED, load_case
 from toy_model import board, label, write_model
 
 HISTORY = "iteration,loss,average_loss,rate,map50,seconds\n1,90,90,0.001,,0.1\n2,1,2,0.002,0.5,0.2\n"
@@ -173,12 +175,34 @@ def test_the_page_shows_the_same_figures_and_draws_the_worst_image(toy):
         ["red", "2", "1", "1"],
         ["green", "", "1", ""],
     ]
-    assert "--threshold 0.81 --nms 0.6" in page.get_text()
+    assert "pass --threshold 0.81." in page.get_text()
     (figure,) = page.select("figure")
     jpeg = base64.b64decode(figure.image["href"].removeprefix("data:image/jpeg;base64,"))
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[4, 60].argmax() == 2
     assert [figure.select_one("g.false rect")[key] for key in ("x", "y", "width")] == ["160", "160", "80"]
     assert len(figure.select("g.missed rect")) == 2
+
+
+@pytest.mark.parametrize("metric", ["darknet", "coco"])
+def test_the_errors_are_those_of_the_boxes_that_detect_gives(toy, tmp_path, metric):
+    # With large anchors this model's boxes overlap, so their count depends on the NMS threshold.
+    case, image = load_case(RECORDED / "layers/head-yolo.cfg", tmp_path), board(("red", 1, 1))
+    toy.cfg.write_text(
+        re.sub(r"(?m)^anchors.*", lambda line: re.sub(r"\d+", "32", line[0]), case.cfg.read_text())
+    )
+    toy.weights = case.weights
+    detector = duskdet.Detector(toy.cfg, toy.weights, device="cpu")
+    found = detector.detect(image)[::4]
+    near, far = np.hsplit(found.xyxy / len(image), 2)
+    labels = [
+        [k, *row] for k, row in zip(found.class_id, np.hstack([(near + far) / 2, far - near]), strict=True)
+    ]
+    write_list(tmp_path, "valid", [image], [labels])
+    document, _ = report_on(toy, "--metric", metric)
+    default, loose = (
+        len(detector.detect(image, threshold=document["threshold"], nms=nms)) for nms in (0.45, 0.6)
+    )
+    assert document["totals"]["true_positives"] + document["totals"]["false_positives"] == default < loose
 
 
 def test_names_stay_text_and_the_page_loads_nothing(toy, tmp_path):

@@ -129,6 +129,12 @@ def test_the_map_of_two_ranks_is_that_of_one_process(launcher, toy):
     assert "TP = 3, FP = 5, FN = 1" in out and err.count("3.png is empty") == 1
 
 
+def test_the_report_of_two_ranks_is_that_of_one_process(launcher, toy):
+    words = ("detector", "map", *toy.darknet_arguments, "--metric", "coco", "--report")
+    assert command(*words, "one", *CPU).status == on_two(launcher, *words, "two")[0] == 0
+    assert Path("one/report.json").read_text() == Path("two/report.json").read_text()
+
+
 def test_a_folder_gives_the_same_files_on_two_ranks(launcher, toy, tmp_path):
     def words(name):
         return ("detect", toy.cfg, toy.weights, "valid", "--json", f"{name}.json", "--save", name)

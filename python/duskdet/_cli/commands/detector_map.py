@@ -62,9 +62,10 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
     folder = None
-    if args.report is not None and ranks.is_first:
-        guard = OutputGuard(args.data, args.cfg, args.weights)
-        folder = prepare_report_folder(as_path(args.report, "--report"), guard, "--report")
+    if args.report is not None:
+        folder = as_path(args.report, "--report")
+        if ranks.is_first:
+            prepare_report_folder(folder, OutputGuard(args.data, args.cfg, args.weights), "--report")
     store = ImageStore(loaded.model.channels, args.exif, loaded.threads)
     with image_counter(ranks) as count:
         scored = run_validation(data, loaded, settings, args.letterbox, store, ranks, count)
@@ -72,7 +73,8 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         print(printable(scored.evaluation.report))
         if args.plot:
             scored.evaluation.plot(args.plot)
-        if folder:
-            page = write_report(folder, scored, data, loaded, store, ranks).page
+    if folder:
+        page = write_report(folder, scored, data, loaded, store, ranks).page
+        if ranks.is_first:
             report("note", f"the report is in {page}")
     return 0

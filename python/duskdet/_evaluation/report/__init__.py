@@ -1,10 +1,11 @@
 """A model's errors as one self-contained HTML page, and the same figures as JSON."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from duskdet._data.image_store import ImageStore
+from duskdet._evaluation.predictions import MAP_POSTPROCESSING, predict_images
 from duskdet._evaluation.report.analysis import analyse
 from duskdet._evaluation.report.content import FORMAT, VERSION, Conditions
 from duskdet._evaluation.report.gallery import thumbnails
@@ -29,7 +30,7 @@ class Report:
     page: Path
 
 
-def prepare_report_folder(folder: Path, guard: OutputGuard, flag: str) -> Path:
+def prepare_report_folder(folder: Path, guard: OutputGuard, flag: str) -> None:
     """Refuse a folder that cannot be written to, or whose files of a report's names are not reports."""
 
     def is_report(file: Path) -> bool:
@@ -38,7 +39,6 @@ def prepare_report_folder(folder: Path, guard: OutputGuard, flag: str) -> Path:
     prepare_folder(folder)
     for name in (_PAGE, _JSON):
         guard.check(folder / name, flag, is_own=is_report)
-    return folder
 
 
 def write_report(
@@ -50,7 +50,8 @@ def write_report(
     ranks: Ranks,
     history: Path | None = None,
 ) -> Report:
-    """The first rank writes report.html and report.json. Without `history`, the run's own is looked for."""
+    """Every rank calls this, and the first writes. Without `history`, the run's own is looked for."""
+    run = _with_default_nms(run, loaded, store, ranks)
     conditions = Conditions(
         data=str(data.path),
         cfg=str(loaded.cfg),
@@ -73,3 +74,20 @@ def write_report(
         pictures = thumbnails([run.images[image.index] for image in content.worst_images], store)
         write_file(page, render_page(content, pictures))
     return Report(run.evaluation, content.best_threshold, page)
+
+
+def _with_default_nms(
+    run: ValidationRun, loaded: LoadedModel, store: ImageStore, ranks: Ranks
+) -> ValidationRun:
+    """The run's scores, with the boxes that `detect` gives. COCO's looser NMS would show false duplicates."""
+    if run.postprocessing == MAP_POSTPROCESSING:
+        return run
+    results = predict_images(loaded, run.images, store, MAP_POSTPROCESSING, run.letterbox, ranks)
+    return replace(
+        run,
+        postprocessing=MAP_POSTPROCESSING,
+        images=[run.images[result.index] for result in results],
+        results=results,
+        truths=[run.truths[result.index] for result in results],
+        predictions=[result.clipped() for result in results],
+    )

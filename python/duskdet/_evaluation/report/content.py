@@ -20,6 +20,7 @@ class Conditions:
     match_iou: float
     score_floor: float
     nms: float
+    """These two are of the boxes whose errors are counted."""
 
 
 @dataclass(frozen=True)

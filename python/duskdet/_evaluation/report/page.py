@@ -135,7 +135,7 @@ def _weakest_first(content: Content) -> list[ClassRow]:
 
 
 def _curves(content: Content) -> Element:
-    curves, best, conditions = content.by_threshold, content.best_threshold, content.conditions
+    curves, best = content.by_threshold, content.best_threshold
     by_threshold = line_chart(
         linear_axis("Score threshold"),
         linear_axis("Share"),
@@ -146,7 +146,7 @@ def _curves(content: Content) -> Element:
         ],
         None if best is None else (best, f"best {best:.2f}"),
     )
-    flags = f"--threshold {content.threshold:.2f} --nms {conditions.nms:g}"
+    flag = f"--threshold {content.threshold:.2f}"
     commonest = sorted(_weakest_first(content), key=lambda one: -one.objects)[:_MAX_CURVES]
     lines = [
         Line(one.name, coco.RECALLS.tolist(), one.precision_by_recall, place if place < COLOURS else None)
@@ -157,7 +157,7 @@ def _curves(content: Content) -> Element:
         card(
             "Precision, recall and F1 against the threshold",
             by_threshold,
-            None if best is None else note("To detect at the best F1, pass ", tag("code", flags), "."),
+            None if best is None else note("To detect at the best F1, pass ", tag("code", flag), "."),
         ),
         card(
             "Precision against recall, at IoU 0.5",
@@ -243,10 +243,11 @@ def _method(content: Content) -> Element:
             "dl.facts", *(part for name, text in facts.items() for part in (tag("dt", name), tag("dd", text)))
         ),
         note(
-            "AP and AP50 follow COCO's rules. The best threshold was chosen on these images, so expect a "
-            "little less on new ones. All figures are also in report.json.",
-            None
+            "The best threshold was chosen on these images, so expect a slightly lower F1 on new ones. "
+            "AP and AP50 follow COCO's rules",
+            ", and come from a second pass that keeps more boxes, as COCO's figures usually do. "
             if conditions.metric == "coco"
-            else " With --metric coco, which keeps more boxes, AP differs a little.",
+            else ". With --metric coco, which keeps more boxes, they differ a little. ",
+            "All figures are also in report.json.",
         ),
     )
