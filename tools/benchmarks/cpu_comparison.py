@@ -74,18 +74,21 @@ def prepare_files(model: BenchmarkModel, folder: Path, *, onnx: bool) -> dict[st
 
 
 class Worker:
-    def __init__(self, process: "subprocess.Popen[str]", setup: EngineSetup) -> None:
-        self._process, self._setup = process, setup
+    def __init__(self, process: "subprocess.Popen[str]", name: str) -> None:
+        self._process, self._name = process, name
+
+    def send(self, line: str) -> None:
+        print(line, file=self._process.stdin, flush=True)
 
     def answer(self) -> Any:
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
-            raise SystemExit(f"{self._setup} stopped: see its message above.")
+            raise SystemExit(f"{self._name} stopped: see its message above.")
         return json.loads(line)
 
     def take_turn(self) -> list[float]:
         time.sleep(REST_SECONDS)
-        print(TURN_SECONDS, file=self._process.stdin, flush=True)
+        self.send(str(TURN_SECONDS))
         return list(self.answer())
 
 
@@ -104,7 +107,7 @@ def start_worker(setup: EngineSetup, files: dict[str, Any]) -> Iterator[Worker]:
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
     ) as process:
-        yield Worker(process, setup)
+        yield Worker(process, str(setup))
 
 
 def time_in_turns(setups: list[EngineSetup], files: dict[str, Any], rounds: int) -> dict[str, Result]:
