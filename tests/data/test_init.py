@@ -98,8 +98,8 @@ def test_the_split_of_darknets_lists_is_kept():
     for part, plain in (("train", "a"), ("val", "b")):
         for kind in ("images", "labels"):
             Path("source", kind, part).rename(f"source/{kind}/{plain}")
-    write("source/train.txt", "C:\\old\\0.jpg\nC:\\old\\9.jpg\n")
-    write("source/test.txt", "".join(f"/old/{number}.jpg\n" for number in (0, 1, 2, 8)))
+    write("source/train.txt", "".join(f"C:\\old\\{number}.jpg\n" for number in (0, 3, 4, 5, 6, 7, 9)))
+    write("source/test.txt", "".join(f"/old/{number}.jpg\n" for number in (1, 2, 8)))
     assert command("init", "yolo", "source", "out").err == ""
     assert [sample.image.stem for sample in samples_of("out", "valid")] == ["1", "2", "8"]
 
@@ -144,7 +144,7 @@ def test_other_boxes_are_taken_as_upright(orientation, size, is_clear):
     stating_size(*size)
     turn_sources(orientation)
     err = command("init", "voc", "source", "out").err
-    assert err == "" if is_clear else "do not tell which way up" in err
+    assert ("do not tell which way up" in err) != is_clear and ("have been resized" in err) == is_clear
     assert samples_of("out", "valid")[0].boxes[1, 1:3] * size == pytest.approx([70, 25], abs=1e-3)
 
 

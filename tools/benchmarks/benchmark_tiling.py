@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import duskdet
-from duskdet._data.faults import Faults
 from duskdet._data.formats import fddb
-from duskdet._geometry import Floats, corners, overlaps
+from duskdet._geometry import Floats, overlaps
 from duskdet._image.drawing import encode_image
 from duskdet._image.loading import Pixels, load_image
 
@@ -25,11 +24,14 @@ def montage(folder: Path, grid: int) -> tuple[Pixels, Floats, list[tuple[Pixels,
     """The large image, the edges of its faces, and each part with its left and top."""
     canvas = np.full((grid * CELL, grid * CELL, 3), 128, np.uint8)
     faces, parts = [], []
-    for index, picture in enumerate(fddb.read(folder, Faults(), train=range(0)).valid[: grid * grid]):
-        image, (row, column) = load_image(picture.source), divmod(index, grid)
+    folds = fddb.find_folds(folder.rglob("*.txt"))
+    photos = [entry for fold in fddb.VALIDATION_FOLDS for entry in fddb.read_ellipses(folds[fold]).items()]
+    years = next(folder.rglob("2002")).parent
+    for index, (name, ellipses) in enumerate(photos[: grid * grid]):
+        image, (row, column) = load_image(years / f"{name}.jpg"), divmod(index, grid)
         (height, width), left, top = image.shape[:2], column * CELL, row * CELL
         canvas[top : top + height, left : left + width] = image
-        faces.append(corners(picture.boxes[:, 1:]) * ((width, height) * 2) + (left, top) * 2)
+        faces.append(fddb.bounds(ellipses).clip(0, (width, height) * 2) + (left, top) * 2)
         parts.append((image, (left, top)))
     return canvas, np.concatenate(faces), parts
 

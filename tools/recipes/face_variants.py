@@ -134,7 +134,7 @@ def _view(
     window = cv2.warpAffine(smooth, matrix, size, borderValue=GREY)
 
     centres = faces[:, 3:] @ matrix[:, :2].T + matrix[:, 2]
-    whole = bounds(np.column_stack([faces[:, :2] * scale, faces[:, 2] - np.radians(degrees), centres]))[:, 1:]
+    whole = bounds(np.column_stack([faces[:, :2] * scale, faces[:, 2] - np.radians(degrees), centres]))
     # A face that the photograph's own edge cuts ends there, even if the window goes on.
     frame = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * image.shape[1::-1] @ matrix[:, :2].T + matrix[:, 2]
     inside = whole.clip(

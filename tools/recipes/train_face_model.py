@@ -20,10 +20,9 @@ import cv2
 
 import duskdet
 from duskdet._data.anchors import format_anchors
-from duskdet._data.faults import Faults
 from duskdet._data.fit_cfg import NET, CfgEditor, find_cfg
-from duskdet._data.folder import write_folder
 from duskdet._data.formats import fddb
+from duskdet._data.importing import import_data_set
 from duskdet._data.labels import format_labels
 from face_variants import Photo, make_variant
 
@@ -40,17 +39,23 @@ def prepare(source: Path, folder: Path, stage: str, copies: int) -> Path:
     listing, finished = folder / "train.txt", folder / "finished"
     if not finished.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        faults = Faults()
-        collection = fddb.read(source, faults, *FOLDS[stage])
-        faults.report()
-        write_folder(collection, CfgEditor(find_cfg("face")), folder)
-        ellipses = fddb.read_ellipses(folder / "ellipses.txt")
-        photos = [Photo(one.source, ellipses[one.name.removesuffix(".jpg")]) for one in collection.train]
+        import_data_set(source, folder, layout="fddb")
+        folds = fddb.find_folds(source.rglob("*.txt"))
+        train, valid = (
+            {
+                f"images/{name}.jpg": rows
+                for fold in part
+                for name, rows in fddb.read_ellipses(folds[fold]).items()
+            }
+            for part in FOLDS[stage]
+        )
+        (folder / "valid.txt").write_text("".join(f"{name}\n" for name in valid))
+        photos = [Photo(folder / name, ellipses) for name, ellipses in train.items()]
         (folder / "variants").mkdir()
         write = functools.partial(write_variant, photos, folder)
         with multiprocessing.Pool(duskdet._core.default_threads(), cv2.setNumThreads, [1]) as pool:
             variants = pool.map(write, range(copies * len(photos)))
-        listing.write_text(listing.read_text() * ORIGINALS + "".join(variants))
+        listing.write_text("".join(f"{name}\n" for name in train) * ORIGINALS + "".join(variants))
         finished.touch()
     return folder / "obj.data"
 

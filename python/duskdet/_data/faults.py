@@ -23,16 +23,26 @@ class Fault:
 
 
 class Faults:
-    def __init__(self) -> None:
+    def __init__(self, rewrite: Callable[[str], str] = str) -> None:
+        """`rewrite` gives each message its final form."""
+        self._rewrite = rewrite
         self._counts: Counter[Fault] = Counter()
         self._examples: dict[Fault, list[str]] = defaultdict(list)
         self._caught: list[Error] = []
+        self._seen: set[tuple[Fault, str]] = set()
 
     def add(self, fault: Fault, example: str) -> None:
         """Count one case of `fault`. `example` says where it is, and shows it."""
         self._counts[fault] += 1
         if self._counts[fault] <= _MAX_EXAMPLES:
-            self._examples[fault].append(example)
+            # A line break in a file's name must not pass for another example.
+            self._examples[fault].append(example.replace("\n", "\\n"))
+
+    def add_once(self, fault: Fault, example: str) -> None:
+        """As `add`, for a file that may be read several times."""
+        if (fault, example) not in self._seen:
+            self._seen.add((fault, example))
+            self.add(fault, example)
 
     def add_error(self, error: Error) -> None:
         self._caught.append(error)
@@ -48,7 +58,7 @@ class Faults:
     @property
     def errors(self) -> list[str]:
         grouped = [self._describe(fault) for fault in self._counts if fault.fatal]
-        return [*dict.fromkeys(map(str, self._caught)), *grouped]
+        return [*dict.fromkeys(self._rewrite(str(error)) for error in self._caught), *grouped]
 
     @property
     def warnings(self) -> list[str]:
@@ -60,6 +70,7 @@ class Faults:
             warn(message)
         errors = self.errors
         if len(errors) == 1 and self._caught:
+            self._caught[0].args = (errors[0],)
             raise self._caught[0]
         if errors:
             raise DataError("\n".join(errors))
@@ -75,4 +86,4 @@ class Faults:
         lines = [f"{fault.what} ({count:,}). {fault.remedy}".rstrip(), *examples]
         if count > len(examples):
             lines.append(f"and {count - len(examples):,} more")
-        return "\n  ".join(lines)
+        return self._rewrite("\n  ".join(lines))

@@ -11,7 +11,7 @@ from duskdet._geometry import Floats
 from duskdet._io.paths import PathResolver, label_candidates, read_image_list
 from duskdet._io.text import read_lines
 
-_ABSENT = Fault("Listed images that were not found", "They are skipped.")
+ABSENT_IMAGE = Fault("Listed images that were not found", "They are skipped.")
 UNREADABLE_IMAGE = Fault("Images that cannot be read", "They are skipped.")
 
 
@@ -31,7 +31,7 @@ def find_images(listing: Path, faults: Faults) -> list[tuple[int, Path]]:
         raise DataError(f"{listing} is empty. Write the path of one image on each line.")
     for entry in entries:
         if entry.path is None:
-            faults.add(_ABSENT, f"{listing}:{entry.line}: {entry.written}")
+            faults.add(ABSENT_IMAGE, f"{listing}:{entry.line}: {entry.written}")
     return [(entry.line, entry.path) for entry in entries if entry.path]
 
 

@@ -95,7 +95,8 @@ class Statistics:
             lines.append(f"  {side:6}" + "".join(f"{value:8.1f}" for value in row))
         lines += [
             "",
-            f"Anchors: the best has a mean IoU of {self._best_iou.mean():.1%} with a box{self._gain_from_fitting()}.",
+            f"Anchors: the best has a mean IoU of {self._best_iou.mean():.1%} with a box"
+            f"{self._gain_from_fitting()}.",
         ]
         return "\n".join(lines)
 

@@ -1,30 +1,46 @@
-"""Make a folder that is ready to train on, from labelled images in a published layout.
+"""Make a folder that is ready to train on, from labelled images as a tool exports them.
 
 The folder gets the images, their labels, the two lists, obj.names, obj.data, and a cfg whose classes,
-filters, anchors and schedule fit the data. The source is not changed.
+filters, anchors and schedule fit the data. The source is not changed. The command prints where the class
+names and the split came from, and what became of every image, label file and box.
 
 Examples:
-  duskdet init fddb ~/Downloads/fddb fddb --model tiny-yolo-face
+  duskdet init my-export.zip parts --size 608x352
+  duskdet init yolo data.yaml parts
   duskdet init voc BCCD cells --model yolo-fastest.cfg --iterations 600
   duskdet init coco coco2017 coco
-  duskdet init yolo my-export parts --size 608x352
+  duskdet init fddb ~/Downloads/fddb fddb --model tiny-yolo-face
 """
 
 import argparse
-import importlib
+import functools
 import shlex
+from pathlib import Path
 
-from duskdet._cli.parser import Parser, integer_from, width_by_height
-from duskdet._data.faults import Faults
+import numpy as np
+
+from duskdet._cli.parser import Parser, UsageError, fraction, integer_from, width_by_height
+from duskdet._data.anchors import sizes_at_input
 from duskdet._data.fit_cfg import CfgEditor, find_cfg, template_names
-from duskdet._data.folder import fit_to_collection, require_vacant, write_folder
-from duskdet._io.files import as_path, unreadable
-from duskdet._io.terminal import printable
+from duskdet._data.formats.layouts import LAYOUTS
+from duskdet._data.importing import TrainingFolder, import_data_set
+from duskdet._io.terminal import one_line, printable
+
+# Darknet's rule of thumb for the length of a run.
+_MIN_ITERATIONS, _ITERATIONS_PER_CLASS = 6000, 2000
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("format", choices=["fddb", "voc", "coco", "yolo"], help="the layout of the source")
-    parser.add_argument("source", metavar="SOURCE", help="the folder of images and labels")
+    parser.add_argument(
+        "format",
+        nargs="?",
+        choices=list(LAYOUTS),
+        metavar="LAYOUT",
+        help=f"{', '.join(LAYOUTS)} (default: the one that the source is in)",
+    )
+    parser.add_argument(
+        "source", metavar="SOURCE", help="a folder, a zip file, a data.yaml or a file of labels"
+    )
     parser.add_argument("out", metavar="OUT", help="the folder to make")
     parser.add_argument(
         "--model",
@@ -40,27 +56,47 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--batch", type=integer_from(1), metavar="N", help="images per iteration")
     parser.add_argument("--size", type=width_by_height, metavar="WxH", help="input size (default: the cfg's)")
+    parser.add_argument("--names", metavar="FILE", help="the classes, in order (default: the source's)")
+    parser.add_argument(
+        "--valid",
+        type=fraction,
+        metavar="FRACTION",
+        help="hold out this share for validation (default: the source's own split, else 0.2)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    source, out = as_path(args.source, "SOURCE"), as_path(args.out, "OUT")
-    if not source.exists():
-        raise unreadable(source, FileNotFoundError())
-    require_vacant(out)
+    if args.format is None and args.source in LAYOUTS and not Path(args.source).exists():
+        raise UsageError("the folder to make is missing: duskdet init [LAYOUT] SOURCE OUT.")
     cfg = CfgEditor(find_cfg(args.model))
     cfg.set_batch(args.batch)
     if args.size:
         cfg.set_size(*args.size)
+    cfg_name = f"{cfg.path.stem}.cfg"
+    folder = import_data_set(
+        args.source,
+        args.out,
+        layout=args.format,
+        names=args.names,
+        valid_fraction=args.valid,
+        extra_files=functools.partial(_fitted_cfg, cfg, cfg_name, args.iterations),
+    )
 
-    faults = Faults()
-    layout = importlib.import_module(f"duskdet._data.formats.{args.format}")
-    collection = faults.unwrap(faults.attempt(layout.read, source, faults))
-    fit_to_collection(cfg, collection, args.iterations)
-    folder = write_folder(collection, cfg, out)
-
-    for purpose, pictures in (("training", collection.train), ("validation", collection.valid)):
-        print(f"{len(pictures):,} {purpose} images with {sum(len(p.boxes) for p in pictures):,} boxes")
-    print(printable(f"classes: {', '.join(collection.names)}"))
-    command = shlex.join(["duskdet", "detector", "train", str(folder.data), str(folder.cfg), "-map"])
-    print(printable(f"Next, with a weights file after the cfg if you have one to start from:\n  {command}"))
+    # A path that starts with a dash would be taken for a flag.
+    files = [
+        f"./{path}" if str(path)[0] == "-" else str(path) for path in (folder.data, folder.path / cfg_name)
+    ]
+    print(printable(folder.summary))
+    print("Next, with a weights file after the cfg if you have one to start from:")
+    print(one_line(f"  {shlex.join(['duskdet', 'detector', 'train', *files, '-map'])}"))
     return 0
+
+
+def _fitted_cfg(cfg: CfgEditor, name: str, iterations: int | None, folder: TrainingFolder) -> dict[str, str]:
+    """Set the classes, the filters before each head, the anchors and the schedule."""
+    labelled, classes = [one for one in folder.train if len(one.boxes)], len(folder.names)
+    class_ids = np.concatenate([one.boxes[:, 0] for one in labelled]).astype(np.int64)
+    cfg.set_classes(np.bincount(class_ids, minlength=classes).tolist())
+    cfg.set_anchors(np.concatenate([sizes_at_input(one.boxes, one.size, cfg.model) for one in labelled]))
+    cfg.set_schedule(iterations or max(_MIN_ITERATIONS, _ITERATIONS_PER_CLASS * classes, len(labelled)))
+    return {name: cfg.text}

@@ -1,55 +1,53 @@
 """FDDB: ten folds of ellipses in FDDB-folds/, and the images under originalPics/."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from duskdet._data.faults import Faults
-from duskdet._data.formats.collection import Collection, Picture, files_beneath, from_pixels
-from duskdet._data.image_lists import UNREADABLE_IMAGE
-from duskdet._errors import DataError, Error
+from duskdet._data.source.annotations import Annotation, Labels, Shape, ellipse
+from duskdet._data.source.inventory import Source
+from duskdet._data.source.matching import Reference
+from duskdet._data.source.words import TRAIN, VALID
+from duskdet._errors import DataError
 from duskdet._geometry import Floats
-from duskdet._image.loading import image_size
 from duskdet._io.text import read_lines, read_text
 
 TRAINING_FOLDS, VALIDATION_FOLDS = range(1, 9), range(9, 11)
 
 
-def read(
-    source: Path, faults: Faults, train: range = TRAINING_FOLDS, valid: range = VALIDATION_FOLDS
-) -> Collection:
-    files = files_beneath(source, ["ellipselist.txt", ".jpg"])
-    listings = {path.name: path for path in files if path.suffix == ".txt"}
-    images = (path for path in files if path.suffix.lower() == ".jpg")
-    # The archive of images unpacks either into originalPics/ or straight into the years' folders.
-    folders = (folder for image in images for folder in image.relative_to(source).parents)
-    root = next((source / folder.parent for folder in folders if folder.name == "2002"), None)
-    folds = {fold: listings.get(f"FDDB-fold-{fold:02}-ellipseList.txt") for fold in (*train, *valid)}
-    paths = {fold: path for fold, path in folds.items() if path}
-    if root is None or len(paths) < len(folds):
-        lacking = "images" if root is None else f"ellipses of fold {min(folds.keys() - paths.keys())}"
+def find_folds(paths: Iterable[Path]) -> dict[int, Path]:
+    by_name = {path.name: path for path in paths}
+    names = {fold: f"FDDB-fold-{fold:02}-ellipseList.txt" for fold in (*TRAINING_FOLDS, *VALIDATION_FOLDS)}
+    return {fold: by_name[name] for fold, name in names.items() if name in by_name}
+
+
+def read(folds: Mapping[int, Path], source: Source) -> Labels:
+    absent = [fold for fold in (*TRAINING_FOLDS, *VALIDATION_FOLDS) if fold not in folds]
+    if absent or not source.images:
         raise DataError(
-            f"{source} lacks FDDB's {lacking}. Unpack both originalPics.tar.gz and FDDB-folds.tgz into it."
+            f"{source.given} lacks FDDB's {f'ellipses of fold {absent[0]}' if absent else 'images'}. "
+            "Unpack both originalPics.tar.gz and FDDB-folds.tgz into it."
         )
-
-    def pictures(chosen: range) -> list[Picture]:
-        found = []
-        for fold in chosen:
-            for name, ellipses in read_ellipses(paths[fold]).items():
-                image = root / f"{name}.jpg"
-                try:
-                    size = image_size(image)
-                except Error as error:
-                    faults.add(UNREADABLE_IMAGE, str(error))
-                    continue
-                found.append(
-                    Picture(image, f"{name}.jpg", from_pixels(bounds(ellipses), size, image, faults))
-                )
-        return found
-
-    all_ellipses = "".join(read_text(path).rstrip() + "\n" for path in paths.values())
-    return Collection(
-        ["face"], pictures(train), pictures(valid), {"ellipses": ("ellipses.txt", all_ellipses)}
+    annotations = [
+        Annotation(
+            path,
+            Reference(path, f"{name}.jpg"),
+            _faces(rows),
+            subset=TRAIN if fold in TRAINING_FOLDS else VALID,
+        )
+        for fold, path in folds.items()
+        for name, rows in read_ellipses(path).items()
+    ]
+    all_ellipses = "".join(read_text(path).rstrip() + "\n" for path in folds.values())
+    return Labels(
+        list(folds.values()),
+        annotations,
+        ["face"],
+        "FDDB, which has one class",
+        "FDDB's folds, 1 to 8 and 9 to 10",
+        ground_truth=lambda _names, _valid: {"ellipses": ("ellipses.txt", all_ellipses)},
+        keeps_written_paths=True,
     )
 
 
@@ -71,9 +69,10 @@ def read_ellipses(path: Path) -> dict[str, Floats]:
     return faces
 
 
+def _faces(ellipses: Floats) -> list[Shape]:
+    return [ellipse("face", (x, y), (a, b), angle) for a, b, angle, x, y in ellipses.tolist()]
+
+
 def bounds(ellipses: Floats) -> Floats:
-    """Rows of class, left, top, right, bottom: the tightest box around each ellipse."""
-    major, minor, angle, x, y = ellipses.T
-    half_width = np.hypot(major * np.cos(angle), minor * np.sin(angle))
-    half_height = np.hypot(major * np.sin(angle), minor * np.cos(angle))
-    return np.stack([0 * x, x - half_width, y - half_height, x + half_width, y + half_height], axis=1)
+    """Rows of left, top, right, bottom: the tightest box around each ellipse."""
+    return np.array([face.edges for face in _faces(ellipses)]).reshape(-1, 4)

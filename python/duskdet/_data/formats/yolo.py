@@ -1,77 +1,98 @@
-"""Darknet's own labels, as labelling tools export them: a .txt file for each image, and a list of names."""
+"""Darknet's own labels, which Ultralytics has too: a .txt file for each image, and a list of names."""
 
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import yaml
+from duskdet._data.faults import Fault, Faults
+from duskdet._data.labels import LabelLine, LabelReader, looks_like_label
+from duskdet._data.source.annotations import Annotation, Labels, Reason, Shape
+from duskdet._data.source.class_names import ClassNames
+from duskdet._data.source.inventory import Source, is_chart, is_image
+from duskdet._data.source.matching import EXACT, Match, Reference, stem_key
+from duskdet._io.filekind import HEAD_BYTES, unicode_encoding
+from duskdet._io.files import read_bytes
+from duskdet._io.paths import label_candidates
 
-from duskdet._data.faults import Faults
-from duskdet._data.formats.collection import (
-    Collection,
-    Picture,
-    distinctly_named,
-    divide,
-    files_beneath,
-    split_named_in,
+_SHARED = Fault("Label files that two images share", "Both get its boxes. If that is wrong, rename one.")
+_NO_BACKGROUND = Reason("without labels, in a folder of test images or results", is_loss=False)
+_NO_BACKGROUND_FOLDER = re.compile(
+    r"(?<![a-z])(test(ing)?|unlabell?ed|predict(ions?)?|runs|results?)(?![a-z])"
 )
-from duskdet._data.labels import LabelReader
-from duskdet._errors import DataError
-from duskdet._io.datafile import read_names
-from duskdet._io.filekind import IMAGE_SUFFIXES
-from duskdet._io.paths import plain_spelling
-from duskdet._io.text import read_lines, read_text
-
-_NAME_FILES = (".names", ".labels", "classes.txt", "class_list.txt", "labelmap.txt", ".yaml", ".yml")
-_LIST_FILES = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
 
 
-def read(source: Path, faults: Faults) -> Collection:
-    images = files_beneath(source, IMAGE_SUFFIXES)
-    if not images:
-        raise DataError(f"{source} holds no images. Give the folder with the images and their .txt labels.")
-    names = _find_names(source)
-    reader = LabelReader(len(names), faults)
-    listed, pictures = _listed_splits(source), []
-    for image in images:
-        relative = image.relative_to(source)
-        name = "/".join(relative.parts[relative.parts[0] == "images" :])
-        split = split_named_in(relative.parent) or listed.get(image.name, "")
-        pictures.append(Picture(image, name, reader.for_image(image), split))
-    reader.finish(source)
-    return Collection(names, *divide(distinctly_named(pictures), source))
+def find_label_files(source: Source) -> dict[Path, list[Path]]:
+    """Each label file, with the images that have it in one of Darknet's places. Others have none."""
+    images_of = defaultdict(list)
+    for image in source.images:
+        for place in label_candidates(image):
+            if place in source.files or (not place.is_relative_to(source.root) and _is_beyond(place, source)):
+                images_of[place].append(image)
+    for path in source.with_suffix(".txt"):
+        if path not in images_of:
+            line = _first_line(path)
+            if looks_like_label(line) or (source.index.has_stem(path.stem) and not is_image(Path(line))):
+                images_of[path] = []
+    return images_of
 
 
-def _listed_splits(source: Path) -> dict[str, str]:
-    """The split of each file name in Darknet's lists, whose folders are often those of another machine."""
-    splits: dict[str, str] = {}
-    lists = files_beneath(source, _LIST_FILES)
-    for path in (path for name in _LIST_FILES for path in lists if path.name.lower() == name):
-        for _, written in read_lines(path):
-            splits.setdefault(plain_spelling(written).rpartition("/")[2], split_named_in(path.stem))
-    return splits
+def _is_beyond(place: Path, source: Source) -> bool:
+    """Where the source is a folder of images, their labels may lie beside it."""
+    return source.may_read(place) and place.is_file()
 
 
-def _find_names(source: Path) -> list[str]:
-    candidates = files_beneath(source, _NAME_FILES)
-    for ending in _NAME_FILES:
-        lists = {path: _read_names(path) for path in candidates if path.name.lower().endswith(ending)}
-        found = {tuple(names): path for path, names in lists.items() if names}
-        if len(found) > 1:
-            raise DataError(f"{' and '.join(map(str, found.values()))} name different classes. Keep one.")
-        if found:
-            return list(next(iter(found)))
-    raise DataError(f"{source} has no class names. Add a file classes.txt with one name on each line.")
+def _first_line(path: Path) -> str:
+    head = read_bytes(path, HEAD_BYTES)
+    lines = head.decode(unicode_encoding(head), "ignore").splitlines()
+    return next((line.strip() for line in lines if line.strip() and not line.startswith("#")), "")
 
 
-def _read_names(path: Path) -> list[str]:
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return read_names(path)
-    try:
-        # BaseLoader leaves every value a string, so that classes called `no` and `007` keep their names.
-        document = yaml.load(read_text(path), yaml.BaseLoader)
-        names = document.get("names", []) if isinstance(document, dict) else []
-        listed = [names[str(k)] for k in range(len(names))] if isinstance(names, dict) else names
-    except (yaml.YAMLError, KeyError) as error:
-        raise DataError(
-            f"{path}: `names` must list the classes from 0 up, but reading failed at {error}."
-        ) from None
-    return [str(name) for name in listed] if isinstance(listed, list) else []
+def read(
+    images_of: Mapping[Path, list[Path]],
+    source: Source,
+    names: ClassNames,
+    has_keypoints: bool,
+    faults: Faults,
+) -> Labels:
+    reader = LabelReader(len(names.names), faults, "keypoints" if has_keypoints else "polygons")
+    annotations = []
+    for path, images in images_of.items():
+        lines = reader.lines(path)
+        if images[1:]:
+            faults.add(_SHARED, f"{path} goes with {images[0]} and {images[1]}")
+        # The earlier place wins, as it does in training.
+        matches = [Match([image], (*EXACT, -label_candidates(image).index(path))) for image in images]
+        for match in matches or [None]:
+            annotations.append(_annotation(path, list(map(_shape, lines)), match))
+    reader.finish(source.given, f"Correct them, or name every class: {names.origin} has {len(names.names)}.")
+    return Labels(list(images_of), annotations, names.names, names.origin)
+
+
+def backgrounds(
+    annotations: Sequence[Annotation], source: Source, unread: Collection[Path]
+) -> list[Annotation]:
+    """The images that no label file means. One that has a file in another layout is no background."""
+    claimed = {image for one in annotations if one.match for image in one.match.images}
+    labelled_folders = {image.parent for image in claimed}
+    otherwise_labelled = {stem_key(path.stem) for path in unread}
+    found = []
+    for image in source.images:
+        if image not in claimed and stem_key(image.name) not in otherwise_labelled and not is_chart(image):
+            found.append(one := _annotation(None, [], Match([image], EXACT)))
+            folders = str(image.parent).removeprefix(str(source.root)).lower()
+            if image.parent not in labelled_folders and _NO_BACKGROUND_FOLDER.search(folders):
+                one.leave_out(_NO_BACKGROUND)
+    return found
+
+
+def _annotation(path: Path | None, shapes: list[Shape], match: Match | None) -> Annotation:
+    named = path or (match.images[0] if match else Path())
+    reference = Reference(named, named.stem, is_by_stem=True)
+    return Annotation(path, reference, shapes, in_fractions=True, is_clipped=False, match=match)
+
+
+def _shape(line: LabelLine) -> Shape:
+    class_id, x, y, width, height = line.box
+    edges = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    return Shape(int(class_id), edges, is_outline=line.is_polygon)

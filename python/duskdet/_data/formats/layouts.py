@@ -1,0 +1,144 @@
+"""Finds the label files of a source, and tells by their content which layout each is in."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from duskdet._data.faults import Faults
+from duskdet._data.formats import coco, create_ml, cvat, fddb, label_studio, table, vgg, voc, yolo
+from duskdet._data.formats.documents import MALFORMED, PARSERS, Documents
+from duskdet._data.source.annotations import Labels, Reason
+from duskdet._data.source.inventory import Source
+from duskdet._errors import DataError, Error
+from duskdet._io.paths import FOLDER_MARK
+
+
+@dataclass(frozen=True)
+class Layout:
+    title: str
+    suffix: str
+    files: str
+    """Completes "The source has no ..."."""
+    recognises: Callable[[Any], bool] = lambda _: False
+    read: Callable[[Documents, Faults], Labels] | None = None
+    """None for the layouts of plain text, whose readers need more than their files."""
+
+
+# Of two that label equally many images, the earlier is used: the later was probably converted from it.
+LAYOUTS = {
+    "fddb": Layout("FDDB", ".txt", "FDDB-folds/. Unpack originalPics.tar.gz and FDDB-folds.tgz into it"),
+    "voc": Layout("Pascal VOC", ".xml", ".xml file with an <annotation>", voc.recognises, voc.read),
+    "cvat": Layout("CVAT's XML", ".xml", ".xml file with CVAT's <annotations>", cvat.recognises, cvat.read),
+    "coco": Layout(
+        "COCO", ".json", "JSON file with `images`, `categories` and `annotations`", coco.recognises, coco.read
+    ),
+    "label-studio": Layout(
+        "Label Studio's JSON", ".json", "JSON file of tasks", label_studio.recognises, label_studio.read
+    ),
+    "createml": Layout("Create ML", ".json", "JSON file of Create ML", create_ml.recognises, create_ml.read),
+    "vgg": Layout("VGG's JSON", ".json", "JSON file with `regions`", vgg.recognises, vgg.read),
+    "csv": Layout("CSV", ".csv", "CSV file of images, classes and boxes", table.recognises, table.read),
+    "yolo": Layout("YOLO", ".txt", "label files: a NAME.txt for each image, with the names in classes.txt"),
+}
+
+_UNREADABLE = Reason("unreadable", "If they hold labels, correct them.")
+_UNKNOWN = Reason("in a layout that is not known", "Export them as YOLO, VOC or COCO.")
+_NOT_INSTANCES = Reason("beside COCO's files of instances", is_loss=False)
+_DARKMARK = Reason("DarkMark's own, beside its .txt files", is_loss=False)
+_FOR_SCORING = Reason("of a training folder's difficult objects", "Import the original source to keep them.")
+
+
+class LabelFiles:
+    """Every file of a source that holds labels, or may."""
+
+    def __init__(self, source: Source, is_described: bool) -> None:
+        """`is_described` if the source is a YAML or .data file, which can only stand for YOLO's labels."""
+        self._source = source
+        self.by_layout: dict[str, dict[Path, Any]] = defaultdict(dict)
+        """With what its layout's reader needs of each file: mostly its parsed content."""
+        self.unread: dict[Path, Reason] = {}
+        self.details: dict[Path, str] = {}
+        self._errors: dict[Path, Error] = {}
+        if source.entry and not is_described and source.entry.suffix.lower() in PARSERS:
+            self._sort([source.entry])
+            return
+        if not is_described:
+            self._sort(source.with_suffix(*PARSERS))
+        if folds := fddb.find_folds(source.files):
+            self.by_layout["fddb"] = {path: fold for fold, path in folds.items()}
+        is_training_folder = (source.root / FOLDER_MARK).is_file()
+        for path, images in yolo.find_label_files(source).items():
+            if is_training_folder and path.is_relative_to(source.root / "difficult"):
+                self.unread[path] = _FOR_SCORING
+            else:
+                self.by_layout["yolo"][path] = images
+
+    def _sort(self, paths: list[Path]) -> None:
+        # The published archive also has keypoints and captions for the same images, in large files.
+        with_instances = {path.parent for path in paths if path.name.startswith("instances")}
+        for path in paths:
+            if path.parent in with_instances and path.name.startswith(("captions_", "person_keypoints_")):
+                self.unread[path] = _NOT_INSTANCES
+                continue
+            try:
+                document = PARSERS[suffix := path.suffix.lower()](path)
+            except Error as error:
+                self._errors[path] = error
+                continue
+            names = (
+                name for name, one in LAYOUTS.items() if one.suffix == suffix and one.recognises(document)
+            )
+            if name := next(names, None):
+                self.by_layout[name][path] = document
+            elif self._source.index.has_stem(path.stem):
+                is_darkmarks = isinstance(document, dict) and bool(
+                    {"mark", "completely_empty"} & document.keys()
+                )
+                self.unread[path] = _DARKMARK if is_darkmarks else _UNKNOWN
+
+    def choose(self, wanted: str | None, faults: Faults) -> str:
+        """The layout to read. The files of every other one become `unread`."""
+        present = [name for name in LAYOUTS if name in self.by_layout]
+        # Few people know that CVAT's XML is not VOC's.
+        allowed = [name for name in present if wanted in (None, name) or (wanted, name) == ("voc", "cvat")]
+        chosen = max(allowed, key=self._count_entries) if allowed[1:] else allowed[0] if allowed else wanted
+        for path, error in self._errors.items():
+            if chosen is None or path.suffix.lower() == LAYOUTS[chosen].suffix:
+                faults.add(MALFORMED, str(error))
+            else:
+                self.unread[path], self.details[path] = _UNREADABLE, str(error)
+        if chosen is None or not allowed:
+            raise DataError(self._why_none(wanted, present))
+        for name in present:
+            remedy = f"Those in {LAYOUTS[chosen].title} are used. `duskdet init {name}` reads these instead."
+            other = Reason(f"in another layout, {LAYOUTS[name].title}", remedy)
+            self.unread |= dict.fromkeys(self.by_layout[name] if name != chosen else (), other)
+        return chosen
+
+    def _count_entries(self, name: str) -> int:
+        files, read = self.by_layout[name], LAYOUTS[name].read
+        if name == "fddb":
+            return len(self._source.images)
+        if read is None:
+            return len(files)
+        return len(
+            {
+                (one.reference.written, one.reference.is_by_stem and one.file)
+                for one in read(files, Faults()).annotations
+            }
+        )
+
+    def _why_none(self, wanted: str | None, present: list[str]) -> str:
+        source = self._source
+        if wanted:
+            found = " and ".join(f"{LAYOUTS[name].title} (`{name}`)" for name in present)
+            hint = f" Its labels are in another layout: {found}." if found else ""
+            problem = f"{source.given} has no {LAYOUTS[wanted].files}.{hint}"
+        else:
+            titles = ", ".join(one.title for one in LAYOUTS.values())
+            problem = f"{source.given} has no labels in a layout that is known: {titles}."
+        if not present and (archives := source.with_suffix(".zip")):
+            return f"{problem} If they are in {archives[0]}, give that as the source, or unpack it."
+        return problem

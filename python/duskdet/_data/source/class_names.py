@@ -1,0 +1,110 @@
+"""The class names: those that the user gives, those that the source lists, or those that its labels use."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from duskdet._data.faults import Fault, Faults
+from duskdet._data.source.annotations import CROWD, DIFFICULT, Labels, Reason, kept
+from duskdet._data.source.descriptions import Description
+from duskdet._data.source.inventory import Source
+from duskdet._errors import DataError
+from duskdet._io.datafile import DataFile, Names, listed_names, read_names
+from duskdet._io.filekind import FileKind, file_kind
+from duskdet._io.files import as_path
+
+# How the files of names end, the most trusted first. LabelImg's classes.txt is often out of date.
+NAME_FILES = (".names", ".labels", "classes.txt", "class_list.txt", "labelmap.txt", "labels.txt")
+_SHOWN_NAMES = 6
+
+_NOT_NAMED = Reason("of a class that the names lack", "Add the class to the names to keep them.")
+_DISAGREE = Fault("Lists of class names that disagree", "If the other is right, give it with --names.")
+_BLANK = Fault("Blank lines among the class names", "Each keeps its id, as a class named by that number.")
+_CASE_ONLY = Fault(
+    "Class names that differ only in case", "They become separate classes. If they are one, spell them alike."
+)
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    names: list[str]
+    origin: str
+
+    def __str__(self) -> str:
+        more = ", ..." * (len(self.names) > _SHOWN_NAMES)
+        return f"{self.origin} ({', '.join(self.names[:_SHOWN_NAMES])}{more})"
+
+
+def read_given_names(given: Names) -> ClassNames:
+    if isinstance(given, str | bytes | os.PathLike):
+        path = as_path(given, "names")
+        names = read_names(DataFile(path).names_file() if file_kind(path) is FileKind.DATA else path)
+        found = ClassNames(names, str(path))
+    else:
+        found = ClassNames(listed_names(given), "the list given as `names`")
+    if not found.names:
+        raise DataError(f"{found.origin} has no class names. Give one name for each class.")
+    return found
+
+
+def find_names(
+    source: Source, descriptions: Sequence[Description], label_files: Collection[Path], faults: Faults
+) -> ClassNames:
+    """The names for labels that have only numbers. A description's come before those of a loose file."""
+    described = {one.names_file: one.names for one in descriptions if one.names}
+    loose = [
+        path for path in source.with_suffix(*NAME_FILES) if path not in described and path not in label_files
+    ]
+    ranked = [[ClassNames(names, str(path)) for path, names in described.items()]]
+    for ending in NAME_FILES:
+        paths = (path for path in loose if path.name.lower().endswith(ending))
+        ranked.append([ClassNames(names, str(path)) for path in paths if (names := read_names(path))])
+    if not (best := next(filter(None, ranked), None)):
+        raise DataError(
+            f"{source.given} has no class names. Give a file with one name on each line as --names, "
+            "or add it as classes.txt."
+        )
+    # LabelImg adds each new class to the end of its list, so an older list is the start of a newer one.
+    used = max(best, key=lambda one: len(one.names))
+    for other in best:
+        if other.names != used.names[: len(other.names)]:
+            raise DataError(f"{used} and {other} name different classes. Give the right one as --names.")
+    for other in (one for kind in ranked for one in kind if one.names != used.names):
+        faults.add(_DISAGREE, f"{used} is used, not {other}")
+    return used
+
+
+def choose_names(labels: Labels, given: ClassNames | None, faults: Faults) -> ClassNames:
+    """The classes of the new folder. Shapes of any other class are left out."""
+    shapes = [shape for one in kept(labels.annotations) for shape in one.shapes]
+    if given or labels.names is not None:
+        chosen = given or ClassNames(labels.names or [], labels.names_origin)
+    else:
+        used = {str(shape.label) for shape in shapes if shape.left_out in (None, DIFFICULT)}
+        chosen = ClassNames(sorted(used), "the labels, in alphabetical order")
+
+    names = [" ".join(name.split()) or str(number) for number, name in enumerate(chosen.names)]
+    if blank := {number for number, name in enumerate(chosen.names) if not name.strip()}:
+        where = f"{chosen.origin}:{min(blank) + 1}"
+        if any(shape.label in blank for shape in shapes):
+            raise DataError(
+                f"{where}: the line is blank, but labels use its class id. Write one name per line."
+            )
+        faults.add(_BLANK, where)
+    spellings = defaultdict(set)
+    for name in names:
+        spellings[name.casefold()].add(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            faults.add(_CASE_ONLY, " and ".join(sorted(alike)))
+    known = set(names)
+    for shape in shapes:
+        if (
+            isinstance(shape.label, str)
+            and shape.label not in known
+            and shape.left_out in (None, DIFFICULT, CROWD)
+        ):
+            shape.left_out = _NOT_NAMED
+    return ClassNames(names, chosen.origin)
