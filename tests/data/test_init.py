@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import duskdet
+from duskdet._data.cfg_editor import find_cfg, template_names
 from duskdet._data.faults import Faults
-from duskdet._data.fit_cfg import find_cfg, template_names
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._data.image_lists import read_labelled_list
 from duskdet._inference.model import load_model

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import duskdet
-from duskdet._data.fit_cfg import find_cfg
+from duskdet._data.cfg_editor import find_cfg
 from duskdet._inference.model import load_model
 from duskdet._models.catalog import BUILT_IN, SAMPLE_PHOTO
 from labelled_sets import command, start

@@ -20,7 +20,7 @@ import cv2
 
 import duskdet
 from duskdet._data.anchors import format_anchors
-from duskdet._data.fit_cfg import NET, CfgEditor, find_cfg
+from duskdet._data.cfg_editor import NET, CfgEditor, find_cfg
 from duskdet._data.formats import fddb
 from duskdet._data.importing import import_data_set
 from duskdet._data.labels import format_labels

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import duskdet
-from duskdet._data.fit_cfg import CfgEditor
+from duskdet._data.cfg_editor import CfgEditor
 
 COMMAND = [sys.executable, "-m", "duskdet"]
 THRESHOLD = 0.25

@@ -21,7 +21,7 @@ import numpy as np
 
 from duskdet._cli.parser import Parser, UsageError, fraction, integer_from, width_by_height
 from duskdet._data.anchors import sizes_at_input
-from duskdet._data.fit_cfg import CfgEditor, find_cfg, template_names
+from duskdet._data.cfg_editor import CfgEditor, find_cfg, template_names
 from duskdet._data.formats.layouts import LAYOUTS
 from duskdet._data.importing import TrainingFolder, import_data_set
 from duskdet._io.terminal import one_line, printable
