@@ -1,7 +1,6 @@
 """Three training steps of each recorded case give Darknet's gradients, losses and weights."""
 
 import itertools
-import re
 import struct
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 
 from backends import assert_close
 from duskdet import _core
-from reference_cases import load_case, training_cases
+from reference_cases import head_alone, load_case, training_cases
 from training_tools import differentiate, in_fp32, make_trainer, stored_floats
 
 cases = pytest.mark.parametrize("cfg", training_cases())
@@ -63,16 +62,9 @@ def test_heads_match_darknet(backend, cfg, tmp_path):
         assert_close(output, recorded, 1e-4)
         assert_close(found, gradient, 1e-4)
 
-    # Each head alone, from its recorded input. A pool that picks one pixel a block stands in for the body.
     model = _core.Model(cfg.read_text(), "")
-    sections = re.split(r"(?m)^(?=\[)", cfg.read_text())[2:]
-    height, width = case.x.shape[2:]
     for head, (recorded, gradient, cost) in zip(model.heads, heads, strict=True):
-        stride = height // recorded.shape[2]
-        text = (
-            f"[net]\nwidth={width}\nheight={height}\nchannels={recorded.shape[1]}\n"
-            f"[maxpool]\nsize=1\nstride={stride}\n{sections[head.layer]}"
-        )
-        alone = differentiate(backend, text, [], recorded.repeat(stride, 2).repeat(stride, 3), **truths)
+        text, x = head_alone(cfg, head, case.x, recorded)
+        alone = differentiate(backend, text, [], x, **truths)
         assert_close(alone["output_gradients"][0], gradient, 1e-5)
         assert alone["cost"] == pytest.approx(float(cost), rel=1e-5)
