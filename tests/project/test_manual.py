@@ -66,6 +66,16 @@ def test_every_function_of_the_darknet_module_is_in_the_table():
     assert [name for name in ours if f"`{name}`" not in page and name not in ("BOX", "METADATA")] == []
 
 
+def test_every_table_has_a_heading_over_each_column():
+    faults = []
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text("utf-8")):
+            headings, *rows = (re.split(r"(?<!\\)\|", line)[1:-1] for line in table.splitlines())
+            if not all(map(str.strip, headings)) or any(len(row) != len(headings) for row in rows):
+                faults.append(f"{page.name}: {table.splitlines()[0]}")
+    assert not faults
+
+
 def test_links_lead_to_pages_and_headings_that_exist():
     broken = []
     for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
