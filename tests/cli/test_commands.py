@@ -154,7 +154,7 @@ def test_saved_files_never_take_each_others_names(photos):
     for _ in range(2):
         assert command(*DETECT, "photos", "--save", "photos/out", "--labels", "labels").status == 0
     saved = [path.as_posix() for folder in ("photos/out", "labels") for path in Path(folder).rglob("?*.*")]
-    assert len(saved) == 2 * len(photos)
+    assert len([path for path in saved if not path.endswith("classes.txt")]) == 2 * len(photos)
     assert Path("labels/deep/b.txt").read_text() == "2 0.0625 0.0625 0.1250 0.1250\n"
     before = Path("photos/b.png").read_bytes(), Path("photos/b.jpg").read_bytes()
     assert "would overwrite the original" in command(*DETECT, "photos", "--save", "photos").err

@@ -276,3 +276,13 @@ def test_a_comment_may_be_in_any_encoding(encoding):
 def test_text_that_cannot_be_told_is_an_error(content):
     with pytest.raises(DataError, match=r"a file.* as UTF-8"):
         decode_text(content, "a file")
+
+
+def test_detect_notices_a_changed_names_file_behind_a_data_file(toy):
+    def name_found():
+        options = {"cfg": toy.cfg, "weights": toy.weights, "names": toy.data, "device": "cpu"}
+        return duskdet.detect(board(("red", 0, 0)), **options).class_name[0]
+
+    assert name_found() == "red"
+    toy.names.write_text("rouge\nvert\nbleu\n")
+    assert name_found() == "rouge"

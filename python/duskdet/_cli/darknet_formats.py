@@ -15,6 +15,7 @@ PROMPT = "Enter Image Path: "
 
 _LAYER_TYPE_NUMBERS = {"detection": 6, "region": 27, "yolo": 28, "Gaussian_yolo": 29}
 _LOWEST_SCORE_IN_JSON = 0.005
+_LABEL_STEPS = 10_000  # Four decimals.
 
 
 class _Row(NamedTuple):
@@ -81,9 +82,23 @@ def frame_lines(found: Detections, *, coordinates: bool) -> list[str]:
     ]
 
 
-def label_file(found: Detections) -> str:
-    best = (box[0] for box in _boxes(_rows(found)))
-    return "".join(f"{row.class_id} {row.x:.4f} {row.y:.4f} {row.w:.4f} {row.h:.4f}\n" for row in best)
+def label_file(found: Detections, *, clip: bool = False) -> str:
+    """Labelling tools need `clip`, with which each box lies inside the image also after rounding."""
+    rows = [box[0] for box in _boxes(_rows(found))]
+    if clip:
+        rows = [inside for inside in map(_inside_image, rows) if inside.w > 0 and inside.h > 0]
+    return "".join(f"{row.class_id} {row.x:.4f} {row.y:.4f} {row.w:.4f} {row.h:.4f}\n" for row in rows)
+
+
+def _inside_image(row: _Row) -> _Row:
+    def clipped(centre: float, size: float) -> tuple[float, float]:
+        near, far = max(centre - size / 2, 0) * _LABEL_STEPS, min(centre + size / 2, 1) * _LABEL_STEPS
+        middle = round((near + far) / 2)
+        length = min(round(far - near), 2 * middle, 2 * (_LABEL_STEPS - middle))
+        return middle / _LABEL_STEPS, length / _LABEL_STEPS
+
+    (x, w), (y, h) = clipped(row.x, row.w), clipped(row.y, row.h)
+    return row._replace(x=x, y=y, w=w, h=h)
 
 
 def json_frame(frame_id: int, filename: str | None, outcome: Detections | Exception) -> str:

@@ -11,10 +11,13 @@ import stat
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import cast
 
 from duskdet._cli import FAILURE, darknet_formats, outputs
 from duskdet._cli.device_flags import add_device_flags
+from duskdet._cli.json_outputs import JsonTarget, darknet_json
+from duskdet._cli.label_outputs import labels_beside_images
 from duskdet._cli.outputs import Write
 from duskdet._cli.parser import Parser, fraction, width_by_height
 from duskdet._inference.detector import Detector
@@ -23,6 +26,7 @@ from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource
 from duskdet._io.datafile import DataFile, Names
 from duskdet._io.filekind import FileKind, unicode_encoding
+from duskdet._io.guard import OutputGuard
 from duskdet._io.paths import plain_spelling
 from duskdet._io.terminal import report
 from duskdet._io.text import decode_text
@@ -143,13 +147,20 @@ def make_runner(
     return BatchRunner(predictor, nvjpeg=nvjpeg, video=video or VideoOptions())
 
 
-def darknet_outputs(args: argparse.Namespace, *, at_once: bool = False) -> list[Output]:
-    chosen = [outputs.darknet_json(args.out, at_once=at_once)] if args.out else []
-    return [*chosen, outputs.labels_beside_images()] if args.save_labels else chosen
+def output_guard(args: argparse.Namespace, *inputs: str | Path | None) -> OutputGuard:
+    """Knows the model's files, a list on standard input, and the other `inputs`."""
+    return OutputGuard(args.cfg, args.weights, "/dev/stdin" if stdin_is_a_file() else None, *inputs)
 
 
-def picture_outputs(args: argparse.Namespace, *, at_once: bool = False) -> list[Output]:
-    chosen: list[Output] = [outputs.predictions_picture(at_once=at_once or not args.dont_show)]
+def darknet_outputs(
+    args: argparse.Namespace, guard: OutputGuard, *, at_once: bool = False, expected: int = 0
+) -> list[Output]:
+    chosen = [darknet_json(JsonTarget(args.out, "-out", guard, at_once, expected))] if args.out else []
+    return [*chosen, labels_beside_images(guard)] if args.save_labels else chosen
+
+
+def picture_outputs(args: argparse.Namespace, guard: OutputGuard, *, at_once: bool = False) -> list[Output]:
+    chosen: list[Output] = [outputs.predictions_picture(guard, at_once=at_once or not args.dont_show)]
     return chosen if args.dont_show else [*chosen, outputs.window("predictions")]
 
 
@@ -203,7 +214,7 @@ class _Tally:
 def deliver(results: Results, chosen: Sequence[Output]) -> int:
     """Give each result to each output, and return the exit status."""
     tally = _Tally()
-    interruption = None
+    interruption, has_results = None, False
     with contextlib.ExitStack() as stack:
         stack.enter_context(_stopping_on_sigterm())
         writers = [stack.enter_context(output) for output in chosen]
@@ -214,9 +225,12 @@ def deliver(results: Results, chosen: Sequence[Output]) -> int:
                 if not isinstance(result, Notice):
                     for write in writers:
                         write(result)
+                    has_results = True
         except outputs.Stop:
             pass
         except KeyboardInterrupt as caught:
+            if not has_results:
+                raise  # There is nothing to keep, so the outputs of an earlier run stay.
             interruption = caught
     status = tally.finish()
     if interruption:

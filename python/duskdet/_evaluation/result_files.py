@@ -13,7 +13,7 @@ from duskdet._evaluation.predictions import ImagePredictions
 from duskdet._evaluation.scoring import MetricSettings
 from duskdet._evaluation.validation import ValidationSet
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import replacing, write_file
+from duskdet._io.files import read_bytes, replacing
 
 _COCO_CATEGORY_IDS = [k for k in range(1, 91) if k not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
@@ -29,6 +29,11 @@ def image_ids(images: Sequence[Path]) -> list[int]:
     endings = [re.search(r"(?:^|_)0*([0-9]{1,15})$", image.stem) for image in images]
     numbers = [int(ending[1]) for ending in endings if ending]
     return numbers if len(set(numbers)) == len(images) else list(range(1, len(images) + 1))
+
+
+def is_coco_results(path: Path) -> bool:
+    """Whether the file holds detections, as opposed to annotations or anything else."""
+    return re.match(rb'\s*(\Z|\[\s*(\Z|\]|\{\s*"image_id"))', read_bytes(path, 256)) is not None
 
 
 def write_coco_results(
@@ -70,17 +75,23 @@ def labels_as_coco(
     return CocoFile(category_ids(names), names, entries)
 
 
-def write_voc_results(
-    prefix: str, results: Sequence[ImagePredictions], images: Sequence[Path], names: Sequence[str]
-) -> list[Path]:
+def voc_paths(prefix: str, names: Sequence[str]) -> list[Path]:
     """One file for each class, named `prefix` and the class."""
+    safe = [re.sub(r"[/\\\0]", "_", name) for name in names]
+    stems = _first_distinct(safe, [f"{name}_{k}" for k, name in enumerate(safe)])
+    return [Path(f"{prefix}{stem}.txt") for stem in stems]
+
+
+def voc_results(
+    prefix: str, results: Sequence[ImagePredictions], images: Sequence[Path], names: Sequence[str]
+) -> dict[Path, str]:
+    """The text of each of the `voc_paths`."""
     ids = _first_distinct(
         [image.name.partition(".")[0] for image in images],
         [image.stem for image in images],
         list(map(str, images)),
     )
-    safe = [re.sub(r"[/\\\0]", "_", name) for name in names]
-    stems = _first_distinct(safe, [f"{name}_{k}" for k, name in enumerate(safe)])
+    ids = [" ".join(name.splitlines()) for name in ids]
     lines: list[list[str]] = [[] for _ in names]
     for result in results:
         predictions = result.predictions
@@ -90,10 +101,7 @@ def write_voc_results(
             edges.tolist(), predictions.class_id.tolist(), predictions.score.tolist(), strict=True
         ):
             lines[class_id].append(f"{ids[result.index]} {score:f} {left:f} {top:f} {right:f} {bottom:f}\n")
-    paths = [Path(f"{prefix}{stem}.txt") for stem in stems]
-    for path, found in zip(paths, lines, strict=True):
-        write_file(path, "".join(found))
-    return paths
+    return dict(zip(voc_paths(prefix, names), map("".join, lines), strict=True))
 
 
 def _first_distinct(*namings: list[str]) -> list[str]:

@@ -2,13 +2,14 @@
 
 import os
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from duskdet._detections import Detections
 from duskdet._image.loading import ChannelOrder, ImageLike
 from duskdet._inference.detector import Classes, Detector, Tile, model_files
 from duskdet._inference.engine import as_size
-from duskdet._io.datafile import Names, listed_names
+from duskdet._io.datafile import Names, listed_names, names_file_behind
 from duskdet._io.files import AnyPath, as_path, file_stamp
 
 
@@ -44,7 +45,7 @@ def detect(
     files = [as_path(cfg, "cfg"), as_path(weights, "weights")]
     if isinstance(names, str | bytes | os.PathLike):
         names = as_path(names, "names")
-        files.append(names)
+        files += [names, _names_file(names)]
     elif names is not None:
         names = tuple(listed_names(names))
     detector = _kept_detector(
@@ -68,6 +69,17 @@ def detect(
         tile=tile,
         nms_across_classes=nms_across_classes,
     )
+
+
+def _names_file(names: Path) -> Path:
+    """Following a .data file can take a search of its folder, so the answer is kept while it holds."""
+    kept = _kept_names_file(names, file_stamp(names), Path.cwd())
+    return kept if kept.exists() else names_file_behind(names)
+
+
+@lru_cache(maxsize=2)
+def _kept_names_file(names: Path, *_circumstances: object) -> Path:
+    return names_file_behind(names)
 
 
 @lru_cache(maxsize=2)

@@ -17,7 +17,7 @@ from duskdet._warnings import warn
 
 Names: TypeAlias = AnyPath | Iterable[str]
 
-_FILE_KEYS = ("names", "labels", "train", "valid", "difficult", "annotations", "ellipses")
+FILE_KEYS = ("names", "labels", "train", "valid", "difficult", "annotations", "ellipses")
 
 
 class DataFile:
@@ -77,10 +77,17 @@ class DataFile:
             raise DataError(f"{self.path} has no `{key}`. Add a line `{key} = FILE`.{hint}")
         return self._resolver.require(*self._entries[key])
 
-    def named_files(self) -> dict[str, Path]:
-        """The existing file of each key that names one."""
-        with self._resolver.silenced():
-            found = {key: self._resolver.find(*self._entries[key]) for key in _FILE_KEYS if key in self}
+    def named_files(self, *searched: str) -> dict[str, Path]:
+        """The existing file of each key that names one. Stale paths are followed for the keys `searched`."""
+        resolver, found = self._resolver, {}
+        with resolver.silenced():
+            for key in filter(self.__contains__, FILE_KEYS):
+                written, line = self._entries[key]
+                found[key] = (
+                    resolver.find(written, line)
+                    if key in searched
+                    else resolver.find_as_written(written, os.path.isfile)
+                )
         return {key: path for key, path in found.items() if path}
 
     def output_folder(self, key: str, default: str) -> Path:
@@ -165,6 +172,14 @@ def class_names(names: Names, classes: int, cfg_name: object) -> list[str]:
             return DataFile(path).class_names(classes, cfg_name)
         return _check_count(read_names(path, classes), str(path), classes, expected)
     return _check_count(listed_names(names), "the list given as `names`", classes, expected)
+
+
+def names_file_behind(path: Path) -> Path:
+    """The file that holds the names, if `path` is a .data file; else `path` itself."""
+    if not path.is_file() or file_kind(path) is not FileKind.DATA:
+        return path
+    named = DataFile(path, quiet=True).named_files("names", "labels")
+    return named.get("names") or named.get("labels") or path
 
 
 def listed_names(names: Iterable[str]) -> list[str]:

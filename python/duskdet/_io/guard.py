@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from duskdet._errors import Error, FileError, OverwriteError
-from duskdet._io.datafile import DataFile
+from duskdet._io.datafile import FILE_KEYS, DataFile
 from duskdet._io.filekind import FileKind, file_kind
 from duskdet._io.files import AnyPath, as_path, file_digest, remove_stale_drafts, write_file
 from duskdet._io.paths import label_candidates, listed_images
@@ -61,8 +61,11 @@ class OutputGuard:
         for path in (as_path(one) for one in inputs if one is not None):
             self._role_of_input.add(path, role)
             if os.path.isfile(path) and file_kind(path) is FileKind.DATA:
-                for key, named in DataFile(path, quiet=True).named_files().items():
-                    self._role_of_input.add(named, f"the {key} file")
+                self._protect_named(DataFile(path, quiet=True).named_files("names", "labels"))
+
+    def _protect_named(self, files: dict[str, Path]) -> None:
+        for key, path in files.items():
+            self._role_of_input.add(path, f"the {key} file")
 
     def protect_images(self, images: Iterable[AnyPath]) -> None:
         """Spare these images or videos, their labels, and the other files in the folders of both."""
@@ -73,11 +76,11 @@ class OutputGuard:
 
     def protect_data_set(self, data: DataFile) -> None:
         """Spare a .data file, the files that it names, and the images of both its lists."""
-        self.protect(data.path)
+        named = data.named_files(*FILE_KEYS)
+        self._role_of_input.add(data.path, "the original")
+        self._protect_named(named)
         with self._lock:
-            self._unread_lists += [
-                path for key, path in data.named_files().items() if key in ("train", "valid")
-            ]
+            self._unread_lists += [named[key] for key in ("train", "valid") if key in named]
 
     def check(self, output: AnyPath, flag: str, *, is_own: IsOwn | None = None) -> Path:
         """`output` as a path, or `OverwriteError` if it may not be written. Messages call the output `flag`.

@@ -18,7 +18,7 @@ from duskdet._data.faults import Faults
 from duskdet._data.image_lists import read_labelled_list
 from duskdet._io.datafile import DataFile, read_names
 from duskdet._io.filekind import FileKind
-from duskdet._io.files import write_file
+from duskdet._io.guard import OutputGuard, has_reserved_name
 
 # Up to this width the anchors are taken to be in cells, which need decimals.
 _WIDEST_GRID = 32
@@ -47,8 +47,10 @@ def run(args: argparse.Namespace) -> int:
     listed = ", ".join(f"{width:{style}},{height:{style}}" for width, height in anchors)
     counts = np.bincount(boxes[:, 0].astype(np.int64), minlength=classes)
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
-    write_file(Path("anchors.txt"), listed)
-    write_file(Path("counters_per_class.txt"), counters)
+    guard = OutputGuard()
+    guard.protect_data_set(data)
+    guard.write(Path("anchors.txt"), listed, "the anchors", is_own=has_reserved_name)
+    guard.write(Path("counters_per_class.txt"), counters, "the counts", is_own=has_reserved_name)
     print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
     print(f" avg IoU = {shape_iou(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
     print(f"anchors = {listed}")

@@ -30,6 +30,8 @@ from pathlib import Path
 import numpy as np
 
 from duskdet._cli import detection, outputs
+from duskdet._cli.json_outputs import JsonTarget, own_json
+from duskdet._cli.label_outputs import CLASS_LIST, labels_in_folder
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.output_folder import OutputFolder
@@ -40,6 +42,7 @@ from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource, VideoSource, expand
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path
+from duskdet._io.guard import OutputGuard
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
 from duskdet._models.catalog import SAMPLE_PHOTO
@@ -81,8 +84,8 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
             raise UsageError("-save_labels writes beside each image, so name some.")
         report("note", "no image was named, so this is the sample: the astronaut Eileen Collins (NASA).")
         sources = [str(SAMPLE_PHOTO)]
-    if args.json and args.out and os.path.realpath(args.json) == os.path.realpath(args.out):
-        raise UsageError(f"--json and -out both name {args.json}. Their formats differ: name two files.")
+    if args.json == args.out == "-":
+        raise UsageError("--json and -out both name standard output. Their formats differ: name a file.")
     writes_files = bool(args.json or args.save or args.labels)
     if args.nvjpeg and (args.save or not writes_files):
         raise UsageError(
@@ -124,7 +127,8 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
         _hint_at_names(as_path(args.cfg))
 
     has_stream = any(isinstance(item, VideoSource) and not isinstance(item.location, Path) for item in items)
-    chosen = _file_outputs(args, items, sources, at_once=is_piped or has_stream)
+    guard = detection.output_guard(args, args.names)
+    chosen = _file_outputs(args, items, sources, detector.names, guard, at_once=is_piped or has_stream)
     is_one_image = len(items) == 1 and not has_video
     lines = outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output)
     may_print = "-" not in (args.json, args.out)
@@ -140,9 +144,9 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     ):
         chosen.append(_progress_bar(None if has_video or is_piped else len(items)))
     if not writes_files and (is_dialogue or is_one_image):
-        chosen += detection.picture_outputs(args, at_once=not detection.stdin_is_a_file())
+        chosen += detection.picture_outputs(args, guard, at_once=not detection.stdin_is_a_file())
     elif not writes_files and is_piped:
-        chosen += map(_if_only_result, detection.picture_outputs(args))
+        chosen += map(_if_only_result, detection.picture_outputs(args, guard))
     elif not writes_files and not args.dont_show and len(items) == 1:
         chosen.append(outputs.window("duskdet"))
     if args.cfg is None:
@@ -257,20 +261,30 @@ def _hint_at_names(cfg: Path) -> None:
 
 
 def _file_outputs(
-    args: argparse.Namespace, items: list[ImageSource | VideoSource], typed: list[str], at_once: bool
+    args: argparse.Namespace,
+    items: list[ImageSource | VideoSource],
+    typed: list[str],
+    class_names: list[str],
+    guard: OutputGuard,
+    at_once: bool,
 ) -> list[detection.Output]:
+    """`typed` are the sources as the command line has them, which include lists."""
     names = [item.name if isinstance(item, ImageSource) else video_name(item.location) for item in items]
-    chosen = detection.darknet_outputs(args, at_once=at_once)
+    videos = {video_name(item.location) for item in items if isinstance(item, VideoSource)}
+    guard.protect(*set(typed).difference(names))
+    guard.protect_images(names)
+    expected = 0 if videos else len(items)
+    chosen = detection.darknet_outputs(args, guard, at_once=at_once, expected=expected)
     if args.json:
-        chosen.append(outputs.own_json(args.json, at_once=at_once))
-    if args.save:
-        folder = OutputFolder(args.save, names, typed)
-        folder.claim_if_among_sources()
-        chosen += outputs.annotated_copies(folder)
+        chosen.append(own_json(JsonTarget(args.json, "--json", guard, at_once, expected)))
     if args.labels:
-        folder = OutputFolder(args.labels, names, typed)
-        folder.refuse_to_overwrite_labels()
-        chosen.append(outputs.labels_in_folder(folder))
+        folder = OutputFolder(args.labels, "--labels", names, guard, reserved=CLASS_LIST)
+        folder.plan(lambda source: None if source in videos else ".txt")
+        chosen.append(labels_in_folder(folder, class_names))
+    if args.save:
+        folder = OutputFolder(args.save, "--save", names, guard)
+        folder.claim_if_inside(typed)
+        chosen += outputs.annotated_copies(folder, videos)
     return chosen
 
 

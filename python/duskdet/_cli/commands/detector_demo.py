@@ -14,7 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from duskdet._cli import darknet_formats, detection, outputs
-from duskdet._cli.parser import Parser, UsageError, integer_from
+from duskdet._cli.json_outputs import JsonTarget, darknet_json
+from duskdet._cli.parser import Parser, integer_from
 from duskdet._inference.results import Result, Success
 from duskdet._inference.sources import VideoSource
 from duskdet._io.addresses import is_stream_address
@@ -80,20 +81,23 @@ def run(args: argparse.Namespace) -> int:
 def _outputs(args: argparse.Namespace, video: VideoSource) -> list[detection.Output]:
     draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
     chosen: list[detection.Output] = []
+    guard = detection.output_guard(args, args.data)
+    if isinstance(video.location, Path):
+        guard.protect(video.location, role="the source")
+        guard.protect_images([video.location])
     if args.json_file_output:
-        chosen.append(
-            outputs.darknet_json(args.json_file_output, at_once=not isinstance(video.location, Path))
-        )
+        at_once = not isinstance(video.location, Path)
+        chosen.append(darknet_json(JsonTarget(args.json_file_output, "-json_file_output", guard, at_once)))
     if args.out_filename:
-        path = as_path(args.out_filename)
-        check_video_suffix(path)
-        if isinstance(video.location, Path) and path.exists() and path.samefile(video.location):
-            raise UsageError(f"-out_filename would overwrite the source, {path}. Name another file.")
-        chosen.append(outputs.videos(lambda _: path, draw, args.skip + 1))
+        check_video_suffix(as_path(args.out_filename))
+        path = guard.check(args.out_filename, "-out_filename")
+        chosen.append(outputs.videos(lambda _: path, guard, "-out_filename", draw, args.skip + 1))
     if args.prefix:
-        chosen.append(
-            outputs.pictures(lambda found: Path(f"{args.prefix}_{found.frame.index + 1:08}.jpg"), draw)
-        )
+
+        def frame_path(found: Success) -> Path:
+            return Path(f"{args.prefix}_{found.frame.index + 1:08}.jpg")
+
+        chosen.append(outputs.pictures(frame_path, guard, "-prefix", draw))
     if not (args.dont_show or args.prefix or args.benchmark):
         chosen.append(outputs.window("Demo", draw))
     return [*chosen, _printed_frames(args)]

@@ -61,18 +61,22 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         DataFile(args.data),
         LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
     )
+    guard = OutputGuard(args.cfg, args.weights)
+    guard.protect_data_set(data)
+    plot = guard.check(args.plot, "--plot") if args.plot else None
     folder = None
     if args.report is not None:
         folder = as_path(args.report, "--report")
         if ranks.is_first:
-            prepare_report_folder(folder, OutputGuard(args.data, args.cfg, args.weights), "--report")
+            prepare_report_folder(folder, guard, "--report")
     store = ImageStore(loaded.model.channels, args.exif, loaded.threads)
     with image_counter(ranks) as count:
         scored = run_validation(data, loaded, settings, args.letterbox, store, ranks, count)
     if ranks.is_first:
         print(printable(scored.evaluation.report))
-        if args.plot:
-            scored.evaluation.plot(args.plot)
+        if plot:
+            with guard.writing(plot, "--plot"):
+                scored.evaluation.plot(plot)
     if folder:
         page = write_report(folder, scored, data, loaded, store, ranks).page
         if ranks.is_first:

@@ -34,15 +34,20 @@ def run(args: argparse.Namespace) -> int:
     runner = detection.make_runner(detector, args)
     model = detector._loaded.model
     print(layer_table(model, *detector.size), file=sys.stderr)
+    guard = detection.output_guard(args, args.data)
     if args.image is None:
         results = detection.answer_each(runner, detection.images_on_stdin(), prompt=True)
     else:
+        guard.protect(args.image, role="the source")
+        guard.protect_images([args.image])
         results = runner.run([ImageSource(args.image, args.image)])
     return detection.deliver(
         results,
         [
             outputs.printed_lines(model, coordinates=args.ext_output),
-            *detection.darknet_outputs(args, at_once=args.image is None and not detection.stdin_is_a_file()),
-            *detection.picture_outputs(args, at_once=not detection.stdin_is_a_file()),
+            *detection.darknet_outputs(
+                args, guard, at_once=args.image is None and not detection.stdin_is_a_file()
+            ),
+            *detection.picture_outputs(args, guard, at_once=not detection.stdin_is_a_file()),
         ],
     )

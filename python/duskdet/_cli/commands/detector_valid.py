@@ -22,9 +22,10 @@ from duskdet._evaluation.predictions import VALID_POSTPROCESSING, predict_images
 from duskdet._evaluation.validation import read_annotations
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import prepare_folder, write_file
+from duskdet._io.files import prepare_folder
+from duskdet._io.guard import OutputGuard
 from duskdet._io.ranks import Ranks
-from duskdet._io.terminal import printable
+from duskdet._io.terminal import one_line
 
 
 def configure(parser: Parser) -> None:
@@ -55,9 +56,14 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
         read_annotations(data, images, model.classes) if form == "coco" and "annotations" in data else None
     )
     folder = prepare_folder(data.output_folder("results", "results"))
+    guard = OutputGuard(args.cfg, args.weights)
+    guard.protect_data_set(data)
     path = folder / f"{args.out or 'coco_results'}.json"
-    if stated and path.exists() and path.samefile(data.file("annotations")):
-        raise DataError(f"the results would overwrite the annotations, {path}. Give -out another name.")
+    prefix = f"{folder}{os.sep}{'comp4_det_test_' if args.out is None else args.out}"
+    if form == "coco":
+        guard.check(path, "-out", is_own=result_files.is_coco_results)
+    for voc_path in result_files.voc_paths(prefix, names) if form == "voc" else ():
+        guard.check(voc_path, "-out")
 
     store = ImageStore(model.channels, args.exif, loaded.threads)
     letterbox = model.letterbox if args.letterbox is None else args.letterbox
@@ -67,23 +73,20 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
         return 0
 
     if form == "voc":
-        prefix = f"{folder}{os.sep}{'comp4_det_test_' if args.out is None else args.out}"
-        written = (
-            f"{len(result_files.write_voc_results(prefix, results, images, names))} files, {prefix}*.txt"
-        )
+        for voc_path, text in result_files.voc_results(prefix, results, images, names).items():
+            guard.write(voc_path, text, "-out")
+        written = f"{len(names)} files, {prefix}*.txt"
+    elif stated:
+        written = str(path)
+        result_files.write_coco_results(path, results, [one.id for one in stated.images], stated.category_ids)
     else:
         written = str(path)
-        if stated:
-            result_files.write_coco_results(
-                path, results, [one.id for one in stated.images], stated.category_ids
-            )
-        else:
-            result_files.write_coco_results(
-                path, results, result_files.image_ids(images), result_files.category_ids(names)
-            )
-            if truth := result_files.labels_as_coco(data, names, images, results):
-                truth_path = path.with_stem(f"{path.stem}_truth")
-                write_file(truth_path, truth.to_json())
-                written += f", and the labels with the same ids to {truth_path}"
-    print(printable(f"Wrote the detections in {len(results):,} images to {written}"))
+        result_files.write_coco_results(
+            path, results, result_files.image_ids(images), result_files.category_ids(names)
+        )
+        if truth := result_files.labels_as_coco(data, names, images, results):
+            truth_path = path.with_stem(f"{path.stem}_truth")
+            guard.write(truth_path, truth.to_json(), "-out")
+            written += f", and the labels with the same ids to {truth_path}"
+    print(one_line(f"Wrote the detections in {len(results):,} images to {written}"))
     return 0

@@ -11,12 +11,14 @@ Examples:
 
 import argparse
 import importlib.util
+from pathlib import Path
 
 from duskdet._cli.model_flag import add_model_flag, apply_model_flag
-from duskdet._cli.parser import Parser, UsageError, integer_from, kind_of_file, width_by_height
+from duskdet._cli.parser import Parser, UsageError, integer_from, width_by_height
 from duskdet._errors import Error
 from duskdet._io.filekind import FileKind
-from duskdet._io.terminal import printable
+from duskdet._io.guard import OutputGuard
+from duskdet._io.terminal import one_line
 
 
 def configure(parser: Parser) -> None:
@@ -36,22 +38,26 @@ def _batch(text: str) -> int | None:
     return None if text == "dynamic" else integer_from(1)(text)
 
 
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
 def run(args: argparse.Namespace) -> int:
     if args.model is None and args.weights is None:
         raise UsageError("export takes a model and the file to write. Run:\n  duskdet export CFG WEIGHTS OUT")
-    if (kind := kind_of_file(args.out)) and not args.out.lower().endswith(".onnx"):
-        raise UsageError(
-            f"{args.out} is {kind.value}, and would be overwritten. Name a file ending in .onnx."
-        )
+    guard = OutputGuard()
+    target = guard.check(args.out, "OUT", is_own=_is_onnx)
     if importlib.util.find_spec("onnx") is None:
         raise Error("export needs the onnx package: pip install onnx")
     from duskdet._export import export_onnx
 
     apply_model_flag(args)
-    exported = export_onnx(
-        args.cfg, args.weights, args.out, names=args.names, size=args.size, batch=args.batch, raw=args.raw
-    )
-    print(printable(f"Wrote {args.out}"))
+    guard.protect(args.cfg, args.weights, args.names)
+    with guard.writing(target, "OUT", is_own=_is_onnx):
+        exported = export_onnx(
+            args.cfg, args.weights, target, names=args.names, size=args.size, batch=args.batch, raw=args.raw
+        )
+    print(one_line(f"Wrote {args.out}"))
     for role, tensors in (("input", exported.graph.input), ("output", exported.graph.output)):
         for tensor in tensors:
             shape = " x ".join(
