@@ -23,6 +23,12 @@ Job = Callable[[argparse.Namespace, Ranks], int]
 
 # Most faults strike all ranks alike. The others wait so long for the first to report it and end them.
 _GRACE_SECONDS = 3
+_JOB_VARIABLE = re.compile("SLURM_|PMI_|PMIX_(?!MCA_)")
+# Open MPI 4 and 5 allow only as many ranks as a scheduler has granted tasks. Other launchers ignore these.
+_OPEN_MPI_OVERSUBSCRIBE = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def add_gpus_flag(parser: Parser) -> None:
@@ -93,6 +99,12 @@ def find_launcher() -> str | None:
     return shutil.which("mpiexec", path=places)
 
 
+def _local_launch_environment() -> dict[str, str]:
+    """Hides a Slurm job from the launcher, which would spread the ranks over its machines or refuse them."""
+    kept = {name: value for name, value in os.environ.items() if not _JOB_VARIABLE.match(name)}
+    return _OPEN_MPI_OVERSUBSCRIBE | kept
+
+
 def start_ranks(count: int, words: list[str]) -> int:
     """Run `duskdet` with `words` as `count` ranks on this machine, and return their exit status."""
     import subprocess
@@ -102,7 +114,7 @@ def start_ranks(count: int, words: list[str]) -> int:
         raise DeviceError(f"several GPUs need {'mpi4py' if launcher else 'mpiexec'}. {INSTALL_MPI}")
     command = [launcher, "-n", str(count), "--bind-to", "none", sys.executable, "-m", "duskdet", *words]
     # On Ctrl-C a launcher kills its ranks before they can save, so it is kept out of the terminal's reach.
-    with subprocess.Popen(command, start_new_session=True) as job:
+    with subprocess.Popen(command, start_new_session=True, env=_local_launch_environment()) as job:
         # Launchers pass SIGUSR1 on, which asks the ranks to save and stop.
         requests = iter([signal.SIGUSR1])
         before = {

@@ -14,8 +14,6 @@ from duskdet._errors import DeviceError
 Value = TypeVar("Value")
 
 INSTALL_MPI = "Run `pip install mpi4py`, and `pip install mpich` if the machine has no MPI library."
-# Set by Open MPI, by MPICH and Intel MPI, and by srun. SLURM_NTASKS is also set where srun was not used.
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 class Ranks:
@@ -74,8 +72,35 @@ class Ranks:
 
 def launched_size() -> int:
     """How many ranks the launcher says that it started; 1 without a launcher."""
-    stated = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return next((int(value) for value in stated if value.isdecimal()), 1)
+    # SLURM_NTASKS would not do: it is also set where srun was not used.
+    open_mpi, pmi, slurm = map(_stated_count, ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"))
+    if _is_in_interactive_step():
+        # PMI_SIZE comes from srun or from MPICH's and Intel's mpiexec, which also states the local count.
+        is_from_mpiexec = pmi != slurm or "MPI_LOCALNRANKS" in os.environ
+        return open_mpi or (pmi if is_from_mpiexec else 0) or 1
+    return open_mpi or pmi or slurm or 1
+
+
+def _stated_count(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _is_in_interactive_step() -> bool:
+    """Whether this was typed into the shell of `srun --pty`, in which case the other tasks do not run it."""
+    task = _stated_count("SLURM_TASK_PID")
+    if "SLURM_PTY_PORT" not in os.environ or _stated_count("SLURM_PROCID") or task == os.getpid():
+        return False
+    # A step that is started from such a shell inherits the variable, but its tasks have no terminal.
+    import psutil
+
+    try:
+        process = psutil.Process(task)
+        # In a container the number may be another process's.
+        is_task = (parent := process.parent()) is not None and parent.name().startswith("slurmstepd")
+        return not is_task or process.terminal() is not None
+    except psutil.Error:
+        return True
 
 
 def join_ranks() -> Ranks:
