@@ -316,3 +316,35 @@ def test_info_shows_the_build_and_the_layers():
     assert re.search(r"GPU build +(yes|no).*\ncuDNN build +(yes|no)", command("info").out)
     table = command("info", "toy.cfg", "--size", "128x64").out
     assert re.search(r"0 convolutional .* 16 x +8 x +8 +1,544 ", table)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-nogpu -thresh .8 detector test FILES -dont_show",
+        "detector -dont_show -thresh 0.8 -nogpu test FILES",
+        "-i -1 -verbose Detector -DontShow TEST -colour FILES --Threshold .8",
+        "detector test -noshow -trace -no-gpu -thresh=.8 -- FILES",
+    ],
+)
+def test_flags_may_stand_anywhere_and_be_spelled_loosely(words):
+    save_board("-1.png", ("blue", 0, 0), ("red", 2, 2))
+    outcome = command(*words.replace("FILES", "toy.data toy.cfg toy.weights -1.png").split())
+    assert outcome.out.splitlines()[2:] == ["red: 95%"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("-nogpu", "no command was given"),
+        ("-i 0 detcet a.png", "Did you mean `duskdet detect`"),
+        ("detector -thresh .3 tset", "Did you mean `duskdet detector test`"),
+        ("detector calcanchors toy.data -numofclusters 0", "-num_of_clusters: must be a whole number"),
+        ("detector map -threshold 25", "-thresh: must be from 0 to 1"),
+        ("detector demo -camera x", "-c: must be a whole number"),
+        ("detect -skipclasses 1", "is not supported: .*--classes"),
+    ],
+)
+def test_hank_ais_spellings_reach_the_right_command_and_flag(words, message):
+    outcome = command(*words.split())
+    assert outcome.status == 2 and re.search(message, outcome.err)

@@ -12,7 +12,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from duskdet._cli.parser import Parser, UsageError
+from duskdet._cli.parser import Parser, UsageError, is_flag, loose_spelling
 from duskdet._errors import DuskdetWarning, Error, OverwriteError
 from duskdet._io.terminal import report
 
@@ -86,32 +86,50 @@ def _show_each_warning_once() -> None:
 def _dispatch(words: list[str]) -> int:
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
-    if words in (["--version"], ["-version"]):
+    loose = list(map(loose_spelling, words))
+    if loose == ["version"]:
         from importlib.metadata import version
 
         print(f"duskdet {version('duskdet')}")
         return 0
-    if words in ([], ["detector"]) or (
-        words[:-1] in ([], ["detector"]) and words[-1].lstrip("-") in ("h", "help")
-    ):
+    if set(loose) <= {"detector", "h", "help"}:
         print(_overview())
         return 0
-    length = 2 if words[0] == "detector" else 1
-    name = " ".join(words[:length])
+    name, arguments = _split_command(words)
+    command = importlib.import_module(f"{__name__}.commands.{COMMANDS[name][0]}")
+    parser = Parser(f"duskdet {name}", command.__doc__ or "")
+    parser.set_defaults(command_line=[*name.split(), *arguments])
+    command.configure(parser)
+    args = parser.parse(arguments)
+    status: int = 0 if args is None else command.run(args)
+    return status
+
+
+def _split_command(words: list[str]) -> tuple[str, list[str]]:
+    """The command's name and the other words. As in Darknet, flags may stand before or within the name."""
+    names = [*COMMANDS, *_UNSUPPORTED]
+    name, rest = _take_word(words, {known.split()[0] for known in names})
+    if name == "detector":
+        second, rest = _take_word(rest, {known.split()[1] for known in names if " " in known})
+        name = f"{name} {second}".strip()
     if name in _UNSUPPORTED:
         raise UsageError(f"Darknet's `{name}` is not supported. {_UNSUPPORTED[name]}")
     if name not in COMMANDS:
         similar = difflib.get_close_matches(name, COMMANDS, n=1, cutoff=0.7)
         similar = [command for command in COMMANDS if command.endswith(f" {name}")] or similar
         hint = f"Did you mean `duskdet {similar[0]}`?" if similar else "`duskdet --help` lists the commands."
-        raise UsageError(f"`{name}` is not a command. {hint}")
-    command = importlib.import_module(f"{__name__}.commands.{COMMANDS[name][0]}")
-    parser = Parser(f"duskdet {name}", command.__doc__ or "")
-    parser.set_defaults(command_line=words)
-    command.configure(parser)
-    args = parser.parse(words[length:])
-    status: int = 0 if args is None else command.run(args)
-    return status
+        raise UsageError(f"`{name}` is not a command. {hint}" if name else f"no command was given. {hint}")
+    return name, rest
+
+
+def _take_word(words: list[str], known: set[str]) -> tuple[str, list[str]]:
+    """The first word that is neither a flag nor a flag's value, spelled as in `known`, and the others."""
+    spellings = {loose_spelling(word): word for word in known}
+    for place, word in enumerate(words):
+        may_be_value = place > 0 and is_flag(words[place - 1])
+        if not is_flag(word) and (loose_spelling(word) in spellings or not may_be_value):
+            return spellings.get(loose_spelling(word), word), words[:place] + words[place + 1 :]
+    return "", words
 
 
 def _overview() -> str:

@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from duskdet._errors import Error
 from duskdet._io.filekind import FileKind, file_kind
@@ -16,15 +16,24 @@ from duskdet._io.filekind import FileKind, file_kind
 # Word processors and blogs turn a dash into these.
 _DASHES = "-–—−"
 _ORDERED_KINDS = (FileKind.DATA, FileKind.CFG, FileKind.WEIGHTS, FileKind.IMAGE, FileKind.VIDEO)
+# Flags of hank-ai's Darknet, in their loose spelling: its names for ours, and those that change only its log.
+_SYNONYMS = {"noshow": "dontshow", "camera": "c", "threshold": "thresh"}
+_WITHOUT_EFFECT = {"verbose", "showdetails", "trace", "colour", "color", "nocolour", "nocolor"}
+_REFUSED_EVERYWHERE = {
+    **dict.fromkeys(("heatmap", "heatmaps"), "duskdet draws no heat maps."),
+    "random": "images are taken in the order given.",
+    "log": "redirect the output instead, as with `2>&1 | tee FILE`.",
+    "skipclasses": "name the classes that you want with --classes, which the commands that detect have.",
+}
 
 
 class UsageError(Error):
     """The command line itself is wrong."""
 
 
-def _flag_key(flag: str) -> str:
-    """`-letter_box`, `--letter_box` and `--letter-box` are one flag."""
-    return flag.lstrip(_DASHES).replace("-", "_")
+def loose_spelling(word: str) -> str:
+    """As in hank-ai's Darknet, `-dont_show`, `--dont-show` and `-DontShow` are one word."""
+    return re.sub(f"[{_DASHES}_]", "", word).lower()
 
 
 def kind_of_file(word: str) -> FileKind | None:
@@ -34,6 +43,7 @@ def kind_of_file(word: str) -> FileKind | None:
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, documentation: str) -> None:
         description, marker, examples = documentation.partition("Examples:")
+        self._flags: dict[str, argparse.Action] = {}
         super().__init__(
             prog=prog,
             description=description.strip(),
@@ -42,7 +52,21 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self._file_kinds: dict[str, FileKind] = {}
-        self._refusals: dict[str, str] = {}
+        self._refusals = dict(_REFUSED_EVERYWHERE)
+
+    # argparse has no public list of its flags, so these two keep one.
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        return self._noted(super().add_argument(*names, **options))
+
+    def add_argument_group(self, *titles: Any, **options: Any) -> Any:
+        group: Any = super().add_argument_group(*titles, **options)
+        add = group.add_argument
+        group.add_argument = lambda *names, **settings: self._noted(add(*names, **settings))
+        return group
+
+    def _noted(self, action: argparse.Action) -> argparse.Action:
+        self._flags |= dict.fromkeys(action.option_strings, action)
+        return action
 
     def add_file(self, name: str, kind: FileKind, help: str, *, optional: bool = False) -> None:
         """Add a positional argument. Files that come in the wrong order get the corrected command."""
@@ -51,7 +75,7 @@ class Parser(argparse.ArgumentParser):
 
     def refuse(self, flag: str, reason: str) -> None:
         """Name one of Darknet's flags that this command does not support, with what to do instead."""
-        self._refusals[_flag_key(flag)] = reason
+        self._refusals[loose_spelling(flag)] = reason
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.rstrip('.')}.\nSee `{self.prog} --help`.")
@@ -97,44 +121,43 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"the files are not in the expected order: {seen}. Run:\n  {self.prog} {command}")
 
     def _separate(self, words: list[str]) -> tuple[list[str], list[str]]:
-        """The flags, each spelled as it was registered and with its values, and the other words."""
+        """The flags, each spelled as it was registered and with its value, and the other words.
+
+        `parse_intermixed_args` will not do: it takes `-1.jpg` for a flag, forgets `--`, and cannot go on to
+        say which file is missing.
+        """
         flags: list[str] = []
         files: list[str] = []
-        pending = words[::-1]
-        while pending:
-            word = pending.pop()
+        takes_value = False
+        for place, word in enumerate(words):
             if word == "--":
-                return flags, files + pending[::-1]
-            if not _is_flag(word):
-                files.append(word)
+                return flags, files + words[place + 1 :]
+            if not is_flag(word):
+                (flags if takes_value else files).append(word)
+                takes_value = False
                 continue
             typed, equals, value = word.partition("=")
-            flag = self._registered(typed)
-            count = self._option_string_actions[flag].nargs
-            if equals:
-                flags.append(f"{flag}={value}")
-                continue
-            flags.append(flag)
-            for _ in range(count if isinstance(count, int) else 1 if count in (None, "?") else len(pending)):
-                if pending and not _is_flag(pending[-1]):
-                    flags.append(pending.pop())
+            if flag := self._registered(typed):
+                flags.append(flag + equals + value)
+            takes_value = flag is not None and not equals and self._flags[flag].nargs != 0
         return flags, files
 
-    def _registered(self, typed: str) -> str:
-        known = {_flag_key(flag): flag for flag in self._option_string_actions}
-        key = _flag_key(typed)
-        if typed in self._option_string_actions:
-            return typed
-        if key in known:
-            return known[key]
+    def _registered(self, typed: str) -> str | None:
+        """None for a flag that is accepted and has no effect."""
+        known = {loose_spelling(flag): flag for flag in self._flags}
+        key = loose_spelling(typed)
+        if flag := typed if typed in self._flags else known.get(key) or known.get(_SYNONYMS.get(key, "")):
+            return flag
+        if key in _WITHOUT_EFFECT:
+            return None
         if key in self._refusals:
             raise UsageError(f"Darknet's flag {typed} is not supported: {self._refusals[key]}")
-        similar = difflib.get_close_matches(key.lower(), known, n=1)
+        similar = difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean {known[similar[0]]}?" if similar else f"`{self.prog} --help` lists them."
         raise UsageError(f"{typed} is not a flag of `{self.prog}`. {hint}")
 
 
-def _is_flag(word: str) -> bool:
+def is_flag(word: str) -> bool:
     return re.match(f"[{_DASHES}]+[A-Za-z]", word) is not None
 
 
