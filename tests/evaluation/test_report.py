@@ -171,7 +171,7 @@ def test_the_page_shows_the_same_figures_and_draws_the_worst_image(toy):
     ]
     assert rows_of(page, "classes")[1][:8] == ["red", "4", "50.5", "50.5", "100.0", "50.0", "2", "0"]
     assert rows_of(page, "confusion")[:3] == [
-        ["", "red", "green", "missed"],
+        ["", "red", "green", "(missed)"],
         ["red", "2", "1", "1"],
         ["green", "", "1", ""],
     ]

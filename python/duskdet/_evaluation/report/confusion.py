@@ -26,6 +26,15 @@ def confusion_section(content: Content) -> Element:
     return tag("div.beside", _matrix(content), mistakes)
 
 
+def _kind_of(truth: int | None, predicted: int | None) -> str:
+    if predicted is None:
+        return "missed"
+    if truth != predicted:
+        return "false"
+    # The cell of the other classes mixes right names and wrong ones.
+    return "ignored" if truth == _OTHERS else "right"
+
+
 def _matrix(content: Content) -> Element:
     present = [one for one in content.classes if one.objects or one.detections]
     confused = Counter[int | None]()
@@ -43,32 +52,26 @@ def _matrix(content: Content) -> Element:
 
     def heading(class_id: int | None, unmatched: str, scope: str) -> Element:
         if class_id is None or class_id == _OTHERS:
-            return tag("th", tag("i.name", unmatched if class_id is None else "others"), scope=scope)
+            return tag("th", tag("i.name", unmatched if class_id is None else "(others)"), scope=scope)
         return tag("th", name_of(shown[class_id]), scope=scope)
 
     def entry(truth: int | None, predicted: int | None) -> Element:
         if not (count := counts[truth, predicted]):
             return tag("td")
         total = sum(counts[k, predicted] if truth is None else counts[truth, k] for k in order)
-        kind = (
-            "missed"
-            if predicted is None
-            else "false"
-            if truth != predicted
-            else "right"
-            if truth in shown
-            else "ignored"
-        )
-        return tag(f"td.{kind}", f"{count:,}", style=f"--share:{count / total:.2f}")
+        return tag(f"td.{_kind_of(truth, predicted)}", f"{count:,}", style=f"--share:{count / total:.2f}")
 
-    rows = [tag("tr", tag("td.corner"), *(heading(k, "missed", "col") for k in order))]
-    rows += [tag("tr", heading(truth, "false", "row"), *(entry(truth, k) for k in order)) for truth in order]
+    rows = [tag("tr", tag("td.corner"), *(heading(k, "(missed)", "col") for k in order))]
+    rows += [
+        tag("tr", heading(truth, "(no object)", "row"), *(entry(truth, k) for k in order)) for truth in order
+    ]
     return card(
         "Confusion matrix",
         tag("div.scroll", tag("table.matrix.few" if len(shown) <= _FEW_CLASSES else "table.matrix", *rows)),
         note(
-            "A row is a labelled class and a column is a predicted one. The last row has the boxes that "
-            "match no object. The shade is the share of the row, or in that one the share of the column.",
+            "Rows are labelled classes, and columns are predicted ones. The last column counts missed "
+            "objects, and the last row counts boxes that match no object. A stronger shade is a larger share "
+            "of its row, or in the last row of its column.",
             f" These are the {len(shown)} most confused of {len(present):,} classes, and report.json has all."
             if lumped
             else None,

@@ -47,9 +47,11 @@ def thumbnails(images: Sequence[Path], store: ImageStore) -> list[bytes | None]:
 def gallery_section(content: Content, pictures: Sequence[bytes | None]) -> Element:
     if not content.worst_images:
         return note("No image has an error at this threshold.")
+    present = {_kind_of(box) for image in content.worst_images for box in [*image.truths, *image.predictions]}
     switches = [
         tag(f"label.{kind}", tag("input", type="checkbox", checked="", id=f"show-{kind}"), text)
         for kind, text in _KINDS.items()
+        if kind in present
     ]
     figures = [_figure(content, *pair) for pair in zip(content.worst_images, pictures, strict=True)]
     return tag(

@@ -26,7 +26,7 @@ _FALSE_NEGATIVES = {
     "poor_box": ("Poor box", "A box of its class is near, but overlaps it too little."),
     "wrong_class": ("Wrong class", "It was found under another name."),
 }
-_SIZES = {"small": "Small, to 32²", "medium": "Medium", "large": "Large, from 96²"}
+_SIZES = {"small": "Small: up to 32²", "medium": "Medium: 32² to 96²", "large": "Large: from 96²"}
 
 
 def render_page(content: Content, pictures: Sequence[bytes | None]) -> str:
