@@ -38,15 +38,18 @@ target_link_libraries(duskdet_settings INTERFACE Threads::Threads)
 
 add_subdirectory(csrc)
 add_subdirectory(cuda)
+link_back_end(duskdet_gpu)
 
 # Core, back ends and bindings are one shared library, so no two parts can disagree about how they were built.
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_compile_definitions(_core PRIVATE DUSKDET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 target_compile_options(_core PRIVATE -O1)
-target_link_libraries(_core PRIVATE
-  "$<LINK_GROUP:RESCAN,duskdet_core,duskdet_cpu,duskdet_gpu>" duskdet_settings)
+target_link_libraries(_core PRIVATE duskdet_core duskdet_settings)
 # Another library in the process, such as PyTorch, has its own CUDA runtime: ours must stay private.
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# Only ELF linkers export the symbols of static libraries unasked, and only they have this flag.
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 install(TARGETS _core LIBRARY DESTINATION duskdet)
 install(DIRECTORY cfg/ DESTINATION duskdet/_templates FILES_MATCHING PATTERN "*.cfg")

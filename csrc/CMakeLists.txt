@@ -1,7 +1,16 @@
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp graph/*.cpp darknet/*.cpp passes/*.cpp runtime/*.cpp
   engine/*.cpp training/*.cpp)
 add_library(duskdet_core STATIC ${core_sources})
-target_link_libraries(duskdet_core PRIVATE duskdet_settings)
+target_link_libraries(duskdet_core PRIVATE duskdet_settings ${CMAKE_DL_LIBS})
 set_source_files_properties(darknet/weights.cpp passes/fold.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
+# The core creates the back ends, and they call the core. Told of the cycle, CMake repeats the libraries, which
+# every linker understands.
+set_target_properties(duskdet_core PROPERTIES LINK_INTERFACE_MULTIPLICITY 3)
+function(link_back_end library)
+  target_link_libraries(duskdet_core INTERFACE $<LINK_ONLY:${library}>)
+  target_link_libraries(${library} INTERFACE $<LINK_ONLY:duskdet_core>)
+endfunction()
+
 add_subdirectory(cpu)
+link_back_end(duskdet_cpu)

@@ -99,7 +99,9 @@ def run_with_progress(*command: str | Path) -> None:
 
 def build_requirements() -> list[str]:
     # Python 3.10 has no tomllib.
-    (listed,) = re.findall(r"^requires = (.*)", (ROOT / "pyproject.toml").read_text("utf-8"), re.M)
+    (listed,) = re.findall(
+        r"^requires = (\[.*?\])$", (ROOT / "pyproject.toml").read_text("utf-8"), re.M | re.S
+    )
     return [*ast.literal_eval(listed), "cmake>=3.26", "ninja"]
 
 

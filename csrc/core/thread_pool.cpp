@@ -1,19 +1,17 @@
 #include "core/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
-#include <fstream>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "core/os/process.h"
+#include "core/os/processors.h"
 #include "core/portable.h"
 
 namespace duskdet {
@@ -42,26 +40,9 @@ bool spin_until(const Condition& holds) {
   return false;
 }
 
-// Whole processors of the cgroup's quota (version 2, then 1), or 0 without one.
-int container_quota() {
-  std::int64_t quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? static_cast<int>(ceil_div(quota, period)) : 0;
-}
-
 }  // namespace
 
-int default_thread_count() {
-  int count = static_cast<int>(std::thread::hardware_concurrency());
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-#endif
-  if (const int quota = container_quota()) count = std::min(count, quota);
-  return std::max(count, 1);
-}
+int default_thread_count() { return usable_processor_count(); }
 
 // A loop is open while `epoch_` is odd. A worker enters by raising `busy_` and then checking that the loop is
 // still open, so the caller never waits for a worker that has not woken.

@@ -1,16 +1,15 @@
 // Chooses an instruction set at run time.
 #include "cpu/kernels.h"
 
-#if defined(__x86_64__) && defined(__linux__)
+#if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 #include <algorithm>
 #include <array>
 
 #include "core/errors.h"
+#include "core/os/processors.h"
 #include "math/activation.h"
 #include "runtime/devices.h"
 
@@ -85,12 +84,11 @@ const KernelSet& kernels_for(InstructionSet set) {
 }
 
 const KernelSet* amx_kernels() {
-#if defined(__x86_64__) && defined(__linux__)
+#if defined(__x86_64__)
   constexpr unsigned kBf16AndTiles = 1 << 22 | 1 << 24;
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (has_bf16(choose_instruction_set({})) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
-      (edx & kBf16AndTiles) == kBf16AndTiles && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) {
+      (edx & kBf16AndTiles) == kBf16AndTiles && request_amx_permission()) {
     return &avx512::kAmxKernels;
   }
 #endif

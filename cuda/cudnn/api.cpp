@@ -3,8 +3,8 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/os/shared_library.h"
 #include "device/context.h"
-#include "device/library.h"
 
 namespace duskdet::cuda {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "device/library.h"
+#include "core/os/shared_library.h"
 
 namespace duskdet::cuda {
 

@@ -30,13 +30,14 @@ if(NOT TRAINER)
 endif()
 
 add_library(support OBJECT random_model.cpp exercise.cpp ${root}/cuda/absent.cpp)
-target_link_libraries(support PUBLIC "$<LINK_GROUP:RESCAN,duskdet_core,duskdet_cpu>" duskdet_settings)
+target_link_libraries(support PUBLIC duskdet_core duskdet_settings)
 
 add_executable(core_tests main.cpp ${test_sources})
 target_link_libraries(core_tests PRIVATE support)
 target_compile_options(core_tests PRIVATE -O0)  # They compile faster so, and only wait for the kernels.
 
-add_executable(pool_tests main.cpp test_thread_pool.cpp ${root}/csrc/core/thread_pool.cpp ${root}/csrc/core/os/process.cpp)
+add_executable(pool_tests main.cpp test_thread_pool.cpp ${root}/csrc/core/thread_pool.cpp ${root}/csrc/core/os/process.cpp
+  ${root}/csrc/core/os/processors.cpp)
 target_link_libraries(pool_tests PRIVATE duskdet_settings)
 
 add_executable(fuzzer fuzzer.cpp)

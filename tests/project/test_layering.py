@@ -58,6 +58,16 @@ def test_a_folder_includes_only_those_below_it(folder):
     ] == []
 
 
+def test_only_the_os_layer_calls_the_system():
+    system = re.compile(
+        r'#include <(sys/\w+|dlfcn|fcntl|link|pthread|sched|unistd|windows)\.h>|"/(proc|sys)/'
+    )
+    sources = [file for top in ("csrc", "cuda") for file in (ROOT / top).rglob("*.*")]
+    assert {file.parent for file in sources if system.search(file.read_text("utf-8"))} == {
+        ROOT / "csrc/core/os"
+    }
+
+
 def test_python_modules_and_subpackages_form_no_cycle():
     package = ROOT / "python/duskdet"
     uses = {}

@@ -1,13 +1,10 @@
 // The CPU as a device that trains.
 #include "training/device.h"
 
-#include <unistd.h>
-
 #include <cstring>
-#include <fstream>
-#include <limits>
 
 #include "core/errors.h"
+#include "core/os/memory.h"
 #include "cpu/training/launcher.h"
 #include "training/kernels/record.h"
 #include "training/kernels/reference_convolution.h"
@@ -18,14 +15,6 @@ namespace {
 using training::Address;
 
 void* pointer_to(Address address) { return reinterpret_cast<void*>(address.bits); }
-
-// The number that follows `label` in a file, if there is one.
-std::optional<std::size_t> read_number(const char* path, std::string_view label = {}) {
-  std::ifstream file(path);
-  for (std::string word; !label.empty() && file >> word && word != label;) continue;
-  std::size_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
-}
 
 class CpuDevice final : public training::Device {
  public:
@@ -45,15 +34,7 @@ class CpuDevice final : public training::Device {
                 state_.pool.size(), " threads");
   }
 
-  // What the system has to spare, within the limit of this process's container.
-  std::size_t free_bytes() const override {
-    constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max();
-    const auto unused = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) / 4 * sysconf(_SC_PAGESIZE));
-    const std::size_t limit = read_number("/sys/fs/cgroup/memory.max").value_or(kUnlimited);
-    const std::size_t used = read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0);
-    return std::min(read_number("/proc/meminfo", "MemAvailable:").value_or(unused >> 10) << 10,
-                    limit - std::min(used, limit));
-  }
+  std::size_t free_bytes() const override { return available_memory(); }
 
   bool is_asynchronous() const override { return false; }
 

@@ -1,13 +1,15 @@
-#include "device/library.h"
+#include "core/os/shared_library.h"
 
 #include <dlfcn.h>
+#ifdef __linux__
 #include <link.h>
+#endif
 
 #include <utility>
 
 #include "core/errors.h"
 
-namespace duskdet::cuda {
+namespace duskdet {
 
 SharedLibrary::SharedLibrary(const std::string& file, std::span<const std::filesystem::path> folders,
                              std::string remedy)
@@ -25,8 +27,10 @@ SharedLibrary::SharedLibrary(const std::string& file, std::span<const std::files
 }
 
 std::filesystem::path SharedLibrary::path() const {
-  link_map* map = nullptr;
-  return dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+#ifdef __linux__
+  if (link_map* map = nullptr; dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0) return map->l_name;
+#endif
+  return {};
 }
 
 void* SharedLibrary::symbol(const char* name) const {
@@ -35,4 +39,4 @@ void* SharedLibrary::symbol(const char* name) const {
   return found;
 }
 
-}  // namespace duskdet::cuda
+}  // namespace duskdet

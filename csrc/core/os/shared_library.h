@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-namespace duskdet::cuda {
+namespace duskdet {
 
 // Stays loaded for the life of the process: these libraries do not survive being unloaded.
 class SharedLibrary {
@@ -28,4 +28,4 @@ class SharedLibrary {
   void* handle_ = nullptr;
 };
 
-}  // namespace duskdet::cuda
+}  // namespace duskdet
