@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element
 
 from duskdet._evaluation.report.content import Content
-from duskdet._evaluation.report.markup import card, name_of, note, table, tag
+from duskdet._evaluation.report.markup import Child, card, name_of, note, table, tag
 
 _FEW_CLASSES, _MAX_CLASSES = 8, 20
 _MAX_PAIRS = 10
@@ -19,7 +19,9 @@ def confusion_section(content: Content) -> Element:
         for cell in sorted(content.confusion, key=lambda cell: -cell.count)
         if cell.truth is not None and cell.predicted is not None and cell.truth != cell.predicted
     ]
-    rows = [[name_of(truth), name_of(named), f"{count:,}"] for truth, named, count in pairs[:_MAX_PAIRS]]
+    rows: list[list[Child]] = [
+        [name_of(truth), name_of(named), f"{count:,}"] for truth, named, count in pairs[:_MAX_PAIRS]
+    ]
     mistakes = (
         card("Commonest confusions", table(["Labelled", "Predicted", "Objects"], rows)) if rows else None
     )
