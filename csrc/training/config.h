@@ -1,6 +1,8 @@
 // How a network is to be trained, as plain data.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,10 +26,28 @@ struct LearningRateSchedule {
 };
 
 struct Optimizer {
+  // Darknet's Adam is for convolutional layers alone, and adds the decay to the gradient.
+  enum class Method { kSgd, kAdam, kAdamW };
+
+  Method method = Method::kSgd;
   float momentum = 0.9f, decay = 0.0001f;
-  bool adam = false;
   float beta1 = 0.9f, beta2 = 0.999f, epsilon = 1e-6f;
   float ema_decay = 0;  // 0: there is no moving average of the weights.
+  float ema_ramp =
+      0;  // Above 0, the average runs from the start, over about the last 1 / ema_ramp of the run.
+  float max_gradient_norm = 0;  // 0: gradients are not clipped.
+
+  bool keeps_squares() const { return method != Method::kSgd; }
+};
+
+// The keys of `augment=affine`, which take the place of `jitter` and `resize`.
+struct AffineRules {
+  float zoom = 0.5f;       // An image's size changes by up to this share.
+  float stretch = 1;       // Its aspect changes by up to this factor.
+  float translate = 0.1f;  // It moves by up to this share of the input.
+  float mosaic_share = 1;
+  std::int64_t until = 0;  // From this iteration on there is no mosaic, and the changes are milder.
+  float slide = 1, late_zoom = 0.5f;
 };
 
 struct Augmentation {
@@ -42,6 +62,7 @@ struct Augmentation {
   int max_boxes = 200;
   float size_range = 1;  // The input size varies by up to this factor, either way.
   int size_step = 32;
+  std::optional<AffineRules> affine;
 };
 
 struct HeadRules {
@@ -56,6 +77,7 @@ struct TrainingConfig {
   Augmentation augmentation;
   std::vector<LayerRules> layers;
   std::vector<HeadRules> heads;
+  std::optional<AlignedRules> aligned;
   std::vector<std::string> warnings;
 };
 

@@ -43,6 +43,7 @@ struct LossState {
   float loss = 0;  // Of the last one.
   float loss_scale = 1;
   int overflowed = 0;
+  float clip_factor = 1;  // What brings the gradient's norm down to its limit.
 };
 
 // Where the host puts a mini-batch.
@@ -125,6 +126,28 @@ struct Loss {
   Address scratch, loss_state, total;
 };
 
+// What the truths of a mini-batch have picked under task-aligned assignment.
+struct PickTable {
+  AlignedRules rules;
+  Address target_sum;  // float
+  Address picks;       // Picks[], one for each truth.
+};
+
+// The truths pick among a head's slots. All heads do this, in order, before any has its AlignedLoss.
+struct Assign {
+  TrainedHead head;
+  DeviceBatch device_batch;
+  Tensor input;
+  PickTable table;
+  int first_slot = 0;  // The number of slots in earlier heads.
+  bool is_last = false;
+};
+
+struct AlignedLoss : Loss {
+  PickTable table;
+  int first_slot = 0;
+};
+
 // Sums floats over the ranks. It may run beside later jobs, up to the Update.
 struct AllReduce {
   Address data;
@@ -138,9 +161,10 @@ struct Update {
   Address rule_of_block;  // int[]
   Address batch_info, loss_state;
   bool scales_loss = false;
+  float max_gradient_norm = 0;
 };
 
-using Job =
-    std::variant<Forward, BackwardWeights, Backward, Clear, Import, Export, Augment, Loss, AllReduce, Update>;
+using Job = std::variant<Forward, BackwardWeights, Backward, Clear, Import, Export, Augment, Loss, Assign,
+                         AlignedLoss, AllReduce, Update>;
 
 }  // namespace duskdet::training

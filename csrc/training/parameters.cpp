@@ -10,20 +10,23 @@ UpdateRule rule_for(const Parameter& parameter, const LayerRules& layer, const O
   using enum UpdateRule::Kind;
   if (parameter.role == kConstant) return {};
   if (parameter.role == kMean || parameter.role == kVariance) return {.kind = kRolling, .uses = 0};
-  const bool adam = optimizer.adam && layer.convolutional, weights = parameter.role == kWeights;
-  return {.kind = adam ? kAdam : kMomentum,
+  const bool adam = optimizer.method == Optimizer::Method::kAdam && layer.convolutional,
+             weights = parameter.role == kWeights;
+  return {.kind = optimizer.method == Optimizer::Method::kAdamW ? kAdamW
+                  : adam                                        ? kAdam
+                                                                : kMomentum,
           .rate = layer.rate,
           .first_update = layer.first_update,
           .max_value = weights ? layer.clip : FLT_MAX,
           .max_velocity = parameter.role == kShortcutWeights ? 1 : FLT_MAX,
           .decays = adam || weights,
-          .averaged = optimizer.ema_decay != 0 && layer.convolutional};
+          .averaged = optimizer.ema_decay != 0 && (layer.convolutional || optimizer.ema_ramp > 0)};
 }
 
 }  // namespace
 
 Parameters::Parameters(Device& device, const Graph& graph, const TrainingConfig& config, bool scales_loss)
-    : device_(device), scales_loss_(scales_loss) {
+    : device_(device), scales_loss_(scales_loss), max_gradient_norm_(config.optimizer.max_gradient_norm) {
   std::vector<int> rule_of_block;
   for (const Parameter& parameter : graph.parameters) {
     offsets_.push_back(std::ssize(rule_of_block) * kParameterBlock);
@@ -42,9 +45,13 @@ Parameters::Parameters(Device& device, const Graph& graph, const TrainingConfig&
   const auto buffer = [&](bool wanted = true) {
     return wanted ? keep(device.allocate((count + kParameterBlock) * sizeof(float))) : Address{};
   };
-  buffers_ = {
-      buffer(), buffer(), buffer(), buffer(config.optimizer.adam), buffer(config.optimizer.ema_decay != 0),
-      offsets_, count};
+  buffers_ = {buffer(),
+              buffer(),
+              buffer(),
+              buffer(config.optimizer.keeps_squares()),
+              buffer(config.optimizer.ema_decay != 0),
+              offsets_,
+              count};
   device_rules_ = keep(device.allocate_copy(rules_));
   rule_of_block_ = keep(device.allocate_copy(rule_of_block));
   loss_state_ = keep(device.allocate(sizeof(LossState)));
@@ -52,7 +59,7 @@ Parameters::Parameters(Device& device, const Graph& graph, const TrainingConfig&
 }
 
 Update Parameters::update(Address batch_info) const {
-  return {buffers_, device_rules_, rule_of_block_, batch_info, loss_state_, scales_loss_};
+  return {buffers_, device_rules_, rule_of_block_, batch_info, loss_state_, scales_loss_, max_gradient_norm_};
 }
 
 ParameterValues Parameters::read(Address buffer) const {

@@ -32,6 +32,7 @@ class Parameters {
 
   Device& device_;
   bool scales_loss_;
+  float max_gradient_norm_;
   std::vector<std::int64_t> offsets_, counts_;
   std::vector<UpdateRule> rules_;
   std::vector<Memory> memory_;

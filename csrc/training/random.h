@@ -26,7 +26,7 @@ DUSKDET_PORTABLE float standard_normal(std::uint64_t bits) {
 }
 
 // Each use of randomness has a key of its own, so that none disturbs another.
-enum class RandomStream { kWeights, kImages, kAugmentation, kSize, kRate, kDropout };
+enum class RandomStream { kWeights, kImages, kAugmentation, kSize, kRate, kDropout, kEpochOrder };
 
 class Random {
  public:

@@ -72,14 +72,57 @@ LearningRateSchedule read_schedule(const Section& net) {
 }
 
 Optimizer read_optimizer(const Section& net) {
+  static constexpr std::array<std::string_view, 3> kMethods = {"sgd", "adam", "adamw"};
   constexpr float kBelowOne = 0.999999f;
-  return {.momentum = real_within(net, "momentum", 0.9f, 0, 1),
+  const auto method = static_cast<Optimizer::Method>(net.choice("optimizer", kMethods, net.flag("adam")));
+  if (net.has("ema_ramp") && net.real("ema_alpha", 0) == 0) {
+    net.fail("ema_ramp", "`ema_ramp` needs the decay that it leads up to, such as ema_alpha=0.9995.");
+  }
+  return {.method = method,
+          .momentum = real_within(net, "momentum", 0.9f, 0, 1),
           .decay = real_within(net, "decay", 0.0001f, 0, FLT_MAX),
-          .adam = net.flag("adam"),
+
           .beta1 = real_within(net, "B1", 0.9f, 0, kBelowOne),
           .beta2 = real_within(net, "B2", 0.999f, 0, kBelowOne),
-          .epsilon = real_within(net, "eps", 1e-6f, FLT_MIN, FLT_MAX),
-          .ema_decay = real_within(net, "ema_alpha", 0, 0, 1)};
+          .epsilon =
+              real_within(net, "eps", method == Optimizer::Method::kAdamW ? 1e-8f : 1e-6f, FLT_MIN, FLT_MAX),
+          .ema_decay = real_within(net, "ema_alpha", 0, 0, 1),
+          .ema_ramp = real_within(net, "ema_ramp", 0, 0, FLT_MAX),
+          .max_gradient_norm = real_within(net, "clip_norm", 0, 0, FLT_MAX)};
+}
+
+std::optional<AffineRules> read_affine_rules(const Section& net) {
+  static constexpr std::array<std::string_view, 2> kKinds = {"darknet", "affine"};
+  if (net.choice("augment", kKinds, 0) == 0) return {};
+  constexpr AffineRules kUsual;
+  return AffineRules{.zoom = real_within(net, "zoom", kUsual.zoom, 0, 0.9f),
+                     .stretch = read_range(net, "stretch"),
+                     .translate = real_within(net, "translate", kUsual.translate, 0, 0.5f),
+                     .mosaic_share = real_within(net, "mosaic_share", kUsual.mosaic_share, 0, 1),
+                     .until = net.has("augment_until")
+                                  ? net.integer("augment_until", 0, 0, std::numeric_limits<int>::max())
+                                  : kNever,
+                     .slide = net.real("x_slide", 1),
+                     .late_zoom = net.real("x_late_zoom", 0.5f)};
+}
+
+std::optional<AlignedRules> read_aligned_rules(const Model& model) {
+  static constexpr std::array<std::string_view, 2> kKinds = {"darknet", "aligned"};
+  const Section& net = model.net();
+  if (net.choice("assignment", kKinds, 0) == 0) return {};
+  for (const Head& head : model.heads) {
+    if (const Section& section = model.section(head.layer); section.name != "yolo") {
+      section.fail({}, text("assignment=aligned is for [yolo] heads, not [", section.name,
+                            "]. Remove that key from [net]."));
+    }
+  }
+  constexpr AlignedRules kUsual;
+  return AlignedRules{.top_k = net.integer("top_k", kUsual.top_k, 1, kMaxTopK),
+                      .score_power = real_within(net, "score_power", kUsual.score_power, 0, 10),
+                      .iou_power = real_within(net, "iou_power", kUsual.iou_power, 0, 10),
+                      .box_gain = real_within(net, "box_gain", kUsual.box_gain, 0, FLT_MAX),
+                      .min_radius = net.real("x_radius", 0.5f),
+                      .variant = net.integer("x_variant", 0)};
 }
 
 Augmentation read_augmentation(const Section& net, const Section& last_head) {
@@ -101,7 +144,8 @@ Augmentation read_augmentation(const Section& net, const Section& last_head) {
           .clip_to_quadrant = net.flag("mosaic_bound"),
           .max_boxes = last_head.integer("max", 200, 1, kMaxInteger),
           .size_range = random == 1 ? 1.4f : read_range(last_head, "random"),
-          .size_step = net.integer("resize_step", 32, 1, limits::kSide)};
+          .size_step = net.integer("resize_step", 32, 1, limits::kSide),
+          .affine = read_affine_rules(net)};
 }
 
 std::vector<LayerRules> read_layer_rules(const Model& model, TrainingConfig& config) {
@@ -244,6 +288,7 @@ TrainingConfig read_training_config(const Model& model) {
                   "it is ignored", config);
   refuse_untrainable_nodes(model);
   config.layers = read_layer_rules(model, config);
+  config.aligned = read_aligned_rules(model);
   for (const Head& head : model.heads) {
     config.heads.push_back(read_head_rules(model.section(head.layer), head.layout, config));
   }

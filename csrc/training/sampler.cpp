@@ -4,6 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "training/affine_sampler.h"
+#include "training/tile_effects.h"
+
 namespace duskdet {
 namespace {
 
@@ -77,14 +80,6 @@ void draw_margins(const Augmentation& rules, Random& random, TileAxis& x, TileAx
   }
 }
 
-void draw_blur(int most, Random& random, float smallest_side, Tile& tile) {
-  constexpr int kBackgroundRadius = 8;
-  const int choice = most == 0 ? 0 : random.below(3);
-  const int side = choice == 2 ? std::min(most, static_cast<int>(smallest_side / 8)) : choice;
-  tile.blur_spares_boxes = side == 1;
-  tile.blur_radius = side == 1 ? kBackgroundRadius : side / 2;
-}
-
 // Fills in tile number `index`, whose image is set, and adds the boxes that it shows to the sample's.
 void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, Size network, int index,
                Sampler::LabelledSample& drawn) {
@@ -112,12 +107,9 @@ void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, 
           .top = y.margins.before,
           .window = {x.window(), y.window()},
           .mirrored = x.mirrored,
-          .hue_turns = random.between(-rules.hue, rules.hue) * 179 / 180,
-          .saturation = random.factor(rules.saturation),
-          .exposure = random.factor(rules.exposure),
           .shift_x = x.shift,
-          .shift_y = y.shift,
-          .noise = random.coin() ? static_cast<float>(rules.noise) : 0};
+          .shift_y = y.shift};
+  draw_colour_and_noise(rules, random, tile);
 
   const auto width = static_cast<float>(network.width), height = static_cast<float>(network.height);
   float smallest_side = width;
@@ -138,8 +130,13 @@ void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, 
 std::vector<int> Sampler::images_of(std::int64_t iteration, int batch_index) const {
   using enum Augmentation::Mix;
   Random random(seed_, RandomStream::kImages, iteration, batch_index);
-  std::vector<int> indices(rules_.mix == kNone || random.coin() ? 1 : rules_.mix == kMixup ? 2 : 4);
+  const std::optional<AffineRules>& affine = rules_.affine;
+  const bool mixes =
+      rules_.mix != kNone &&
+      (affine ? iteration < affine->until && random.between(0, 1) < affine->mosaic_share : !random.coin());
+  std::vector<int> indices(!mixes ? 1 : rules_.mix == kMixup ? 2 : 4);
   for (int& index : indices) index = random.below(images());
+  if (affine) indices[0] = image_in_epoch_order(seed_, iteration * batch_ + batch_index, images());
   return indices;
 }
 
@@ -157,7 +154,11 @@ Sampler::LabelledSample Sampler::draw(std::int64_t iteration, int batch_index, S
                         .noise_key = random.bits()}};
   for (int i = 0; i < std::ssize(indices); ++i) {
     drawn.sample.tiles[i].image = cache.find(indices[i]);
-    draw_tile(rules_, random, labels_[indices[i]], network, i, drawn);
+    if (rules_.affine) {
+      draw_affine_tile(rules_, iteration, random, labels_[indices[i]], network, i, drawn);
+    } else {
+      draw_tile(rules_, random, labels_[indices[i]], network, i, drawn);
+    }
   }
   // Where truths compete for a slot the last one wins, so their order must not be that of the label file.
   Truths& truths = drawn.truths;

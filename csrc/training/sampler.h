@@ -19,8 +19,8 @@ class Sampler {
   };
 
   // `labels` has an entry for each image of the training set.
-  Sampler(const Augmentation& rules, std::uint64_t seed, std::vector<training::Truths> labels)
-      : rules_(rules), seed_(seed), labels_(std::move(labels)) {}
+  Sampler(const Augmentation& rules, int batch, std::uint64_t seed, std::vector<training::Truths> labels)
+      : rules_(rules), batch_(batch), seed_(seed), labels_(std::move(labels)) {}
 
   int images() const { return static_cast<int>(labels_.size()); }
 
@@ -32,6 +32,7 @@ class Sampler {
 
  private:
   Augmentation rules_;
+  int batch_;
   std::uint64_t seed_;
   std::vector<training::Truths> labels_;
 };

@@ -62,6 +62,8 @@ UpdateSettings update_settings(const TrainingConfig& config, std::int64_t iterat
   const auto correction = [&](double beta) {
     return static_cast<float>(1 / (1 - std::pow(beta, iteration)));
   };
+  const auto n = static_cast<float>(iteration);
+  const bool is_ramped = optimizer.ema_ramp > 0;
   return {.iteration = iteration,
           .rate = learning_rate(config.schedule, iteration, seed),
           .momentum = optimizer.momentum,
@@ -72,8 +74,10 @@ UpdateSettings update_settings(const TrainingConfig& config, std::int64_t iterat
           .correction1 = correction(optimizer.beta1),
           .correction2 = correction(optimizer.beta2),
           .average = optimizer.ema_decay == 0 ? UpdateSettings::Average::kIdle
+                     : is_ramped              ? UpdateSettings::Average::kUpdate
                                               : average_phase(iteration, config.schedule.max_batches),
-          .ema_decay = optimizer.ema_decay};
+          .ema_decay =
+              is_ramped ? std::min(optimizer.ema_decay, n / (n + optimizer.ema_ramp)) : optimizer.ema_decay};
 }
 
 Size input_size(const TrainingConfig& config, Size configured, std::int64_t done, std::uint64_t seed) {

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/errors.h"
+#include "training/loss/assignment.h"
 
 namespace duskdet::training {
 namespace {
@@ -53,6 +54,27 @@ std::vector<BoundNode> bind_nodes(const Tensors& tensors, const TrainingConfig& 
   return bound_nodes;
 }
 
+const Loss* loss_of(const Job& job) {
+  const Loss* darknet_loss = std::get_if<Loss>(&job);
+  return darknet_loss ? darknet_loss : std::get_if<AlignedLoss>(&job);
+}
+
+// Turns the heads' losses, which follow one another, into an assignment over all heads and the losses under
+// it.
+void align_losses(std::vector<Job>& jobs, const PickTable& table) {
+  std::vector<Assign> assignments;
+  int slots = 0;
+  for (Job& job : jobs) {
+    if (!std::holds_alternative<Loss>(job)) continue;
+    const Loss loss = std::get<Loss>(job);
+    assignments.push_back({loss.head, loss.device_batch, loss.input, table, slots});
+    job = AlignedLoss{loss, table, slots};
+    slots += slots_per_image(loss.head.layout, loss.input.shape);
+  }
+  assignments.back().is_last = true;
+  jobs.insert(std::ranges::find_if(jobs, loss_of), assignments.begin(), assignments.end());
+}
+
 // The backward pass finishes the buffer of gradients from its end. Each stretch of it is summed over the
 // ranks as soon as no job is left that adds to it.
 std::vector<Job> with_all_reduces(const std::vector<Job>& jobs, const ParameterBuffers& buffers,
@@ -66,7 +88,7 @@ std::vector<Job> with_all_reduces(const std::vector<Job>& jobs, const ParameterB
       for (const std::size_t id : parameters_of(weights_job->op)) {
         from = std::max(from, id + 1 < buffers.offsets.size() ? buffers.offsets[id + 1] : buffers.count);
       }
-    } else if (std::holds_alternative<Loss>(jobs[i])) {
+    } else if (loss_of(jobs[i])) {
       from = all;
     }
   }
@@ -148,6 +170,7 @@ DeviceBatch Session::load(const MiniBatch& batch) {
   constexpr std::size_t kSpareBytes = 1 << 20;
   grow(batch_memory_, std::bit_ceil(bytes.size() + kSpareBytes));
   device_->upload(bytes, batch_memory_.address);
+  if (config_.aligned) grow(picks_, std::bit_ceil(truths.size() * sizeof(Picks) + kSpareBytes));
   if (const auto* planar = std::get_if<std::span<const float>>(&batch.images)) {
     grow(planar_, planar->size_bytes());
     device_->upload(std::as_bytes(*planar), planar_.address);
@@ -201,6 +224,9 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
                             parameters_.buffers().loss()});
     }
   }
+  if (config_.aligned && !heads_.empty()) {
+    align_losses(jobs, {*config_.aligned, picks_.address, picks_.address + sizeof(float)});
+  }
   return jobs;
 }
 
@@ -250,7 +276,7 @@ Trace Session::trace(const MiniBatch& batch, std::span<const float> last_gradien
   parameters_.set_loss_scale(1);
   Trace trace;
   for (const Job& job : jobs_of(planned, batch, device_batch)) {
-    const auto* loss = std::get_if<Loss>(&job);
+    const auto* loss = loss_of(job);
     if (loss && heads_.empty()) {
       if (std::ssize(last_gradient) != loss->gradient.shape.values()) {
         throw ArgumentError(

@@ -85,8 +85,8 @@ class Session {
   std::unique_ptr<Device> device_;
   Parameters parameters_;
   std::vector<HeadTables> tables_;
-  Memory arena_, batch_memory_, planar_;
-  std::map<Key, Task> programs_;  // They hold addresses in the three above.
+  Memory arena_, batch_memory_, planar_, picks_;
+  std::map<Key, Task> programs_;  // They hold addresses in the four above.
 };
 
 }  // namespace duskdet::training

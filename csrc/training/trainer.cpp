@@ -53,6 +53,25 @@ darknet::Weights starting_weights(const Model& model, const std::optional<std::f
   return weights;
 }
 
+// A new head starts with boxes near its anchors, and with few objects. Else the first steps would spend
+// themselves on the background (Lin et al., Focal Loss, 2017).
+void start_heads_quietly(const Model& model, darknet::Weights& weights) {
+  constexpr float kWeightScale = 0.1f, kObjectnessLogit = -5;
+  for (const Head& head : model.heads) {
+    ValueId value = head.input;
+    if (std::holds_alternative<Activate>(model.graph.nodes[value].op))
+      value = model.graph.nodes[value].inputs[0];
+    const Node& node = model.graph.nodes[value];
+    const auto* convolution = std::get_if<Convolution>(&node.op);
+    if (!convolution || !convolution->bias || node.layer < weights.layers) continue;
+    for (float& weight : weights.values[convolution->weights]) weight *= kWeightScale;
+    for (int slot = 0; slot < head.layout.slots; ++slot) {
+      weights.values[*convolution->bias][slot * head.layout.entries() + head.layout.objectness_entry()] =
+          kObjectnessLogit;
+    }
+  }
+}
+
 // Adds the remedy that suits training to a lack of memory.
 template <class Work>
 auto with_memory_advice(const Model& model, int mini_batch, int subdivisions, const Work& work) {
@@ -106,7 +125,8 @@ Trainer::Trainer(std::shared_ptr<const Model> model, const std::optional<std::fi
       seed_(options.seed),
       image_cache_bytes_(options.image_cache_bytes),
       session_(model_->graph, model_->heads, config_, options.backend, group_) {
-  const darknet::Weights start = starting_weights(*model_, weights, seed_);
+  darknet::Weights start = starting_weights(*model_, weights, seed_);
+  if (config_.aligned) start_heads_quietly(*model_, start);
   loaded_layers_ = start.layers;
   if (!options.clear && loaded_layers_ == std::ssize(model_->layers))
     seen_ = std::max<std::int64_t>(start.seen, 0);
@@ -216,7 +236,7 @@ void Trainer::set_labels(std::vector<Truths> labels) {
   });
   training::Device& device = session_.device();
   image_cache_.emplace(device, image_cache_bytes_ < 0 ? device.free_bytes() / 2 : image_cache_bytes_);
-  sampler_.emplace(config_.augmentation, seed_, std::move(labels));
+  sampler_.emplace(config_.augmentation, config_.batch, seed_, std::move(labels));
 }
 
 const Sampler& Trainer::sampler() const {
@@ -345,7 +365,7 @@ void Trainer::restore(const TrainerState& state) {
     throw WeightsError("the state of the training is damaged.");
   }
   // Adam keeps its mean where SGD keeps its velocity, and neither can use the other's.
-  const bool same_optimizer = state.buffers.contains("squares") == config_.optimizer.adam;
+  const bool same_optimizer = state.buffers.contains("squares") == config_.optimizer.keeps_squares();
   const std::vector<float> zeros(values->second.size());
   std::vector<std::pair<ParameterValues, training::Address>> writes;
   for (const auto& [name, buffer] : state_buffers()) {

@@ -10,7 +10,7 @@ inline constexpr float kMaxLossScale = 1024;  // Of the gradients, in fp16.
 
 // What holds for one array of parameters throughout training.
 struct UpdateRule {
-  enum class Kind { kFixed, kMomentum, kAdam, kRolling };
+  enum class Kind { kFixed, kMomentum, kAdam, kAdamW, kRolling };
 
   Kind kind = Kind::kFixed;
   float rate = 1;

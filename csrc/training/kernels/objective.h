@@ -10,7 +10,24 @@
 
 namespace duskdet::training {
 
-// The slots work out their gradients in fp32, in the scratch. A second kernel scales and stores them.
+// Otherwise 0. A logistic would hide an infinite input. `first` is the slot's first channel.
+template <class T>
+DUSKDET_PORTABLE float nan_if_diverged(const View<T>& in, const TrainedHead& head, int pixel, int first) {
+  return 0 * in.value(pixel, first + head.layout.objectness_entry());
+}
+
+// The slots work out their gradients in fp32, in the scratch. This scales and stores them.
+template <class Launcher>
+void store_head_gradients(Launcher& launcher, const Loss& job, float weight) {
+  const Array<const float> gradients{job.scratch};
+  const Array<const LossState> loss_state{job.loss_state};
+  const int channels = job.input.shape.c;
+  launcher.fill_values(
+      job.gradient, job.accumulate, DUSKDET_KERNEL(Coord coord) {
+        return gradients[std::int64_t{coord.pixel} * channels + coord.c] * weight * loss_state->loss_scale;
+      });
+}
+
 template <class Launcher>
 void record(Launcher& launcher, const Loss& job) {
   using Value = typename Launcher::Value;
@@ -18,7 +35,6 @@ void record(Launcher& launcher, const Loss& job) {
   const TrainedHead head = job.head;
   const DeviceBatch device_batch = job.device_batch;
   const Array<const MiniBatchInfo> batch_info{device_batch.batch_info};
-  const Array<const LossState> loss_state{job.loss_state};
   const Array<float> gradients{job.scratch}, total{job.total};
   const Shape slots{in.shape.n, 1, in.shape.h * in.shape.w, head.layout.slots};
   launcher.template sum<3>(
@@ -32,9 +48,7 @@ void record(Launcher& launcher, const Loss& job) {
                 ? RegionSlot<Value>(head, coord.y, coord.x, in.at(pixel, first), own)
                       .write_gradients(truths, batch_info->images_seen)
                 : YoloSlot<Value>(head, coord.y, coord.x, in.at(pixel, first), own).write_gradients(truths);
-        // A logistic would hide an infinite input, and so a network that has diverged.
-        const float poison = 0 * in.value(pixel, first + head.layout.objectness_entry());
-        sums[0] = sums[0] + (cost.squares + poison);
+        sums[0] = sums[0] + (cost.squares + nan_if_diverged(in, head, pixel, first));
         sums[1] = sums[1] + cost.iou_loss;
         sums[2] = sums[2] + cost.assignments;
       },
@@ -46,10 +60,39 @@ void record(Launcher& launcher, const Loss& job) {
                                 : sums[0];
         total[0] += batch_info->loss_weight * static_cast<float>(cost);
       });
-  const float weight = head.rules.gradient_weight;
-  launcher.fill_values(
-      job.gradient, job.accumulate, DUSKDET_KERNEL(Coord coord) {
-        return gradients[std::int64_t{coord.pixel} * in.shape.c + coord.c] * weight * loss_state->loss_scale;
+  store_head_gradients(launcher, job, head.rules.gradient_weight);
+}
+
+// The norm is that of the mean gradient over the batch's images, of all parameters that learn.
+template <class Launcher>
+void measure_clip_factor(Launcher& launcher, const Update& job) {
+  const Array<const float> gradients{job.parameters.gradients};
+  const Array<const UpdateRule> rules{job.rules};
+  const Array<const int> rule_of_block{job.rule_of_block};
+  const Array<const MiniBatchInfo> batch_info{job.batch_info};
+  const Array<LossState> loss_state{job.loss_state};
+  const float limit = job.max_gradient_norm;
+  launcher.template sum<1>(
+      {1, 1, static_cast<int>(job.parameters.count / kParameterBlock), 1}, SumOver::kBatch,
+      DUSKDET_KERNEL(Coord coord, Pack * sums) {
+        const UpdateRule& rule = rules[rule_of_block[coord.pixel]];
+        if (rule.kind == UpdateRule::Kind::kFixed || rule.kind == UpdateRule::Kind::kRolling ||
+            rule.rate == 0)
+          return;
+        Pack squares = 0;
+        for (int i = 0; i < kParameterBlock; i += kPack) {
+          const Pack gradient =
+              finite_or_zero(gradients.pack(std::int64_t{coord.pixel} * kParameterBlock + i));
+          squares = squares + gradient * gradient;
+        }
+        float total = 0;
+        for (int lane = 0; lane < kPack; ++lane) total += squares[lane];
+        sums[0] = sums[0] + total;
+      },
+      DUSKDET_KERNEL(int, int, const double* sums) {
+        const float norm =
+            sqrtf(static_cast<float>(sums[0])) / (loss_state->loss_scale * batch_info->update.images);
+        loss_state->clip_factor = norm > limit ? limit / norm : 1;
       });
 }
 
@@ -70,6 +113,7 @@ void record(Launcher& launcher, const Update& job) {
           if (!(fabsf(gradients[i]) <= FLT_MAX)) loss_state->overflowed = 1;
         });
   }
+  if (job.max_gradient_norm > 0) measure_clip_factor(launcher, job);
   launcher.for_each(
       buffers.count / kPack, DUSKDET_KERNEL(std::int64_t pack) {
         const std::int64_t i = pack * kPack;
@@ -83,12 +127,10 @@ void record(Launcher& launcher, const Update& job) {
           if (is_finite && rule.uses > 0) value = rolled(value, summed, settings.mini_batches * rule.uses);
         } else if (rule.kind != UpdateRule::Kind::kFixed && is_finite &&
                    settings.iteration >= rule.first_update) {
-          const Pack gradient =
-              decayed_gradient(value, summed * (1 / loss_state->loss_scale), rule, settings);
-          const Pack step = rule.kind == UpdateRule::Kind::kAdam
-                                ? adam_step(gradient, &velocity[i], &squares[i], rule, settings)
-                                : momentum_step(gradient, &velocity[i], rule, settings);
-          value = clipped(value + step, rule.max_value);
+          const Pack gradient = summed * (loss_state->clip_factor / loss_state->loss_scale);
+          value = clipped(value + optimizer_step(value, gradient, &velocity[i],
+                                                 squares.get() ? &squares[i] : nullptr, rule, settings),
+                          rule.max_value);
         }
         if (rule.averaged && settings.average == UpdateSettings::Average::kUpdate) {
           store_pack(&average[i], settings.ema_decay * average.pack(i) + (1 - settings.ema_decay) * value);

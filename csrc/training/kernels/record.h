@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "training/kernels/aligned_loss.h"
 #include "training/kernels/batch_norm.h"
 #include "training/kernels/channels.h"
 #include "training/kernels/convolution.h"

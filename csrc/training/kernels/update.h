@@ -17,11 +17,13 @@ DUSKDET_PORTABLE Pack clipped(const Pack& value, float bound) {
   return minimum(maximum(value, -bound), bound);
 }
 
-// A gradient that is not finite counts as 0.
+DUSKDET_PORTABLE Pack finite_or_zero(const Pack& gradient) {
+  return where_equal(gradient * 0, 0, gradient, 0);
+}
+
 DUSKDET_PORTABLE Pack decayed_gradient(const Pack& value, const Pack& gradient, const UpdateRule& rule,
                                        const UpdateSettings& settings) {
-  return where_equal(gradient * 0, 0, gradient, 0) -
-         (rule.decays ? settings.decay * settings.images : 0) * value;
+  return finite_or_zero(gradient) - (rule.decays ? settings.decay * settings.images : 0) * value;
 }
 
 DUSKDET_PORTABLE Pack momentum_step(const Pack& gradient, float* velocity, const UpdateRule& rule,
@@ -39,6 +41,22 @@ DUSKDET_PORTABLE Pack adam_step(const Pack& gradient, float* means, float* squar
   store_pack(squares, square);
   const Pack root = make_pack([&](int i) { return sqrtf(square[i] * settings.correction2); });
   return settings.rate * rule.rate * settings.correction1 * mean / (root + settings.epsilon);
+}
+
+// Loshchilov and Hutter, 2019: the decay does not pass through Adam's normalisation.
+DUSKDET_PORTABLE Pack adamw_step(const Pack& value, const Pack& gradient, float* means, float* squares,
+                                 const UpdateRule& rule, const UpdateSettings& settings) {
+  return adam_step(finite_or_zero(gradient) * (1 / settings.images), means, squares, rule, settings) -
+         (rule.decays ? settings.rate * rule.rate * settings.decay : 0) * value;
+}
+
+DUSKDET_PORTABLE Pack optimizer_step(const Pack& value, const Pack& gradient, float* velocity, float* squares,
+                                     const UpdateRule& rule, const UpdateSettings& settings) {
+  if (rule.kind == UpdateRule::Kind::kAdamW)
+    return adamw_step(value, gradient, velocity, squares, rule, settings);
+  const Pack decayed = decayed_gradient(value, gradient, rule, settings);
+  return rule.kind == UpdateRule::Kind::kAdam ? adam_step(decayed, velocity, squares, rule, settings)
+                                              : momentum_step(decayed, velocity, rule, settings);
 }
 
 // Rolling is linear. So each mini-batch adds its statistic, times the weight that it will have once the
