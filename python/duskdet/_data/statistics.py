@@ -1,6 +1,5 @@
 """A training set as one network will see it: its class balance, its box sizes and the fit of the anchors."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +17,6 @@ _SHARE_THAT_MAY_FIT_POORLY = 0.1
 _PERCENTILES = (0, 5, 50, 95, 100)
 
 _UNSEEN = Fault("Classes without a box in the training list", "The model will never find them.")
-_LEAKED = Fault("Images that are in both `train` and `valid`", "They make the mAP look better than it is.")
 _TINY = Fault(
     "Images with boxes below one pixel at the network's size",
     "Training drops such boxes. Raise `width` and `height`, or cut the images into tiles.",
@@ -47,15 +45,12 @@ class Statistics:
         for name, count in zip(self._names, self._class_counts(self._train), strict=True):
             if count == 0:
                 faults.add(_UNSEEN, name)
-        validation_paths = {os.path.abspath(sample.image) for sample in self._valid}  # noqa: PTH100
         largest = max(len(sample.boxes) for sample in self._train)
         crowded = Fault(
             f"Images with more boxes than the cfg's limit of {max_boxes}",
             f"Each step would train on only {max_boxes} of them. Write max={largest} in the last head.",
         )
         for sample in self._train:
-            if validation_paths and os.path.abspath(sample.image) in validation_paths:  # noqa: PTH100
-                faults.add(_LEAKED, str(sample.image))
             if len(sample.boxes) > max_boxes:
                 faults.add(crowded, f"{sample.image} has {len(sample.boxes):,}")
         for index in np.unique(self._image_of_box[self._sizes.min(axis=1) < 1]).tolist():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet import _core
+from duskdet._data.copies import fingerprint, report_leaks
 from duskdet._data.faults import Faults
 from duskdet._data.image_lists import UNREADABLE_IMAGE, ListedImage, read_labelled_list
 from duskdet._data.image_store import ImageStore, machine_memory
@@ -70,7 +71,10 @@ def check_setup(
     if budget is None:
         budget = int(machine_memory() * _CACHE_SHARE / ranks.local_size)
     store = ImageStore(model.channels if model else 3, options.exif, ranks.threads, budget)
-    sizes = _decode_all([*listed, *held_out], store, faults, on_progress)
+    sizes, fingerprints = _decode_all([*listed, *held_out], store, faults, on_progress)
+    report_leaks(
+        (one.image for one in listed), (one.image for one in held_out), fingerprints, store.load, faults
+    )
     samples = [sample for sample in listed if sample.image in sizes]
     for key, group in (("train", listed), ("valid", held_out)):
         if any(len(one.boxes) for one in group) and not any(len(s.boxes) for s in group if s.image in sizes):
@@ -117,15 +121,16 @@ def _read_config(model: _core.Model, cfg: Path) -> _core.TrainingConfig:
 
 def _decode_all(
     samples: Sequence[ListedImage], store: ImageStore, faults: Faults, on_progress: OnProgress | None
-) -> dict[Path, tuple[int, int]]:
-    """The width and height of each image that can be read. Only decoding shows that one is cut off."""
-    paths, sizes = list(dict.fromkeys(sample.image for sample in samples)), {}
+) -> tuple[dict[Path, tuple[int, int]], dict[Path, int]]:
+    """The size and fingerprint of each image that can be read. Only decoding shows that one is cut off."""
+    paths, sizes, fingerprints = list(dict.fromkeys(sample.image for sample in samples)), {}, {}
     with contextlib.closing(store.load_ahead(paths, _IMAGES_AHEAD)) as loading:
         for done, (path, pixels) in enumerate(zip(paths, loading, strict=True), start=1):
             if isinstance(pixels, Error):
                 faults.add(UNREADABLE_IMAGE, str(pixels))
             else:
                 sizes[path] = pixels.shape[1], pixels.shape[0]
+                fingerprints[path] = fingerprint(pixels)
             if on_progress:
                 on_progress(done, len(paths))
-    return sizes
+    return sizes, fingerprints

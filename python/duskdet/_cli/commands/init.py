@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
+from duskdet import _core
 from duskdet._cli.parser import Parser, UsageError, fraction, integer_from, width_by_height
 from duskdet._data.anchors import sizes_at_input
 from duskdet._data.cfg_editor import CfgEditor, find_cfg, template_names
@@ -86,9 +87,11 @@ def run(args: argparse.Namespace) -> int:
     files = [
         f"./{path}" if str(path)[0] == "-" else str(path) for path in (folder.data, folder.path / cfg_name)
     ]
+    command = shlex.join(["duskdet", "detector", "train", *files, "-map"])
     print(printable(folder.summary))
-    print("Next, with a weights file after the cfg if you have one to start from:")
-    print(one_line(f"  {shlex.join(['duskdet', 'detector', 'train', *files, '-map'])}"))
+    # One that had to be printed with escapes could not be pasted.
+    if one_line(command) == command:
+        print(f"Next, with a weights file after the cfg if you have one to start from:\n  {command}")
     return 0
 
 
@@ -99,4 +102,6 @@ def _fitted_cfg(cfg: CfgEditor, name: str, iterations: int | None, folder: Train
     cfg.set_classes(np.bincount(class_ids, minlength=classes).tolist())
     cfg.set_anchors(np.concatenate([sizes_at_input(one.boxes, one.size, cfg.model) for one in labelled]))
     cfg.set_schedule(iterations or max(_MIN_ITERATIONS, _ITERATIONS_PER_CLASS * classes, len(labelled)))
+    # This raises for a cfg that training would refuse, while the folder can still be dropped.
+    _core.TrainingConfig(cfg.model)
     return {name: cfg.text}

@@ -31,5 +31,8 @@ def _read_file(path: Path, entries: list[Any]) -> Iterator[Annotation]:
                 edges = x - width / 2, y - height / 2, x + width / 2, y + height / 2
                 shapes.append(Shape(clean_name(item["label"]), edges))
             written = str(entry.get("imagefilename") or entry["image"])
+            # LabelImg writes a file for each image, whose name says nothing of a split.
             subset = path.stem if len(entries) > 1 else ""
-            yield Annotation(path, Reference(path, written, subset), shapes, subset=subset)
+            yield Annotation(
+                path, Reference(path, written, subset, is_by_stem=not subset), shapes, subset=subset
+            )

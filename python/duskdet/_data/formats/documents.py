@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.source.annotations import Annotation
+from duskdet._data.source.inventory import DOCUMENT_SUFFIXES
 from duskdet._errors import DataError, Error
 from duskdet._io.documents import read_json
 from duskdet._io.files import read_bytes
@@ -60,7 +61,9 @@ def read_csv(path: Path) -> Rows:
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
-PARSERS: dict[str, Callable[[Path], Any]] = {".xml": read_xml, ".json": read_json, ".csv": read_csv}
+PARSERS: dict[str, Callable[[Path], Any]] = dict(
+    zip(DOCUMENT_SUFFIXES, (read_xml, read_json, read_csv), strict=True)
+)
 
 
 @contextlib.contextmanager

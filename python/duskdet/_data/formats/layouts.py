@@ -61,7 +61,7 @@ class LabelFiles:
         self.unread: dict[Path, Reason] = {}
         self.details: dict[Path, str] = {}
         self._errors: dict[Path, Error] = {}
-        if source.entry and not is_described and source.entry.suffix.lower() in PARSERS:
+        if source.entry and not is_described:
             self._sort([source.entry])
             return
         if not is_described:
@@ -112,23 +112,17 @@ class LabelFiles:
         if chosen is None or not allowed:
             raise DataError(self._why_none(wanted, present))
         for name in present:
-            remedy = f"Those in {LAYOUTS[chosen].title} are used. `duskdet init {name}` reads these instead."
+            remedy = f"Those in {LAYOUTS[chosen].title} are used. To read these, name the layout `{name}`."
             other = Reason(f"in another layout, {LAYOUTS[name].title}", remedy)
             self.unread |= dict.fromkeys(self.by_layout[name] if name != chosen else (), other)
         return chosen
 
     def _count_entries(self, name: str) -> int:
+        """About how many images it labels."""
         files, read = self.by_layout[name], LAYOUTS[name].read
-        if name == "fddb":
-            return len(self._source.images)
         if read is None:
-            return len(files)
-        return len(
-            {
-                (one.reference.written, one.reference.is_by_stem and one.file)
-                for one in read(files, Faults()).annotations
-            }
-        )
+            return len(self._source.images if name == "fddb" else files)
+        return max(len(files), len(read(files, Faults()).annotations))
 
     def _why_none(self, wanted: str | None, present: list[str]) -> str:
         source = self._source

@@ -16,9 +16,9 @@ from duskdet._io.files import read_bytes
 from duskdet._io.paths import label_candidates
 
 _SHARED = Fault("Label files that two images share", "Both get its boxes. If that is wrong, rename one.")
-_NO_BACKGROUND = Reason("without labels, in a folder of test images or results", is_loss=False)
+_NO_BACKGROUND = Reason("without labels, in a folder of test images, masks or results", is_loss=False)
 _NO_BACKGROUND_FOLDER = re.compile(
-    r"(?<![a-z])(test(ing)?|unlabell?ed|predict(ions?)?|runs|results?)(?![a-z])"
+    r"(?<![a-z])(test(ing)?|unlabell?ed|predict(ions?)?|runs|results?|masks?)(?![a-z])"
 )
 
 
@@ -30,7 +30,7 @@ def find_label_files(source: Source) -> dict[Path, list[Path]]:
             if place in source.files or (not place.is_relative_to(source.root) and _is_beyond(place, source)):
                 images_of[place].append(image)
     for path in source.with_suffix(".txt"):
-        if path not in images_of:
+        if path not in images_of and not path.name.startswith("anchors"):
             line = _first_line(path)
             if looks_like_label(line) or (source.index.has_stem(path.stem) and not is_image(Path(line))):
                 images_of[path] = []
@@ -55,10 +55,15 @@ def read(
     has_keypoints: bool,
     faults: Faults,
 ) -> Labels:
-    reader = LabelReader(len(names.names), faults, "keypoints" if has_keypoints else "polygons")
+    reader, lenient = (
+        LabelReader(len(names.names), own, "keypoints" if has_keypoints else "polygons")
+        for own in (faults, Faults())
+    )
     annotations = []
     for path, images in images_of.items():
-        lines = reader.lines(path)
+        # A fault in a file that is left out anyway need not stop the import.
+        has_image = images or any(map(source.index.has_stem, Reference(path, path.stem).names()))
+        lines = (reader if has_image else lenient).lines(path)
         if images[1:]:
             faults.add(_SHARED, f"{path} goes with {images[0]} and {images[1]}")
         # The earlier place wins, as it does in training.

@@ -8,13 +8,15 @@ from pathlib import Path
 from duskdet._data.source.annotations import Reason
 from duskdet._data.source.archive import unpack
 from duskdet._data.source.matching import EXACT, ImageIndex, Match, Reference
-from duskdet._data.source.words import distinctive
+from duskdet._data.source.words import distinctive, split_named_in
+from duskdet._errors import DataError
 from duskdet._io.filekind import IMAGE_SUFFIXES
 from duskdet._io.files import read_bytes, walk
 from duskdet._io.paths import FOLDER_MARK, label_candidates, plain_spelling
 
 DARKMARK_CACHE = "darkmark_image_cache"
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".data")
+DOCUMENT_SUFFIXES = (".xml", ".json", ".csv")
 
 _CACHED = Reason("in DarkMark's cache", "It holds resized and cut copies. The originals are used.")
 _EARLIER = Reason("in a training folder within the source", "To use that one, give it as the source.")
@@ -38,15 +40,36 @@ class Source:
         """Files that a program made from the others. They are not read, and are in neither of the above."""
         self._index: ImageIndex | None = None
 
+        is_description = given.suffix.lower() in DESCRIPTION_SUFFIXES
+        if self.entry and not is_description and given.suffix.lower() not in DOCUMENT_SUFFIXES:
+            raise DataError(
+                f"{given} cannot be a source. Give a folder, a zip file, a YAML or .data file, or a JSON, "
+                "XML or CSV file of labels. Unpack any other archive first."
+            )
         if self.is_archive:
             scratch.mkdir()
             unpack(given, scratch)
         self.add(Path(*place) for place in walk(self.root, must_read=not self.entry))
         self._set_derived_aside()
-        if not self.images and not self.is_archive and not distinctive((self.root.name,)):
-            # A folder such as annotations/ lies beside the images.
-            self.root = self.root.parent
-            self.add(filter(is_image, (Path(*place) for place in walk(self.root, must_read=False))))
+        if not self.images and not self.is_archive and not is_description:
+            self._add_images_nearby()
+
+    def _add_images_nearby(self) -> None:
+        """A file of labels, or a folder such as annotations/, may lie beside the folders of its images."""
+        parent = self.root.parent
+        if not distinctive((self.root.name,)):
+            folders = [parent]
+        elif self.entry and os.access(parent, os.R_OK):
+            names = (name for name in sorted(os.listdir(parent)) if name[0] != ".")
+            likely = (
+                name for name in names if name == "data" or split_named_in(name) or not distinctive((name,))
+            )
+            folders = [parent / name for name in likely]
+        else:
+            return
+        self.root = parent
+        for folder in folders:
+            self.add(filter(is_image, (Path(*place) for place in walk(folder, must_read=False))))
 
     def shown(self, text: str) -> str:
         folder, given = self._as_given

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from duskdet._data.source.words import distinctive, split_named_in
+from duskdet._data.source.words import TRAIN, distinctive, split_named_in
 from duskdet._io.filekind import IMAGE_SUFFIXES
 from duskdet._io.paths import plain_spelling
 
@@ -114,7 +114,10 @@ class ImageIndex:
             for scope in self._scopes(folder, written):
                 found = [(at, name, images) for at, name in members if (images := self._find(scope, name))]
                 for position, name, images in found:
-                    matches[position] = match = _choose(images, references[position], name, scope)
+                    match = _choose(images, references[position], name, scope)
+                    if _crosses_splits(match.images[0], scope):
+                        continue
+                    matches[position] = match
                     if _contradicts(match.images[0], scope):
                         doubtful[owner].append(position)
                     else:
@@ -157,6 +160,13 @@ def _has_more_folders(image: Path, scope: _Scope) -> bool:
 def _contradicts(image: Path, scope: _Scope) -> bool:
     """Whether the written path and the image's own have different folders before those that they share."""
     return len(scope.path) > (scope.length or 0) and _has_more_folders(image, scope)
+
+
+def _crosses_splits(image: Path, scope: _Scope) -> bool:
+    """Labels under val/ never mean an image under train/, even if their own images are all absent."""
+    folders = image.parts[len(scope.folder) : -1]
+    sought, found = ({split_named_in(name) for name in path} - {""} for path in (scope.path, folders))
+    return bool(sought and found) and (TRAIN in sought) != (TRAIN in found)
 
 
 def _choose(images: list[Path], reference: Reference, name: str, scope: _Scope) -> Match:

@@ -22,12 +22,16 @@ _OTHER_NAME = Fault("Label files that name another image than their own", "The n
 
 def pair_with_images(labels: Labels, source: Source, faults: Faults) -> StatedSplit:
     """Returns the split that the annotations themselves state."""
-    sought = [one for one in kept(labels.annotations) if one.match is None]
-    for one, match in zip(sought, source.locate([one.reference for one in sought]), strict=True):
-        one.match = match
+    annotations = kept(labels.annotations)
+    if not all(one.match for one in annotations):
+        # Those that have their images show where the others' would be.
+        for one, match in zip(
+            annotations, source.locate([one.reference for one in annotations]), strict=True
+        ):
+            one.match = one.match or match
 
     claims: dict[Path, list[Annotation]] = defaultdict(list)
-    for one in kept(labels.annotations):
+    for one in annotations:
         if one.match is None:
             one.leave_out(NO_IMAGE)
         elif len(one.match.images) > 1:
