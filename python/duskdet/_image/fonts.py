@@ -16,16 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from duskdet._warnings import warn
 
-_FONT_FOLDERS = (
-    "/usr/share/fonts",
-    "/usr/local/share/fonts",
-    "~/.local/share/fonts",
-    "~/.fonts",
-    "/System/Library/Fonts",
-    "/Library/Fonts",
-    "~/Library/Fonts",
-    "/mnt/c/Windows/Fonts",
-)
+_WINDOWS_FONTS_UNDER_WSL = "/mnt/c/Windows/Fonts"
 _BASELINE, _LINE_HEIGHT = 1.02, 1.35
 _PROBE_SIZE = 24
 _NOT_A_CHARACTER = "\U0010ffff"
@@ -112,12 +103,8 @@ def _shipped_font() -> Path | None:
 @cache
 def _system_fonts() -> list[Path]:
     """Upright sans-serif faces first."""
-    paths = [
-        Path(folder, name)
-        for root in _FONT_FOLDERS
-        for folder, _, names in os.walk(os.path.expanduser(root))  # noqa: PTH111 (Path's raises without a home)
-        for name in names
-        if name.lower().endswith((".ttf", ".otf", ".ttc"))
-    ]
+    from matplotlib.font_manager import findSystemFonts
+
+    paths = map(Path, {*findSystemFonts(), *findSystemFonts([_WINDOWS_FONTS_UNDER_WSL])})
     styles = ("bold", "italic", "oblique", "light", "thin", "mono", "serif", "lastresort")
     return sorted(paths, key=lambda path: (sum(style in path.name.lower() for style in styles), path))
