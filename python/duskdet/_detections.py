@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, Error
-from duskdet._image.loading import ChannelOrder, ImageLike, Pixels, is_pil_image, load_image
+from duskdet._image.loading import ImageLike, is_pil_image, load_image
+from duskdet._image.pixels import ChannelOrder, Pixels
 
 if TYPE_CHECKING:
     import PIL.Image

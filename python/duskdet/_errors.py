@@ -47,3 +47,5 @@ class NumericError(Error):
 
 class DuskdetWarning(UserWarning):
     """Something was odd, and duskdet went on with its best reading."""
+
+    _topic = ""

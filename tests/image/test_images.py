@@ -8,10 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
 import duskdet
 from duskdet._image.loading import image_size, load_image
+from labelled_sets import command
 from toy_model import board, cells_of, save_board
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -262,3 +263,141 @@ def test_channel_order_is_that_of_arrays_alone(toy):
 def test_what_is_no_image_is_explained(image, message, toy):
     with pytest.raises(duskdet.Error, match=message):
         toy.load().detect(image)
+
+
+GREY = RGB[:, :, 0]
+XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+def with_xmp(kind, exif):
+    if kind == "TIFF":
+        return encoded(Image.fromarray(RGB), kind, tiffinfo={700: XMP, **exif})
+    metadata, text = Image.Exif(), PngImagePlugin.PngInfo()
+    metadata.update(exif)
+    text.add_itxt("XML:com.adobe.xmp", XMP.decode())
+    options = {"exif": metadata} if exif else {}
+    return encoded(Image.fromarray(RGB), kind, xmp=XMP, pnginfo=text, quality=100, **options)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize(
+    ("exif", "upright"),
+    [({}, RGB), ({0x010F: "a maker"}, RGB), ({0x0112: 3}, RGB[::-1, ::-1]), ({0x0112: 9}, RGB)],
+    ids=["no EXIF", "EXIF without it", "EXIF with another", "EXIF with nonsense"],
+)
+def test_an_orientation_in_xmp_turns_neither_size_nor_pixels(kind, exif, upright, tmp_path):
+    (path := tmp_path / "a").write_bytes(with_xmp(kind, exif))
+    assert image_size(path) == (48, 32)
+    with Image.open(path) as opened:
+        for image in (path, opened):
+            assert np.abs(rgb_of(image) - upright).max() < 9
+
+
+def thermal():
+    values = np.tile(GREY.astype(np.uint16), (2, 2)) * 4 + 29_000
+    values[0, 0], values[5, 5] = 0, 65535  # A dead pixel and a hot one.
+    return values
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", None])
+@pytest.mark.parametrize(
+    "values",
+    [
+        GREY.astype(np.uint16) << 4,
+        RGB.astype(np.uint16) << 6,
+        RGB.astype(np.uint16),
+        thermal(),
+        np.dstack([RGB.astype(np.uint16) << 4, np.full((32, 48), 65535, np.uint16)]),
+    ],
+    ids=["12 bits", "14 bits in colour", "8 bits in colour", "thermal", "with alpha"],
+)
+def test_a_sliver_of_sixteen_bits_is_pointed_out_with_the_remedy(values, suffix, tmp_path):
+    image = values
+    if suffix:
+        cv2.imwrite(image := str(tmp_path / f"a{suffix}"), values)
+    with pytest.warns(duskdet.DuskdetWarning, match=f"{suffix or 'image'} is nearly .* cv2.normalize"):
+        load_image(image)
+
+
+def test_floats_that_were_scaled_twice_are_pointed_out_and_plain_images_are_not():
+    with pytest.warns(duskdet.DuskdetWarning, match="float values fill a sliver"):
+        load_image(RGB / 255 / 255)
+    speck = np.zeros((200, 200), np.uint16)
+    speck[:4, :4] = 65535
+    for image in (np.zeros((8, 8, 3)), np.full((8, 8), 30_000, np.uint16), speck, RGB / 1020):
+        load_image(image)
+
+
+def tiff(width, height, data, **tags):
+    """Grey and uncompressed. `tags` are by number, as in t258=12."""
+    entries = {256: width, 257: height, 259: 1, 262: 1, 273: 8, 278: height, 279: len(data)}
+    entries |= {int(key[1:]): value for key, value in tags.items()}
+    table = b"".join(struct.pack("<HHIHH", tag, 3, 1, entries[tag], 0) for tag in sorted(entries))
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(data))
+        + data
+        + struct.pack("<H", len(entries))
+        + table
+        + bytes(4)
+    )
+
+
+def test_a_tiff_is_read_with_the_depth_and_the_white_that_it_states():
+    assert load_image(tiff(4, 1, b"\x00\x0f\xff\x80\x04\x00", t258=12), 1).ravel().tolist() == [
+        0,
+        255,
+        128,
+        64,
+    ]
+    assert load_image(tiff(2, 1, b"\0\0\xff\xff", t258=16, t262=0), 1).ravel().tolist() == [255, 0]
+    assert load_image(tiff(2, 1, b"\x80\x7f", t258=8, t339=2), 1).ravel().tolist() == [0, 255]
+    assert load_image(tiff(1, 1, bytes(4), t258=32, t339=3, t262=0), 1).ravel().tolist() == [255]
+
+
+def test_a_tiff_that_pillow_would_garble_is_refused():
+    with pytest.raises(duskdet.Error, match="16-bit planes"):
+        load_image(tiff(2, 1, bytes(12), t258=16, t262=2, t277=3, t284=2))
+
+
+def test_a_sliver_of_a_sixteen_bit_ppm_is_pointed_out():
+    with pytest.warns(duskdet.DuskdetWarning, match="nearly black"):
+        load_image(cv2.imencode(".ppm", RGB.astype(np.uint16) << 4)[1].tobytes())
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_further_pages_and_frames_are_pointed_out(kind):
+    first, second = Image.fromarray(GREY), Image.fromarray(255 - GREY)
+    content = encoded(first, kind, save_all=True, append_images=[second], lossless=True)
+    with pytest.warns(duskdet.DuskdetWarning, match="has several (pages|frames), and only the first"):
+        assert np.array_equal(rgb_of(content)[:, :, 0], GREY)
+    # Whoever passes a PIL image has chosen its frame.
+    with Image.open(io.BytesIO(content)) as opened:
+        opened.seek(1)
+        assert np.array_equal(rgb_of(opened)[:, :, 0], 255 - GREY)
+
+
+def test_previews_are_no_pages_unless_one_comes_first():
+    picture, preview = Image.fromarray(RGB), Image.fromarray(RGB[::4, ::4])
+    file = io.BytesIO()
+    with TiffImagePlugin.AppendingTiffWriter(file, True) as pages:
+        for page, subfile_type in ((picture, 0), (preview, 1)):
+            page.save(pages, "TIFF", tiffinfo={254: subfile_type})
+            pages.newFrame()
+    assert np.array_equal(rgb_of(file.getvalue()), RGB)
+    assert rgb_of(encoded(picture, "MPO", save_all=True, append_images=[preview])).shape == RGB.shape
+    with pytest.warns(duskdet.DuskdetWarning, match="starts with a small preview"):
+        load_image(encoded(preview, "TIFF", tiffinfo={254: 1}))
+
+
+def test_a_picture_that_lies_in_its_transparency_is_pointed_out():
+    with pytest.warns(duskdet.DuskdetWarning, match="only through transparency"):
+        load_image(encoded(Image.fromarray(np.dstack([0 * RGB, GREY])), "PNG"))
+
+
+def test_a_fault_of_a_whole_folder_is_named_thrice_and_counted(toy):
+    Path("set").mkdir()
+    for number in range(5):
+        cv2.imwrite(f"set/{number}.png", thermal())
+    err = command("detect", toy.cfg, toy.weights, "set", "--json", "-", "-nogpu").err
+    assert err.count("is nearly uniform") == 3 and "there are 5 images whose values fill a sliver" in err

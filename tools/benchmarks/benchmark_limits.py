@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 import duskdet
 from duskdet._cli import main as run_command
 from duskdet._image.drawing import encode_image
-from duskdet._image.loading import ImageLike, Pixels, load_image
+from duskdet._image.loading import ImageLike, load_image
+from duskdet._image.pixels import Pixels
 from duskdet._inference.model import load_model
 
 DETECTIONS, LOADS = 100_000, 1000

@@ -15,7 +15,8 @@ import cv2
 import numpy as np
 
 from duskdet import _core
-from duskdet._image.loading import Pixels, load_image
+from duskdet._image.loading import load_image
+from duskdet._image.pixels import Pixels
 from duskdet._inference.model import load_model
 
 DATA = Path(os.environ.get("DUSKDET_TEST_DATA", Path(__file__).resolve().parents[3] / "shared"))

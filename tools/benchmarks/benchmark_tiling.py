@@ -13,7 +13,8 @@ import duskdet
 from duskdet._data.formats import fddb
 from duskdet._geometry import Floats, overlaps
 from duskdet._image.drawing import encode_image
-from duskdet._image.loading import Pixels, load_image
+from duskdet._image.loading import load_image
+from duskdet._image.pixels import Pixels
 
 CELL = 450
 """The longest side of FDDB's images."""

@@ -5,16 +5,18 @@ description, then a paragraph that starts with "Examples:". It defines `configur
 `run(args: argparse.Namespace) -> int`, which returns the exit status. A `duskdet.Error` becomes one message.
 """
 
+import contextlib
 import difflib
 import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from duskdet._cli.parser import Parser, UsageError, is_flag, loose_spelling
 from duskdet._errors import DuskdetWarning, Error, OverwriteError
 from duskdet._io.terminal import report
+from duskdet._warnings import WarningFilter
 
 # The words that start a command: its module, and a summary for the overview.
 COMMANDS: dict[str, tuple[str, str]] = {
@@ -48,8 +50,7 @@ FAILURE, BAD_USAGE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit status."""
     try:
-        with warnings.catch_warnings():
-            _show_each_warning_once()
+        with _showing_warnings():
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except Error as error:
@@ -71,16 +72,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _show_each_warning_once() -> None:
-    shown = set()
+@contextlib.contextmanager
+def _showing_warnings() -> Iterator[None]:
+    shown = WarningFilter()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
+        if shown.admits(message):
             report("warning", str(message))
 
-    warnings.simplefilter("always", DuskdetWarning)
-    warnings.showwarning = show
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", DuskdetWarning)
+        warnings.showwarning = show
+        try:
+            yield
+        finally:
+            for total in shown.totals():
+                report("warning", total)
 
 
 def _dispatch(words: list[str]) -> int:

@@ -14,7 +14,7 @@ from duskdet._cli import darknet_formats
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.window import open_window
 from duskdet._errors import OverwriteError
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._inference.results import Frame, Result, Success
 from duskdet._io.guard import OutputGuard, has_reserved_name
 from duskdet._io.terminal import one_line

@@ -9,8 +9,8 @@ import time
 from typing import Protocol
 
 from duskdet._errors import Error
-from duskdet._image.loading import Pixels
 from duskdet._image.opencv import opencv
+from duskdet._image.pixels import Pixels
 from duskdet._io.terminal import report
 
 _ESCAPE = 27

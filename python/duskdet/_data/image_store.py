@@ -7,7 +7,8 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from duskdet._errors import Error, FileError, ImageError, LimitError
-from duskdet._image.loading import Pixels, load_image
+from duskdet._image.loading import load_image
+from duskdet._image.pixels import Pixels
 from duskdet._io.prefetch import prefetch
 
 _MOST_DECODERS = 32

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from duskdet._image.fonts import text_mask
-from duskdet._image.loading import ChannelOrder, Pixels
+from duskdet._image.pixels import ChannelOrder, Pixels
 
 Colour: TypeAlias = tuple[int, int, int]
 Edges: TypeAlias = tuple[int, int, int, int]

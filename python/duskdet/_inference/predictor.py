@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._detections import Detections, Rows
 from duskdet._errors import ArgumentError
-from duskdet._image.loading import ChannelOrder, ImageLike, has_packed_pixels, is_on_gpu, load_image
+from duskdet._image.loading import ImageLike, has_packed_pixels, is_on_gpu, load_image
+from duskdet._image.pixels import ChannelOrder
 from duskdet._inference.engine import LoadedModel
 from duskdet._inference.nms import survivors
 from duskdet._inference.tiling import merge_tiles, plan_tiles

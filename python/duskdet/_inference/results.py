@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from duskdet._detections import Detections
 from duskdet._errors import Error
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._video.frames import VideoInfo
 
 

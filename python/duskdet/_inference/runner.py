@@ -20,7 +20,8 @@ import numpy as np
 
 from duskdet._detections import Detections
 from duskdet._errors import ArgumentError, Error, FileError, ImageError, LimitError
-from duskdet._image.loading import Pixels, is_pil_image, load_image, with_files_read
+from duskdet._image.loading import is_pil_image, load_image, with_files_read
+from duskdet._image.pixels import Pixels
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
 from duskdet._inference.predictor import Predictor
 from duskdet._inference.results import Failure, Frame, Result, Success

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from duskdet._errors import ArgumentError, DataError, Error, FileError
-from duskdet._image.loading import ImageLike, Pixels, content_of, is_on_gpu, is_pil_image, with_files_read
+from duskdet._image.loading import ImageLike, content_of, is_on_gpu, is_pil_image, with_files_read
+from duskdet._image.pixels import Pixels
 from duskdet._io.addresses import is_stream_address
 from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
 from duskdet._io.files import as_path, existing_file, walk

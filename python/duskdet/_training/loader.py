@@ -7,7 +7,7 @@ from pathlib import Path
 
 from duskdet import _core
 from duskdet._data.image_store import ImageStore
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 
 _MAX_STEPS_AHEAD = 4
 _MAX_BYTES_AHEAD = 1 << 30

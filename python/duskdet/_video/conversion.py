@@ -8,8 +8,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from duskdet._image.loading import ChannelOrder, Pixels
 from duskdet._image.opencv import opencv
+from duskdet._image.pixels import ChannelOrder, Pixels
 
 # FFmpeg's numbers of the colour matrices that it can convert: RGB, BT.709, unspecified, FCC, BT.601 twice,
 # SMPTE 240M and BT.2020. Cheap cameras state others, and mean BT.601.

@@ -12,7 +12,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from duskdet._errors import FileError
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._video.demuxer import Packet
 from duskdet._video.frames import VideoInfo
 from duskdet._video.sound import SoundCopier

@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
-from duskdet._image.loading import ChannelOrder, Pixels
+from duskdet._image.pixels import ChannelOrder, Pixels
 from duskdet._io.addresses import without_secrets
 
 Location: TypeAlias = Path | str | int

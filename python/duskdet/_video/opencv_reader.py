@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from duskdet._errors import ImageError
-from duskdet._image.loading import ChannelOrder, Pixels
 from duskdet._image.opencv import opencv
+from duskdet._image.pixels import ChannelOrder, Pixels
 from duskdet._video.frames import TIMEOUT_SECONDS, DecodedFrame, VideoInfo, plausible_rate, video_name
 
 _log_level_lock = threading.Lock()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from duskdet._errors import ArgumentError, FileError
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._io.files import replacing
 from duskdet._io.prefetch import ThreadPool
 from duskdet._video.frames import VideoInfo

@@ -9,7 +9,7 @@ from duskdet._detections import is_hidden
 from duskdet._errors import ArgumentError
 from duskdet._geometry import corners, overlaps
 from duskdet._image.drawing import Colour, class_colour, draw_outline, draw_text
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._io.terminal import printable
 from duskdet.darknet._candidates import DETECTION
 

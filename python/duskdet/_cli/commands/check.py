@@ -22,7 +22,7 @@ from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import printable
 from duskdet._training.options import Options
 from duskdet._training.setup import check_setup
-from duskdet._warnings import warn
+from duskdet._warnings import WarningFilter, warn
 
 
 def configure(parser: Parser) -> None:
@@ -41,8 +41,10 @@ def run(args: argparse.Namespace) -> int:
             args.data, args.cfg, args.weights, args.clear, has_valid, exif=args.exif, cache_gb=0
         )
         setup = check_setup(options, faults, ranks, count)
+    shown = WarningFilter()
+    issued = [str(warning.message) for warning in caught if shown.admits(warning.message)]
     found = {
-        "warning": [*dict.fromkeys(str(warning.message) for warning in caught), *faults.warnings],
+        "warning": [*issued, *shown.totals(), *faults.warnings],
         "error": faults.errors,
     }
 

@@ -11,7 +11,8 @@ from duskdet._data.labels import MAX_BOXES, MAX_OVERHANG
 from duskdet._data.source.annotations import CROWD, DIFFICULT, Annotation, Reason, Shape, Size, kept
 from duskdet._data.source.orientation import turn_upright
 from duskdet._errors import DataError, Error
-from duskdet._image.loading import Orientation, exif_orientation, load_image
+from duskdet._image.loading import exif_orientation, load_image
+from duskdet._image.orientation import Orientation
 
 UNREADABLE = Reason("with a damaged image")
 _NO_AREA = Reason("of zero width or height", "A box outside its image has none left.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.source.annotations import Annotation, Size
-from duskdet._image.loading import Orientation
+from duskdet._image.orientation import Orientation
 
 _TURNED = Fault(
     "Photographs that EXIF turns, in a set that was labelled on the stored pixels",
