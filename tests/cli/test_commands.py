@@ -342,7 +342,7 @@ def test_flags_may_stand_anywhere_and_be_spelled_loosely(words):
         ("detector calcanchors toy.data -numofclusters 0", "-num_of_clusters: must be a whole number"),
         ("detector map -threshold 25", "-thresh: must be from 0 to 1"),
         ("detector demo -camera x", "-c: must be a whole number"),
-        ("detect -skipclasses 1", "is not supported: .*--classes"),
+        ("detector map -skipclasses 1", "is not supported: only `detect`"),
     ],
 )
 def test_hank_ais_spellings_reach_the_right_command_and_flag(words, message):

@@ -41,7 +41,7 @@ _UNSUPPORTED = {
     "detector draw": "duskdet does not alter images to suit a network.",
     **dict.fromkeys(("classifier", "classify"), "In Python, duskdet.Network runs a classifier."),
     **dict.fromkeys(("yolo", "coco"), "`duskdet detect` runs YOLOv1 models too."),
-    **dict.fromkeys(("ops", "speed"), "`duskdet info CFG` lists the cost of each layer."),
+    **dict.fromkeys(("cfglayers", "ops", "speed"), "`duskdet info CFG` lists the cost of each layer."),
 }
 
 FAILURE, BAD_USAGE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141

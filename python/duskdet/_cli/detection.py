@@ -6,6 +6,7 @@ import contextlib
 import io
 import math
 import os
+import re
 import signal
 import stat
 import sys
@@ -19,7 +20,7 @@ from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.json_outputs import JsonTarget, darknet_json
 from duskdet._cli.label_outputs import labels_beside_images
 from duskdet._cli.outputs import Write
-from duskdet._cli.parser import Parser, fraction, width_by_height
+from duskdet._cli.parser import Parser, UsageError, fraction, width_by_height
 from duskdet._inference.detector import Detector
 from duskdet._inference.results import Failure, Result
 from duskdet._inference.runner import BatchRunner, Results
@@ -54,6 +55,7 @@ def add_detection_flags(parser: Parser) -> None:
         "--nms-across-classes", action="store_true", help="let boxes of different classes suppress each other"
     )
     add("--classes", metavar="A,B", help="report only these classes, by name or number")
+    add("-skip_classes", type=_number_ranges, metavar="2,5-8", help="report all classes but these")
     add(
         "--letterbox",
         "-letter_box",
@@ -83,6 +85,16 @@ def add_detection_flags(parser: Parser) -> None:
     add_device_flags(parser)
     parser.refuse("-gpus", "detection runs on one GPU. Choose it with -i N.")
     parser.refuse("-benchmark_layers", "`duskdet info CFG` lists the cost of each layer.")
+
+
+def _number_ranges(text: str) -> list[range]:
+    matches = [re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part) for part in text.split(",")]
+    ranges = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
+    if len(ranges) < len(matches) or not all(ranges):
+        raise argparse.ArgumentTypeError(
+            f"must be class numbers and rising ranges, such as 2,5-8, not {text!r}"
+        )
+    return ranges
 
 
 def add_live_flags(parser: Parser) -> None:
@@ -134,17 +146,24 @@ def load_with_data_file(args: argparse.Namespace) -> Detector:
 def make_runner(
     detector: Detector, args: argparse.Namespace, video: VideoOptions | None = None, *, nvjpeg: bool = False
 ) -> BatchRunner:
-    classes = None
-    if args.classes is not None:
-        names = detector.names
-        words = (
-            [args.classes] if args.classes in names else [word.strip() for word in args.classes.split(",")]
-        )
-        classes = [int(word) if word.isdecimal() and word not in names else word for word in words]
+    classes = _chosen_classes(args, detector.names)
     predictor = detector._predictor(
         args.threshold, args.nms, args.nms_across_classes, classes, "bgr", args.exif, args.tile
     )
     return BatchRunner(predictor, nvjpeg=nvjpeg, video=video or VideoOptions())
+
+
+def _chosen_classes(args: argparse.Namespace, names: list[str]) -> Sequence[int | str] | None:
+    if args.skip_classes is not None:
+        if args.classes is not None:
+            raise UsageError("--classes and -skip_classes both choose the classes. Leave one of them out.")
+        if (highest := max(skipped[-1] for skipped in args.skip_classes)) >= len(names):
+            raise UsageError(f"-skip_classes names class {highest}, but the last is {len(names) - 1}.")
+        return [one for one in range(len(names)) if not any(one in skipped for skipped in args.skip_classes)]
+    if args.classes is None:
+        return None
+    words = [args.classes] if args.classes in names else [word.strip() for word in args.classes.split(",")]
+    return [int(word) if word.isdecimal() and word not in names else word for word in words]
 
 
 def output_guard(args: argparse.Namespace, *inputs: str | Path | None) -> OutputGuard:

@@ -23,7 +23,7 @@ _REFUSED_EVERYWHERE = {
     **dict.fromkeys(("heatmap", "heatmaps"), "duskdet draws no heat maps."),
     "random": "images are taken in the order given.",
     "log": "redirect the output instead, as with `2>&1 | tee FILE`.",
-    "skipclasses": "name the classes that you want with --classes, which the commands that detect have.",
+    "skipclasses": "only `detect`, `detector test` and `detector demo` take it.",
 }
 
 

@@ -19,6 +19,7 @@ from duskdet._data.image_lists import read_labelled_list
 from duskdet._io.datafile import DataFile, read_names
 from duskdet._io.filekind import FileKind
 from duskdet._io.guard import OutputGuard, has_reserved_name
+from duskdet._io.terminal import report
 
 # Up to this width the anchors are taken to be in cells, which need decimals.
 _WIDEST_GRID = 32
@@ -32,7 +33,7 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("-height", type=integer_from(1), required=True, metavar="H", help="and its height")
     parser.add_argument("-dont_show", action="store_true", help="accepted; no window is opened in any case")
-    parser.refuse("-show", "`duskdet check DATA CFG` reports the box sizes and how well the anchors fit.")
+    parser.add_argument("-show", action="store_true", help="accepted, with a note; no plot is drawn")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -54,4 +55,6 @@ def run(args: argparse.Namespace) -> int:
     print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
     print(f" avg IoU = {shape_iou(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
     print(f"anchors = {listed}")
+    if args.show:
+        report("note", "-show draws nothing. `duskdet check DATA CFG` reports how well the anchors fit.")
     return 0
