@@ -88,10 +88,10 @@ std::vector<Detections> Engine::detect(Shape input, const NetworkInput& source,
   for (Detections& detections : found) {
     std::ranges::sort(detections, ranks_before);
     // Early in training a size can overflow, and infinity has no place in JSON or in an overlap.
-    constexpr float kLargestSide = 1e12f;
+    constexpr float kMaxSide = 1e12f;
     for (Detection& one : detections) {
-      one.box.w = std::min(one.box.w, kLargestSide);
-      one.box.h = std::min(one.box.h, kLargestSide);
+      one.box.w = std::min(one.box.w, kMaxSide);
+      one.box.h = std::min(one.box.h, kMaxSide);
     }
   }
   return found;

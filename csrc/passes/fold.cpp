@@ -8,9 +8,9 @@
 namespace duskdet {
 namespace {
 
-class Folder {
+class ConstantFolder {
  public:
-  Folder(Graph& graph, ParameterValues& values) : graph_(graph), values_(values) {}
+  ConstantFolder(Graph& graph, ParameterValues& values) : graph_(graph), values_(values) {}
 
   // `norm` follows `convolution`, which has no bias, activation or other reader.
   Convolution fold_into(Convolution convolution, const BatchNorm& norm) {
@@ -91,7 +91,7 @@ void fold_parameters(Graph& graph, ParameterValues& values, std::span<const Valu
                      Shape input) {
   const std::vector<Shape> shapes = infer_shapes(graph.nodes, input);
   const std::vector<int> readers = count_readers(graph.nodes, observable);
-  Folder folder(graph, values);
+  ConstantFolder folder(graph, values);
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     if (const auto* norm = std::get_if<BatchNorm>(&node.op)) {

@@ -195,7 +195,7 @@ __device__ __forceinline__ void finish_tile(const Arguments& a, Position at, con
     parts[32 * i] = {sums[0], sums[1], sums[2], sums[3]};
   }
   if (slices > 1) __syncthreads();
-  Finisher<T> finisher(a.epilogue);
+  EpilogueWriter<T> writer(a.epilogue);
 #pragma unroll 1
   for (int item = slice; item < 2 * kBands; item += slices) {
     const auto pixel = [&](int row) {
@@ -211,7 +211,7 @@ __device__ __forceinline__ void finish_tile(const Arguments& a, Position at, con
         sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
       }
     }
-    finisher.finish(total, {pixel(0), pixel(1)}, (blockIdx.y * kBands + item / 2) * kFilterBand);
+    writer.finish(total, {pixel(0), pixel(1)}, (blockIdx.y * kBands + item / 2) * kFilterBand);
   }
 }
 

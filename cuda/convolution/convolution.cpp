@@ -13,7 +13,7 @@ bool is_fusable(Activation activation) { return fused_activation(activation).has
 
 bool is_fusable_after_sum(Activation activation) {
   const std::optional<FusedActivation> fused = fused_activation(activation);
-  return fused && fused->kind == FusedActivation::kRamp && std::isinf(fused->cap);
+  return fused && fused->kind == FusedActivation::kRectifier && std::isinf(fused->cap);
 }
 
 bool suits_stem(Precision precision, int channels, int groups, const Window& window) {

@@ -69,11 +69,11 @@ __global__ __launch_bounds__(kThreads) void depthwise_convolution(const __grid_c
     }
   }
 
-  Finisher<T> finisher(a.epilogue);
+  EpilogueWriter<T> writer(a.epilogue);
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
     keep_first(sums[i], a.epilogue.filters - channel);
-    finisher.finish(sums[i], a.epilogue.pixel_at({at.image, at.y, at.x + i}), channel);
+    writer.finish(sums[i], a.epilogue.pixel_at({at.image, at.y, at.x + i}), channel);
   }
 }
 

@@ -22,7 +22,7 @@ __device__ __forceinline__ float quick_reciprocal(float x) {
 template <int kCount>
 __device__ __forceinline__ void apply(const FusedActivation& fused, float (&values)[kCount]) {
   constexpr float kLog2E = 1.44269504f;
-  if (fused.kind == FusedActivation::kRamp) {
+  if (fused.kind == FusedActivation::kRectifier) {
 #pragma unroll
     for (float& x : values) x = fminf(fmaxf(x, fused.slope * x), fused.cap);
   } else if (fused.kind == FusedActivation::kMish) {
@@ -94,10 +94,10 @@ struct Band {
 
 // Finishes sums, which have their bias already. A pixel is one that `pixel_at` gave.
 template <class T>
-class Finisher {
+class EpilogueWriter {
  public:
-  __device__ __forceinline__ explicit Finisher(const Epilogue& epilogue) : e_(epilogue) {}
-  __device__ __forceinline__ ~Finisher() { watch_.report(e_.overflow); }
+  __device__ __forceinline__ explicit EpilogueWriter(const Epilogue& epilogue) : e_(epilogue) {}
+  __device__ __forceinline__ ~EpilogueWriter() { watch_.report(e_.overflow); }
 
   __device__ __forceinline__ void finish(Run sums, int pixel, int filter) {
     if (pixel < 0 || filter >= e_.filters) return;

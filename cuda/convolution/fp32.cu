@@ -107,11 +107,11 @@ __global__ __launch_bounds__(kThreads* kMaxSlices) void fp32_convolution(
   if (slices > 1) gather_sums(slots, sums);
   if (slice > 0) return;
 
-  Finisher<float> finisher(a.epilogue);
+  EpilogueWriter<float> writer(a.epilogue);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    finisher.finish(sums[i], a.epilogue.pixel_at(a.raster.locate(first_pixel + own_row + i)),
-                    first_filter + own_column);
+    writer.finish(sums[i], a.epilogue.pixel_at(a.raster.locate(first_pixel + own_row + i)),
+                  first_filter + own_column);
   }
 }
 

@@ -9,8 +9,8 @@
 namespace duskdet::cuda {
 
 struct FusedActivation {
-  enum Kind { kRamp, kMish, kSwish, kLogistic } kind = kRamp;
-  float slope = 1, cap = INFINITY;  // A ramp is min(max(x, slope x), cap).
+  enum Kind { kRectifier, kMish, kSwish, kLogistic } kind = kRectifier;
+  float slope = 1, cap = INFINITY;  // A rectifier is min(max(x, slope x), cap).
 };
 
 inline std::optional<FusedActivation> fused_activation(Activation activation) {

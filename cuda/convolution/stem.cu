@@ -98,7 +98,7 @@ __global__ __launch_bounds__(kThreads, 5) void stem_convolution(const __grid_con
     }
 
     wait_for_predecessors();
-    Finisher<T> finisher(a.epilogue);
+    EpilogueWriter<T> writer(a.epilogue);
     const int warps = gridDim.x * kThreads / 32;
     // Through the shuffle, the compiler learns that a warp's lanes agree.
     int strip = __shfl_sync(~0u, (blockIdx.x * kThreads + threadIdx.x) / 32, 0);
@@ -115,7 +115,7 @@ __global__ __launch_bounds__(kThreads, 5) void stem_convolution(const __grid_con
       }
       const int2 pixels = next.pixels;
       next = gather(a, tap_bytes, strip + warps);
-      finisher.finish(bands, pixels, first_filter);
+      writer.finish(bands, pixels, first_filter);
     }
   }
 }

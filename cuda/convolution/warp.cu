@@ -154,13 +154,13 @@ __global__ __launch_bounds__(Tile::kThreads, 2) void warp_convolution(const __gr
       RunCopy::end_batch();
     }
 
-    Finisher<T> finisher(a.epilogue);
+    EpilogueWriter<T> writer(a.epilogue);
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
       const int upper = pixel_tile * Tile::kPixels + pixel_row + 16 * m + lane / 4;
       const int2 pixels{a.epilogue.pixel_at(a.raster.locate(upper)),
                         a.epilogue.pixel_at(a.raster.locate(upper + 8))};
-      finisher.finish(bands[m], pixels, first_filter);
+      writer.finish(bands[m], pixels, first_filter);
     }
   }
 }

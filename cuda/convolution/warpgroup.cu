@@ -214,7 +214,7 @@ __device__ __forceinline__ bool gather_sums(const Arguments& a, int rank, int wa
 template <class T, int kBands>
 __device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& share, int warp,
                                               std::byte* memory, Ring patches, Ring filters) {
-  Finisher<T> finisher(a.epilogue);
+  EpilogueWriter<T> writer(a.epilogue);
   for (int tile = share.first_tile; tile < a.plan.tiles; tile += share.tile_step) {
     const auto [pixel_tile, filter_tile] = a.filter_tiles.divide(tile);
     const int first_filter = filter_tile * kBands * kFilterBand;
@@ -226,7 +226,7 @@ __device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& s
     for (int b = 0; b < kBands; ++b)
       bands[b].fill(a.filters, first_filter + b * kFilterBand, share.rank == 0);
     // The L2 cache is coherent, so this is harmless even while the residual is still being written.
-    finisher.template prefetch_residual<kBands>(pixels, first_filter);
+    writer.template prefetch_residual<kBands>(pixels, first_filter);
 
     switch (a.filters.layout.depth + a.plan.steps_per_slot) {
       case 16 + 1: multiply_tile<T, 16, 1>(a, share, warp / 4, patches, filters, bands); break;
@@ -241,7 +241,7 @@ __device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& s
     // The patches have come, so this returns at once. It makes the residual visible to this thread.
     if (tile == share.first_tile) wait_for_predecessors();
     if (a.split_log2 > 0 && !gather_sums(a, share.rank, warp, memory, bands)) return;
-    finisher.finish(bands, pixels, first_filter);
+    writer.finish(bands, pixels, first_filter);
   }
 }
 

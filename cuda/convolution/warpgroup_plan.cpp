@@ -72,7 +72,7 @@ double estimate(const ConvolutionTask& task, const Tactic& tactic, const FilterL
   const double tiles = std::max<double>(ceil_div(jobs, busy), rounds);  // Of the busiest multiprocessor.
 
   // For one tile.
-  const bool exponential = fused_activation(task.activation)->kind != FusedActivation::kRamp,
+  const bool exponential = fused_activation(task.activation)->kind != FusedActivation::kRectifier,
              residual = bool(task.residual.data);
   const double multiply =
       0.53 * std::max(filters / 2, 16 + filters / 4) * steps * layout.depth / 16 * warpgroups;

@@ -72,9 +72,9 @@ Descriptor& Descriptor::finalize() {
 
 bool Descriptor::try_finalize() { return api_->finalize(get()) == CUDNN_STATUS_SUCCESS; }
 
-std::int64_t Descriptor::read(Name name, Type type, std::int64_t most, void* values) const {
+std::int64_t Descriptor::read(Name name, Type type, std::int64_t max_count, void* values) const {
   std::int64_t count = 0;
-  api_->check(api_->get_attribute(get(), name, type, most, &count, values), "give an attribute");
+  api_->check(api_->get_attribute(get(), name, type, max_count, &count, values), "give an attribute");
   return count;
 }
 

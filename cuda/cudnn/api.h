@@ -59,7 +59,7 @@ class Descriptor {
   bool try_finalize();
 
   // Reads up to `most` values, and returns how many there are.
-  std::int64_t read(Name name, Type type, std::int64_t most, void* values) const;
+  std::int64_t read(Name name, Type type, std::int64_t max_count, void* values) const;
 
  private:
   const CudnnApi* api_;

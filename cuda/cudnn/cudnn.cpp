@@ -71,7 +71,8 @@ class Library final : public Cudnn {
 
   std::string version() const override { return text(api_.get_version()); }
 
-  std::vector<std::shared_ptr<const CudnnPlan>> plans_for(const ConvolutionTask& task, int most) override {
+  std::vector<std::shared_ptr<const CudnnPlan>> plans_for(const ConvolutionTask& task,
+                                                          int max_count) override {
     std::vector<std::shared_ptr<const CudnnPlan>> plans;
     std::vector<Descriptor> sources = describe(task);
     if (sources.empty()) return plans;
@@ -84,7 +85,7 @@ class Library final : public Cudnn {
         kept.push_back(configuration);
         auto made = std::make_shared<Plan>(api_, handle_, plan, std::move(kept));
         if (made->workspace_bytes() <= kMaxWorkspaceBytes) plans.push_back(std::move(made));
-        if (std::ssize(plans) == most) return plans;
+        if (std::ssize(plans) == max_count) return plans;
       }
       if (!plans.empty()) break;
     }

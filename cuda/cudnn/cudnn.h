@@ -39,7 +39,8 @@ class Cudnn {
   virtual std::string version() const = 0;
 
   // Up to `most` plans, in the order of cuDNN's heuristics. All are deterministic and sum in true fp32.
-  virtual std::vector<std::shared_ptr<const CudnnPlan>> plans_for(const ConvolutionTask& task, int most) = 0;
+  virtual std::vector<std::shared_ptr<const CudnnPlan>> plans_for(const ConvolutionTask& task,
+                                                                  int max_count) = 0;
 
   // Null if this cuDNN does not accept the text.
   virtual std::shared_ptr<const CudnnPlan> restore(const std::string& serialized) = 0;

@@ -55,6 +55,6 @@ struct HeadJob {
 
 Launch resize_images(Precision precision, const DetectionRequest& request, const Tensor& target);
 Launch decode_head(Precision precision, const DetectionRequest& request, const HeadJob& head, Size network);
-Launch suppress_duplicates(const DetectionRequest& request, int images);
+Launch non_max_suppression(const DetectionRequest& request, int images);
 
 }  // namespace duskdet::cuda

@@ -132,7 +132,7 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
 
 }  // namespace
 
-Launch suppress_duplicates(const DetectionRequest& request, int images) {
+Launch non_max_suppression(const DetectionRequest& request, int images) {
   static_assert(sizeof(Detection) % sizeof(uint4) == 0);
   return Launch(suppress,
                 {.blocks = dim3(request.classes, images), .threads = kThreads, .starts_early = true},

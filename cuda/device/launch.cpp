@@ -22,12 +22,12 @@ cudaLaunchAttributeValue cluster_of(const Grid& grid) {
 void Launch::allow_shared_memory() const {
   constexpr int kDefaultSharedBytes = 32 << 10;
   if (grid_.shared_bytes <= kDefaultSharedBytes) return;
-  int gpu = 0, most = 0;
+  int gpu = 0, max_bytes = 0;
   check(cudaGetDevice(&gpu), "find the current GPU");
-  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),
+  check(cudaDeviceGetAttribute(&max_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),
         "read the GPU's properties");
-  most -= static_cast<int>(attributes_of(kernel_).sharedSizeBytes);
-  check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+  max_bytes -= static_cast<int>(attributes_of(kernel_).sharedSizeBytes);
+  check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, max_bytes),
         "give a kernel its shared memory");
   // Kernels can overlap on a multiprocessor only if they agree on its division into cache and shared memory.
   check(cudaFuncSetAttribute(kernel_, cudaFuncAttributePreferredSharedMemoryCarveout,

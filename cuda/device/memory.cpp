@@ -31,10 +31,10 @@ PinnedBuffer::PinnedBuffer(const Context& context, std::size_t bytes) : owner_(&
 }
 
 DevicePointer<std::byte> BumpAllocator::allocate(std::size_t bytes) {
-  constexpr std::size_t kAlignment = 256, kPage = 2 << 20, kLargestBlock = 32 << 20;
+  constexpr std::size_t kAlignment = 256, kPage = 2 << 20, kMaxBlock = 32 << 20;
   bytes = round_up(bytes, kAlignment);
   if (blocks_.empty() || offset_ + bytes > blocks_.back().bytes()) {
-    const std::size_t block = std::max({bytes, kPage, std::min(used_bytes_, kLargestBlock)});
+    const std::size_t block = std::max({bytes, kPage, std::min(used_bytes_, kMaxBlock)});
     blocks_.emplace_back(context_, round_up(block, kPage));
     offset_ = 0;
   }

@@ -104,11 +104,11 @@ Choice KernelChooser::decide(const std::string& key, const ConvolutionTask& task
   return best;
 }
 
-std::vector<Choice> KernelChooser::cudnn_choices(const ConvolutionTask& task, int most) {
+std::vector<Choice> KernelChooser::cudnn_choices(const ConvolutionTask& task, int max_count) {
   std::vector<Choice> choices;
   if (task.upsamples || task.second_output.data || task.input.stride % kChannelRun != 0 || !cudnn())
     return choices;
-  for (auto& plan : cudnn()->plans_for(task, most)) choices.push_back({.plan = std::move(plan)});
+  for (auto& plan : cudnn()->plans_for(task, max_count)) choices.push_back({.plan = std::move(plan)});
   return choices;
 }
 

@@ -42,7 +42,7 @@ class KernelChooser {
 
  private:
   Choice decide(const std::string& key, const ConvolutionTask& task, const Timer& time);
-  std::vector<Choice> cudnn_choices(const ConvolutionTask& task, int most);
+  std::vector<Choice> cudnn_choices(const ConvolutionTask& task, int max_count);
   std::optional<Choice> parse(const std::string& stored, const std::vector<Tactic>& tactics);
   std::string print(const Choice& choice);
   Cudnn* cudnn();

@@ -16,7 +16,7 @@ struct PlannedConvolution {
   std::vector<Convolution> ops;
   ConvolutionTask task;
   Tensor residual;
-  bool needs_finish = false;  // The kernel leaves activations and residual to another.
+  bool needs_epilogue = false;  // The kernel leaves activations and residual to another.
   Choice choice;
   PackedFilters filters;
 
@@ -89,7 +89,7 @@ class Lowerer {
       task.output = tensors_[step.nodes[1]];
       task.upsamples = true;
     } else if (!is_fusable(task.activation) || !is_fusable_after_sum(task.final_activation)) {
-      planned.needs_finish = true;
+      planned.needs_epilogue = true;
       task.activation = task.final_activation = Activation::kLinear;
       task.residual = {};
     }
@@ -105,11 +105,11 @@ class Lowerer {
       step.work.emplace_back(
           convolve(planned.task, tactic, planned.filters.data, model_.context.properties()));
     }
-    if (plan || planned.needs_finish) {
+    if (plan || planned.needs_epilogue) {
       Operands operands{model_.precision, {}, planned.task.output, {}, model_.overflow_flag()};
       if (planned.residual.data) operands.inputs.push_back(planned.residual);
       if (plan) operands.weights = planned.filters.bias();
-      step.work.emplace_back(finish_convolution(planned.ops[0], operands));
+      step.work.emplace_back(apply_epilogue(planned.ops[0], operands));
     }
     return step;
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "detection/box_finder.h"
+#include "detection/postprocessor.h"
 #include "inference/dependencies.h"
 #include "inference/lowering.h"
 #include "ops/planar.h"
@@ -52,20 +52,20 @@ class GpuProgram final : public Program {
   std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
     const Context::Scope scope(context_);
     const auto* input = std::get_if<std::span<const float>>(&source);
-    if (!finder_) {
+    if (!postprocessor_) {
       std::vector<Tensor> head_inputs;
       for (const ValueId output : schedule_.outputs) head_inputs.push_back(tensors_[output]);
-      finder_.emplace(context_, schedule_.shapes[0], model_.folded.heads, head_inputs);
+      postprocessor_.emplace(context_, schedule_.shapes[0], model_.folded.heads, head_inputs);
     }
     ExecutableGraph& graph = input ? tensor_to_boxes_ : images_to_boxes_;
     if (!graph) graph = build_graph(!input, true);
     if (input) import(*input);
     while (true) {
-      finder_->submit(source, options, model_.uploader);
+      postprocessor_->submit(source, options, model_.uploader);
       graph.launch(context_);
       context_.synchronize();
       model_.refuse_if_overflowed();
-      if (auto found = finder_->collect()) return std::move(*found);
+      if (auto found = postprocessor_->collect()) return std::move(*found);
     }
   }
 
@@ -85,7 +85,7 @@ class GpuProgram final : public Program {
   }
 
   std::size_t bytes() const override {
-    return arena_.bytes() + lowered_.workspace.bytes() + (finder_ ? finder_->bytes() : 0);
+    return arena_.bytes() + lowered_.workspace.bytes() + (postprocessor_ ? postprocessor_->bytes() : 0);
   }
 
  private:
@@ -140,7 +140,7 @@ class GpuProgram final : public Program {
     std::vector<std::vector<Work>> work;
     std::vector<Footprint> footprints;
     if (with_resize) {
-      work.push_back({resize_images(model_.precision, finder_->request(), tensors_[0])});
+      work.push_back({resize_images(model_.precision, postprocessor_->request(), tensors_[0])});
       footprints.push_back({.writes = ranges_of(std::vector{0})});
     }
     for (std::size_t i = 0; i < steps_.size(); ++i) {
@@ -155,11 +155,11 @@ class GpuProgram final : public Program {
         return ChannelRange{.buffer = -2, .first_channel = first, .end_channel = end};
       };
       for (int i = 0; i < heads; ++i) {
-        work.push_back({decode_head(model_.precision, finder_->request(), finder_->heads()[i],
+        work.push_back({decode_head(model_.precision, postprocessor_->request(), postprocessor_->heads()[i],
                                     schedule_.shapes[0].size())});
         footprints.push_back({ranges_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
       }
-      work.push_back({suppress_duplicates(finder_->request(), schedule_.shapes[0].n)});
+      work.push_back({non_max_suppression(postprocessor_->request(), schedule_.shapes[0].n)});
       footprints.push_back({.reads = {lists(0, heads)}});
     }
 
@@ -195,7 +195,7 @@ class GpuProgram final : public Program {
   DeviceBuffer arena_;
   std::vector<Tensor> tensors_;
   LoweredProgram lowered_;
-  std::optional<BoxFinder> finder_;
+  std::optional<Postprocessor> postprocessor_;
   ExecutableGraph network_, images_to_boxes_, tensor_to_boxes_;  // Each is built when it is first needed.
 };
 

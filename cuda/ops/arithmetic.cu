@@ -18,7 +18,7 @@ __device__ __forceinline__ Run activated(Activation activation, Run run) {
   return run;
 }
 
-struct FinishRule {
+struct EpilogueFunctor {
   Tensor input, residual;
   DevicePointer<const float> bias;
   Activation activation, final_activation;
@@ -37,7 +37,7 @@ struct FinishRule {
   }
 };
 
-struct AddRule {
+struct AddFunctor {
   static constexpr int kMaxTerms = 3;
 
   struct Term {
@@ -79,7 +79,7 @@ struct AddRule {
   }
 };
 
-struct MultiplyRule {
+struct MultiplyFunctor {
   Tensor input, factors;
   Multiply op;
 
@@ -98,38 +98,39 @@ struct MultiplyRule {
 }  // namespace
 
 Launch launch_of(const Activate& op, const Operands& operands) {
-  return map_runs(operands, FinishRule{.input = operands.inputs[0], .activation = op.activation});
+  return map_runs(operands, EpilogueFunctor{.input = operands.inputs[0], .activation = op.activation});
 }
 
-Launch finish_convolution(const Convolution& op, const Operands& operands) {
+Launch apply_epilogue(const Convolution& op, const Operands& operands) {
   const Tensor residual = operands.inputs.empty() ? Tensor{} : operands.inputs[0];
-  return map_runs(
-      operands, FinishRule{operands.output, residual, operands.weights, op.activation, op.final_activation});
+  return map_runs(operands, EpilogueFunctor{operands.output, residual, operands.weights, op.activation,
+                                            op.final_activation});
 }
 
 std::vector<Launch> launches_of(const Add& op, const Operands& operands) {
   const Shape shape = operands.output.shape;
   const auto term = [&](int i) {
     const int width = operands.inputs[i].shape.w;
-    return AddRule::Term{operands.inputs[i],
-                         operands.weights ? operands.weights + i * shape.c : operands.weights,
-                         std::max(width / shape.w, 1), std::max(shape.w / width, 1)};
+    return AddFunctor::Term{operands.inputs[i],
+                            operands.weights ? operands.weights + i * shape.c : operands.weights,
+                            std::max(width / shape.w, 1), std::max(shape.w / width, 1)};
   };
   const int count = static_cast<int>(operands.inputs.size());
   std::vector<Launch> launches;
   int next = 1;
   do {
-    const AddRule::Term sum_so_far{operands.output, {}, 1, 1};
-    AddRule rule{next == 1 ? term(0) : sum_so_far, {}, 0, op.alpha, op.beta};
-    while (rule.count < AddRule::kMaxTerms && next < count) rule.terms[rule.count++] = term(next++);
-    rule.activation = next == count ? op.activation : Activation::kLinear;
-    launches.push_back(map_runs(operands, rule));
+    const AddFunctor::Term sum_so_far{operands.output, {}, 1, 1};
+    AddFunctor functor{next == 1 ? term(0) : sum_so_far, {}, 0, op.alpha, op.beta};
+    while (functor.count < AddFunctor::kMaxTerms && next < count)
+      functor.terms[functor.count++] = term(next++);
+    functor.activation = next == count ? op.activation : Activation::kLinear;
+    launches.push_back(map_runs(operands, functor));
   } while (next < count);
   return launches;
 }
 
 Launch launch_of(const Multiply& op, const Operands& operands) {
-  return map_runs(operands, MultiplyRule{operands.inputs[0], operands.inputs[1], op});
+  return map_runs(operands, MultiplyFunctor{operands.inputs[0], operands.inputs[1], op});
 }
 
 }  // namespace duskdet::cuda

@@ -1,4 +1,4 @@
-// Kernels that compute each run or value of a tensor on its own, by a rule that is given as a struct.
+// Kernels that compute each run or value of a tensor on its own, by a functor that is given as a struct.
 #pragma once
 
 #include "device/overflow.cuh"
@@ -15,17 +15,17 @@ struct MapTarget {
   DevicePointer<int> overflow;
 };
 
-// `rule.run<T>(position, channel)` gives a Run.
-template <class T, class Rule>
+// `functor.run<T>(position, channel)` gives a Run.
+template <class T, class Functor>
 __global__ __launch_bounds__(kMapThreads) void map_runs_kernel(const __grid_constant__ MapTarget target,
-                                                               const __grid_constant__ Rule rule) {
+                                                               const __grid_constant__ Functor functor) {
   release_successors();
   const auto [pixel, run] = target.per_pixel.divide(blockIdx.x * kMapThreads + threadIdx.x);
   const Position at = target.raster.locate(pixel);
   const int channel = run * kChannelRun;
   wait_for_predecessors();
   if (at.image >= target.output.shape.n) return;
-  Run result = rule.template run<T>(at, channel);
+  Run result = functor.template run<T>(at, channel);
   if (target.output.shape.c % kChannelRun != 0) keep_first(result, target.output.shape.c - channel);
   store_run(target.output.pixel<T>(pixel) + channel, result);
   OverflowWatch<T> watch;
@@ -33,16 +33,16 @@ __global__ __launch_bounds__(kMapThreads) void map_runs_kernel(const __grid_cons
   watch.report(target.overflow);
 }
 
-// `rule.value<T>(position, channel)` gives a T.
-template <class T, class Rule>
+// `functor.value<T>(position, channel)` gives a T.
+template <class T, class Functor>
 __global__ __launch_bounds__(kMapThreads) void map_values_kernel(const __grid_constant__ MapTarget target,
-                                                                 const __grid_constant__ Rule rule) {
+                                                                 const __grid_constant__ Functor functor) {
   release_successors();
   const auto [pixel, channel] = target.per_pixel.divide(blockIdx.x * kMapThreads + threadIdx.x);
   const Position at = target.raster.locate(pixel);
   wait_for_predecessors();
   if (at.image < target.output.shape.n)
-    target.output.pixel<T>(pixel)[channel] = rule.template value<T>(at, channel);
+    target.output.pixel<T>(pixel)[channel] = functor.template value<T>(at, channel);
 }
 
 inline Grid grid_for(std::int64_t threads) {
@@ -51,22 +51,22 @@ inline Grid grid_for(std::int64_t threads) {
           .starts_early = true};
 }
 
-template <class Rule>
-Launch map_runs(const Operands& operands, const Rule& rule) {
+template <class Functor>
+Launch map_runs(const Operands& operands, const Functor& functor) {
   const Shape shape = operands.output.shape;
   const int runs = ceil_div(shape.c, kChannelRun);
   const MapTarget target{operands.output, Raster(shape.size()), Divisor(runs), operands.overflow};
   return with_value_type(operands.precision, [&]<class T>(T) {
-    return Launch(map_runs_kernel<T, Rule>, grid_for(shape.pixels() * runs), target, rule);
+    return Launch(map_runs_kernel<T, Functor>, grid_for(shape.pixels() * runs), target, functor);
   });
 }
 
-template <class Rule>
-Launch map_values(const Operands& operands, const Rule& rule) {
+template <class Functor>
+Launch map_values(const Operands& operands, const Functor& functor) {
   const Shape shape = operands.output.shape;
   const MapTarget target{operands.output, Raster(shape.size()), Divisor(shape.c)};
   return with_value_type(operands.precision, [&]<class T>(T) {
-    return Launch(map_values_kernel<T, Rule>, grid_for(shape.values()), target, rule);
+    return Launch(map_values_kernel<T, Functor>, grid_for(shape.values()), target, functor);
   });
 }
 

@@ -5,7 +5,7 @@
 namespace duskdet::cuda {
 namespace {
 
-struct UpsampleRule {
+struct UpsampleFunctor {
   Tensor input;
   Divisor stride;
   float scale;
@@ -45,7 +45,7 @@ __global__ __launch_bounds__(kMapThreads) void copy_unaligned(Tensor input, Tens
   }
 }
 
-struct ReorgRule {
+struct ReorgFunctor {
   Tensor input;
   Shape wide, output;
   Reorg op;
@@ -62,7 +62,7 @@ struct ReorgRule {
 }  // namespace
 
 Launch launch_of(const Upsample& op, const Operands& operands) {
-  return map_runs(operands, UpsampleRule{operands.inputs[0], Divisor(op.stride), op.scale});
+  return map_runs(operands, UpsampleFunctor{operands.inputs[0], Divisor(op.stride), op.scale});
 }
 
 Launch launch_of(const Copy&, const Operands& operands) {
@@ -81,7 +81,7 @@ Launch launch_of(const Copy&, const Operands& operands) {
 
 Launch launch_of(const Reorg& op, const Operands& operands) {
   const Tensor& input = operands.inputs[0];
-  return map_values(operands, ReorgRule{input, wide_shape(op, input.shape), operands.output.shape, op});
+  return map_values(operands, ReorgFunctor{input, wide_shape(op, input.shape), operands.output.shape, op});
 }
 
 }  // namespace duskdet::cuda

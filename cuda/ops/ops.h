@@ -36,7 +36,7 @@ std::vector<Launch> launches_of(const Add& op, const Operands& operands);
 // What a convolution's own epilogue could not do, in place on the output:
 // final_activation(activation(output + bias) + residual). `weights` is the bias, in whole runs, and the one
 // input is the residual; both are optional.
-Launch finish_convolution(const Convolution& op, const Operands& operands);
+Launch apply_epilogue(const Convolution& op, const Operands& operands);
 
 // Several max pools of one input in one kernel, each by rows and then by columns.
 inline constexpr int kMaxSppLevels = 4;

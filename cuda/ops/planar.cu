@@ -5,7 +5,7 @@
 namespace duskdet::cuda {
 namespace {
 
-struct ImportRule {
+struct ImportFunctor {
   DevicePointer<const float> nchw;
   Shape shape;
 
@@ -28,7 +28,7 @@ __global__ void export_values(Tensor source, DevicePointer<float> nchw) {
 }  // namespace
 
 Launch import_planar(Precision precision, DevicePointer<const float> nchw, const Tensor& target) {
-  return map_values({.precision = precision, .output = target}, ImportRule{nchw, target.shape});
+  return map_values({.precision = precision, .output = target}, ImportFunctor{nchw, target.shape});
 }
 
 Launch export_planar(Precision precision, const Tensor& source, DevicePointer<float> nchw) {

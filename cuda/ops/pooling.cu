@@ -14,7 +14,7 @@ __device__ __forceinline__ void take_larger(Run& largest, const Run& other) {
   for (int i = 0; i < kChannelRun; ++i) largest[i] = fmaxf(largest[i], other[i]);
 }
 
-struct PoolRule {
+struct PoolFunctor {
   Tensor input;
   Pool op;
 
@@ -46,7 +46,7 @@ struct PoolRule {
 
 // The usual pool, with its four loads in flight together. A cell outside the map is replaced by its
 // neighbour.
-struct MaxOfFourRule {
+struct MaxOfFourFunctor {
   Tensor input;
   Window window;
 
@@ -63,7 +63,7 @@ struct MaxOfFourRule {
   }
 };
 
-struct ChannelMaxRule {
+struct ChannelMaxFunctor {
   Tensor input;
   int channels;
 
@@ -178,13 +178,13 @@ Launch launch_of(const Pool& op, const Operands& operands) {
     return axis.size == 2 && axis.dilation == 1 && axis.pad_before == 0 && axis.pad_after < 2;
   };
   if (op.kind == Pool::Kind::kMax && is_pair(op.window.y) && is_pair(op.window.x)) {
-    return map_runs(operands, MaxOfFourRule{operands.inputs[0], op.window});
+    return map_runs(operands, MaxOfFourFunctor{operands.inputs[0], op.window});
   }
-  return map_runs(operands, PoolRule{operands.inputs[0], op});
+  return map_runs(operands, PoolFunctor{operands.inputs[0], op});
 }
 
 Launch launch_of(const ChannelMax& op, const Operands& operands) {
-  return map_values(operands, ChannelMaxRule{operands.inputs[0], op.channels});
+  return map_values(operands, ChannelMaxFunctor{operands.inputs[0], op.channels});
 }
 
 Launch launch_of(const GlobalMean&, const Operands& operands) {

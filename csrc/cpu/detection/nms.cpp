@@ -99,7 +99,7 @@ class BoxTree {
 
 }  // namespace
 
-std::size_t suppress_duplicates(std::span<Detection> detections, NmsRule rule, float threshold,
+std::size_t non_max_suppression(std::span<Detection> detections, NmsRule rule, float threshold,
                                 float aspect) {
   std::ranges::sort(detections, [](const Detection& a, const Detection& b) { return ranks_before(a, b); });
   std::size_t kept = 0;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "cpu/detection/boxes.h"
+#include "cpu/detection/postprocess.h"
 #include "cpu/program/compiler.h"
 #include "cpu/program/sliced_program.h"
 #include "passes/arena.h"
@@ -54,8 +54,8 @@ class CpuProgram final : public Program {
   std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
     compiler_.load(source, views_[0]);
     for (const BoundKernel& step : steps_) step.run();
-    return find_boxes(model_.heads, views_of(schedule_.outputs), source, schedule_.shapes[0], options,
-                      workspace_.pool());
+    return postprocess(model_.heads, views_of(schedule_.outputs), source, schedule_.shapes[0], options,
+                       workspace_.pool());
   }
 
   Profile profile(int repeats) override {

@@ -65,14 +65,14 @@ DUSKDET_INLINE T max(T a, T b) {
   return a > b ? a : b;
 }
 
-// Cuts `count` items into the fewest tiles of at most `most`, as evenly as can be: first `larger` tiles of
-// `size` items, then `smaller` tiles of one fewer.
+// Cuts `count` items into the fewest tiles of at most `max_size`, as evenly as can be: first `larger` tiles
+// of `size` items, then `smaller` tiles of one fewer.
 struct EvenTiles {
   int size, larger, smaller;
 
-  DUSKDET_INLINE EvenTiles(int count, int most) {
-    const int tiles = (count + most - 1) / most;
-    size = tiles >= most ? most : (count + tiles - 1) / tiles;
+  DUSKDET_INLINE EvenTiles(int count, int max_size) {
+    const int tiles = (count + max_size - 1) / max_size;
+    size = tiles >= max_size ? max_size : (count + tiles - 1) / tiles;
     smaller = tiles * size - count;
     larger = tiles - smaller;
   }

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 """Of the inputs, outputs and metadata that we write."""
 # The first opset with Mish, and the file version of its time, so that older runtimes can read the file.
 _OPSET, _IR_VERSION = 18, 8
-_MOST_PARAMETERS = 2_100_000_000 // 4
+_MAX_PARAMETERS = 2_100_000_000 // 4
 
 
 def export_onnx(
@@ -42,7 +42,7 @@ def export_onnx(
     """
     model = load_model(cfg)
     size = size or (model.width, model.height)
-    if (parameters := sum(model.layer_parameters())) > _MOST_PARAMETERS:
+    if (parameters := sum(model.layer_parameters())) > _MAX_PARAMETERS:
         raise LimitError(
             f"{as_path(cfg)} has {parameters:,} parameters, and an ONNX file holds 2 GB at most."
         )

@@ -11,8 +11,9 @@
 namespace duskdet::cpu {
 
 // The detections in each image of the heads' inputs. `input` is the shape of the network's.
-std::vector<Detections> find_boxes(std::span<const Head> heads,
-                                   std::span<const HostView<const float>> tensors, const NetworkInput& source,
-                                   Shape input, const DecodeOptions& options, ThreadPool& pool);
+std::vector<Detections> postprocess(std::span<const Head> heads,
+                                    std::span<const HostView<const float>> tensors,
+                                    const NetworkInput& source, Shape input, const DecodeOptions& options,
+                                    ThreadPool& pool);
 
 }  // namespace duskdet::cpu

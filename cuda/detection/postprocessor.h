@@ -11,10 +11,11 @@
 namespace duskdet::cuda {
 
 // The host's side of a program's detection kernels: their request, their lists and their answer.
-class BoxFinder {
+class Postprocessor {
  public:
   // `inputs` are the tensors that feed `heads`.
-  BoxFinder(const Context& context, Shape input, std::span<const Head> heads, std::span<const Tensor> inputs);
+  Postprocessor(const Context& context, Shape input, std::span<const Head> heads,
+                std::span<const Tensor> inputs);
 
   const DetectionRequest& request() const { return request_; }
   std::span<const HeadJob> heads() const { return heads_; }
@@ -28,7 +29,7 @@ class BoxFinder {
   std::optional<std::vector<Detections>> collect();
 
  private:
-  void fit_lists();
+  void grow_lists();
 
   const Context& context_;
   Shape input_;

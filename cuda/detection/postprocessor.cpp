@@ -1,4 +1,4 @@
-#include "detection/box_finder.h"
+#include "detection/postprocessor.h"
 
 #include <algorithm>
 #include <utility>
@@ -13,8 +13,8 @@ constexpr int kFirstCapacity = 2048;
 
 }  // namespace
 
-BoxFinder::BoxFinder(const Context& context, Shape input, std::span<const Head> heads,
-                     std::span<const Tensor> inputs)
+Postprocessor::Postprocessor(const Context& context, Shape input, std::span<const Head> heads,
+                             std::span<const Tensor> inputs)
     : context_(context), input_(input), wanted_capacity_(kFirstCapacity) {
   std::vector<Anchor> anchors;
   int classes = 1;
@@ -46,7 +46,7 @@ BoxFinder::BoxFinder(const Context& context, Shape input, std::span<const Head> 
 }
 
 // If the memory is not to be had, the next call starts again from short lists.
-void BoxFinder::fit_lists() {
+void Postprocessor::grow_lists() {
   if (capacity_ >= wanted_capacity_) return;
   const int capacity = std::exchange(wanted_capacity_, kFirstCapacity);
   const std::size_t bytes = sizeof(Detection) * input_.n * capacity;
@@ -56,8 +56,9 @@ void BoxFinder::fit_lists() {
   capacity_ = capacity;
 }
 
-void BoxFinder::submit(const NetworkInput& source, const DecodeOptions& options, ImageUploader& uploader) {
-  fit_lists();
+void Postprocessor::submit(const NetworkInput& source, const DecodeOptions& options,
+                           ImageUploader& uploader) {
+  grow_lists();
   std::ranges::fill(host_request_.host(), std::byte{});
   std::ranges::fill(response_.host(), std::byte{});
   const auto* batch = std::get_if<ImageBatch>(&source);
@@ -80,7 +81,7 @@ void BoxFinder::submit(const NetworkInput& source, const DecodeOptions& options,
   upload(context_, host_request_.host(), device_request_.in(context_));
 }
 
-std::optional<std::vector<Detections>> BoxFinder::collect() {
+std::optional<std::vector<Detections>> Postprocessor::collect() {
   const auto segments = response_.host<const Segment>().first(std::size_t{1} * input_.n * request_.classes);
   const int needed = std::ranges::max(response_.host<const int>().last(input_.n));
   if (needed > 0) {

@@ -1,4 +1,4 @@
-#include "cpu/detection/boxes.h"
+#include "cpu/detection/postprocess.h"
 
 #include <algorithm>
 #include <numeric>
@@ -77,9 +77,10 @@ std::vector<std::span<Detection>> join_by_class(std::span<Detections> parts, Det
 
 }  // namespace
 
-std::vector<Detections> find_boxes(std::span<const Head> heads,
-                                   std::span<const HostView<const float>> tensors, const NetworkInput& source,
-                                   Shape input, const DecodeOptions& options, ThreadPool& pool) {
+std::vector<Detections> postprocess(std::span<const Head> heads,
+                                    std::span<const HostView<const float>> tensors,
+                                    const NetworkInput& source, Shape input, const DecodeOptions& options,
+                                    ThreadPool& pool) {
   std::vector<Cells> pieces;
   for (int h = 0, first_slot = 0; h < std::ssize(heads); ++h) {
     const Size grid = grid_of(heads[h].layout, tensors[h].shape);
@@ -112,7 +113,7 @@ std::vector<Detections> find_boxes(std::span<const Head> heads,
   pool.for_each(std::ssize(nms_tasks), [&](std::int64_t task, int) {
     const auto [image, detections] = nms_tasks[task];
     const float aspect = geometry_of(source, image, input.size(), options).nms_aspect;
-    const std::size_t kept = suppress_duplicates(detections, options.nms, options.nms_threshold, aspect);
+    const std::size_t kept = non_max_suppression(detections, options.nms, options.nms_threshold, aspect);
     for (Detection& duplicate : detections.subspan(kept)) duplicate.class_id = kSuppressed;
   });
   for (Detections& detections : found) {
