@@ -63,8 +63,7 @@ BorrowedImage borrow_from_gpu(py::handle object, const Engine& engine, int chann
   std::copy_n(tensor->shape, tensor->dimensions, shape.begin());
   Triple strides{shape[1] * shape[2], shape[2], 1};
   if (tensor->strides) std::copy_n(tensor->strides, tensor->dimensions, strides.begin());
-  const GpuAddress address{reinterpret_cast<std::uintptr_t>(tensor->data) + tensor->byte_offset,
-                           tensor->device_id};
+  const auto address = DevicePointer<const std::uint8_t>::at(reinterpret_cast<std::uintptr_t>(tensor->data) + tensor->byte_offset);
   return {describe(address, shape, strides, channels), capsule};
 }
 

@@ -4,11 +4,17 @@
 
 namespace duskdet {
 
-// The type of weights and activations. Sums are always fp32.
+// What a user asks for: the type in which convolutions multiply. Sums are always fp32. From it, a back end
+// chooses the ElementType in which each value is stored.
 enum class Precision { kFp32, kFp16, kBf16 };
 
 inline std::string_view name_of(Precision precision) {
-  return precision == Precision::kFp32 ? "fp32" : precision == Precision::kFp16 ? "fp16" : "bf16";
+  switch (precision) {
+    case Precision::kFp16: return "fp16";
+    case Precision::kBf16: return "bf16";
+    case Precision::kFp32: break;
+  }
+  return "fp32";
 }
 
 }  // namespace duskdet

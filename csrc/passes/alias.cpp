@@ -14,14 +14,14 @@ struct Parent {
 class Aliaser {
  public:
   Aliaser(const Schedule& before, int alignment)
-      : after_{.nodes = {before.nodes[0]}, .shapes = {before.shapes[0]}},
+      : after_{.nodes = {before.nodes[0]}, .shapes = {before.shapes[0]}, .types = {before.types[0]}},
         parents_(1),
         alignment_(alignment) {}
 
-  ValueId append(Node node) {
-    if (std::holds_alternative<Concat>(node.op)) return append_concat(std::move(node));
-    if (std::holds_alternative<Slice>(node.op)) return append_slice(std::move(node));
-    return add(std::move(node));
+  ValueId append(Node node, ValueType type) {
+    if (std::holds_alternative<Concat>(node.op)) return append_concat(std::move(node), type);
+    if (std::holds_alternative<Slice>(node.op)) return append_slice(std::move(node), type);
+    return add(std::move(node), type);
   }
 
   Schedule& schedule() { return after_; }
@@ -40,20 +40,21 @@ class Aliaser {
   }
 
  private:
-  ValueId add(Node node) {
+  ValueId add(Node node, ValueType type) {
     parents_.emplace_back();
-    return after_.add(std::move(node));
+    return after_.add(std::move(node), type);
   }
 
-  ValueId append_slice(Node node) {
+  ValueId append_slice(Node node, ValueType type) {
     const Parent parent{node.inputs[0], std::get<Slice>(node.op).begin};
     const int layer = node.layer;
-    const ValueId view = add(std::move(node));
+    const ValueId view = add(std::move(node), after_.types[parent.value]);
     parents_[view] = parent;
-    return parent.offset % alignment_ == 0 ? view : add({Copy{}, {view}, layer});
+    const bool usable = parent.offset % alignment_ == 0 && after_.types[view] == type;
+    return usable ? view : add({Copy{}, {view}, layer}, type);
   }
 
-  ValueId append_concat(Node node) {
+  ValueId append_concat(Node node, ValueType type) {
     std::vector<int> offsets;
     int offset = 0;
     for (ValueId& part : node.inputs) {
@@ -61,12 +62,12 @@ class Aliaser {
       // A part that is not last must fill its vectors, or its producer would write over its neighbour.
       const bool aligned =
           offset % alignment_ == 0 && (channels % alignment_ == 0 || &part == &node.inputs.back());
-      if (!aligned || part == 0 || parents_[part]) part = add({Copy{}, {part}, node.layer});
+      if (!aligned || part == 0 || parents_[part] || after_.types[part] != type) part = add({Copy{}, {part}, node.layer}, type);
       parents_[part].emplace();  // Taken, in case it is listed again.
       offsets.push_back(offset);
       offset += channels;
     }
-    const ValueId whole = add(node);
+    const ValueId whole = add(node, type);
     for (std::size_t i = 0; i < offsets.size(); ++i) parents_[node.inputs[i]] = {whole, offsets[i]};
     return whole;
   }
@@ -84,7 +85,7 @@ std::vector<Placement> alias_channels(Schedule& schedule, int alignment) {
   for (std::size_t id = 1; id < schedule.nodes.size(); ++id) {
     Node node = schedule.nodes[id];
     for (ValueId& source : node.inputs) source = renamed[source];
-    renamed[id] = aliaser.append(std::move(node));
+    renamed[id] = aliaser.append(std::move(node), schedule.types[id]);
   }
   for (const ValueId output : schedule.outputs) aliaser.schedule().outputs.push_back(renamed[output]);
   std::vector<Placement> placements = aliaser.placements();

@@ -12,11 +12,11 @@ namespace duskdet {
 struct Placement {
   ValueId owner = 0;
   int offset = 0;
-  int stride = 0;  // Values from one pixel to the next.
+  int stride = 0;  // Elements from one pixel to the next.
 };
 
 // Returns a placement for each value, after adding a Copy wherever a view will not do. From then on Concat
-// and Slice nodes need no kernel.
+// and Slice nodes need no kernel. Values that share a buffer have one type.
 //
 // Strides are multiples of `alignment` channels. So are offsets, except those of a Copy's input and output.
 // Any other kernel may overwrite the channels from the end of its output up to the next multiple. It may read

@@ -32,13 +32,13 @@ ArenaPlan pack_buffers(std::span<const Lifetime> buffers) {
 }
 
 ArenaPlan plan_arena(const Schedule& schedule, std::span<const Placement> placements,
-                     std::span<const Access> steps, std::size_t value_bytes) {
+                     std::span<const Access> steps) {
   const int end = static_cast<int>(steps.size());
   std::vector<Lifetime> buffers(placements.size(), {.first = end});
   const auto touch = [&](ValueId value, int step) {
     const Placement& placement = placements[value];
     Lifetime& buffer = buffers[placement.owner];
-    buffer = {schedule.shapes[value].pixels() * placement.stride * value_bytes, std::min(buffer.first, step),
+    buffer = {schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride), std::min(buffer.first, step),
               std::max(buffer.last, step)};
   };
   touch(0, 0);
@@ -51,7 +51,7 @@ ArenaPlan plan_arena(const Schedule& schedule, std::span<const Placement> placem
   const ArenaPlan packed = pack_buffers(buffers);
   ArenaPlan plan{.bytes = packed.bytes};
   for (const Placement& placement : placements) {
-    plan.offsets.push_back(packed.offsets[placement.owner] + placement.offset * value_bytes);
+    plan.offsets.push_back(packed.offsets[placement.owner] + schedule.bytes(placement.owner, placement.offset));
   }
   return plan;
 }

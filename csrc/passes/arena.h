@@ -33,6 +33,6 @@ struct Access {
 
 // The offset of each value's first channel. The input and the outputs stay valid throughout.
 ArenaPlan plan_arena(const Schedule& schedule, std::span<const Placement> placements,
-                     std::span<const Access> steps, std::size_t value_bytes);
+                     std::span<const Access> steps);
 
 }  // namespace duskdet

@@ -13,20 +13,20 @@ bool is_identity(const Op& op) {
          (upsample && upsample->stride == 1 && upsample->scale == 1);
 }
 
-Schedule select(std::span<const Node> nodes, Shape input, std::span<const ValueId> outputs) {
+Schedule select(std::span<const Node> nodes, std::span<const ValueType> types, Shape input, std::span<const ValueId> outputs) {
   std::vector<bool> needed(nodes.size());
   for (const ValueId output : outputs) needed[output] = true;
   for (std::size_t id = nodes.size(); id-- > 0;) {
     if (!needed[id]) continue;
     for (const ValueId source : nodes[id].inputs) needed[source] = true;
   }
-  Schedule schedule{.nodes = {nodes[0]}, .shapes = {input}};
+  Schedule schedule{.nodes = {nodes[0]}, .shapes = {input}, .types = {types[0]}};
   std::vector<ValueId> renamed(nodes.size());
   for (std::size_t id = 1; id < nodes.size(); ++id) {
     if (!needed[id]) continue;
     Node node = nodes[id];
     for (ValueId& source : node.inputs) source = renamed[source];
-    renamed[id] = is_identity(node.op) ? node.inputs[0] : schedule.add(std::move(node));
+    renamed[id] = is_identity(node.op) ? node.inputs[0] : schedule.add(std::move(node), types[id]);
   }
   for (const ValueId output : outputs) schedule.outputs.push_back(renamed[output]);
   return schedule;
@@ -34,14 +34,15 @@ Schedule select(std::span<const Node> nodes, Shape input, std::span<const ValueI
 
 }  // namespace
 
-ValueId Schedule::add(Node node) {
+ValueId Schedule::add(Node node, std::optional<ValueType> type) {
+  types.push_back(type.value_or(types[node.inputs[0]]));
   shapes.push_back(output_shape(node.op, input_shapes(node, shapes)));
   nodes.push_back(std::move(node));
   return static_cast<ValueId>(nodes.size()) - 1;
 }
 
-Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs) {
-  return select(graph.nodes, input, outputs);
+Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs, ValueType type) {
+  return select(graph.nodes, std::vector(graph.nodes.size(), type), input, outputs);
 }
 
 void fuse_epilogues(Schedule& schedule) {
@@ -71,7 +72,7 @@ void fuse_epilogues(Schedule& schedule) {
       node.inputs.push_back(earlier);
     }
   }
-  schedule = select(schedule.nodes, schedule.shapes[0], schedule.outputs);
+  schedule = select(schedule.nodes, schedule.types, schedule.shapes[0], schedule.outputs);
 }
 
 }  // namespace duskdet

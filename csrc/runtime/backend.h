@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/device_pointer.h"
 #include "core/precision.h"
 #include "graph/graph.h"
 #include "math/box.h"
@@ -33,12 +34,6 @@ struct BackendOptions {
   std::vector<std::filesystem::path> library_folders;  // Where to look for NVIDIA's optional libraries.
 };
 
-// An address in a GPU's memory. It is not a pointer, so host code cannot read through it by mistake.
-struct GpuAddress {
-  std::uintptr_t address = 0;
-  int gpu = 0;
-};
-
 // The content of a JPEG file, for a GPU to decode to three channels in the batch's order.
 struct JpegFile {
   std::span<const std::uint8_t> bytes;
@@ -46,7 +41,7 @@ struct JpegFile {
 
 // Interleaved 8-bit pixels, with as many channels as the network takes.
 struct Image {
-  std::variant<const std::uint8_t*, GpuAddress, JpegFile> pixels;
+  std::variant<const std::uint8_t*, DevicePointer<const std::uint8_t>, JpegFile> pixels;
   Size size;
   std::ptrdiff_t row_stride = 0;  // In bytes.
 };

@@ -19,23 +19,21 @@ inline double median(std::vector<double> samples) {
 
 // Counts the arithmetic of a kernel that computes `nodes`, and the fewest bytes that it must move.
 inline KernelProfile describe_kernel(std::string kernel, const Schedule& schedule,
-                                     std::span<const ValueId> nodes, const Access& access,
-                                     std::size_t value_bytes) {
+                                     std::span<const ValueId> nodes, const Access& access) {
   KernelProfile step{.kernel = std::move(kernel)};
-  double values = 0;
   for (const ValueId id : nodes) {
     const Node& node = schedule.nodes[id];
     const Shape input = schedule.shapes[node.inputs[0]];
     step.layers.push_back(node.layer);
     step.flops += flops(node.op, input, schedule.shapes[id]);
     if (const auto* op = std::get_if<Convolution>(&node.op)) {
-      values += 1.0 * op->filters * (input.c / op->groups) * op->window.taps();
+      const std::int64_t weights = std::int64_t{op->filters} * (input.c / op->groups) * op->window.taps();
+ step.bytes += static_cast<double>(schedule.bytes(node.inputs[0], weights));
     }
   }
   for (const auto* touched : {&access.reads, &access.writes}) {
-    for (const ValueId value : *touched) values += static_cast<double>(schedule.shapes[value].values());
+    for (const ValueId value : *touched) step.bytes += static_cast<double>(schedule.bytes(value, schedule.shapes[value].values()));
   }
-  step.bytes = values * static_cast<double>(value_bytes);
   return step;
 }
 

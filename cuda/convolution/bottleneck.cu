@@ -317,7 +317,7 @@ Launch convolve_bottleneck(const Bottleneck& ops, const Tensor& input, const Con
   const int tiles = shape.n * arguments.tiles.height.value() * arguments.tiles.width.value();
   const bool one_band =
       shape.c <= kFilterBand || tiles * padded_filters / kFilterBand <= device.multiprocessors;
-  return with_16_bit_type(projection.precision, [&]<class T>(T) {
+  return with_16_bit_type(projection.type(), [&]<class T>(T) {
     const auto with = [&]<class Field>(Field) {
       return one_band ? launch<T, Field, 1>(arguments, device) : launch<T, Field, 2>(arguments, device);
     };

@@ -38,7 +38,7 @@ struct SlabRecord {
 };
 
 std::vector<std::uint32_t> pack_bottleneck(const Bottleneck& ops, const ParameterValues& values,
-                                           Precision precision);
+                                           ElementType type);
 
 // `projection` is the task of the last convolution alone. The kernel starts early.
 Launch convolve_bottleneck(const Bottleneck& ops, const Tensor& input, const ConvolutionTask& projection,

@@ -53,7 +53,7 @@ SlabRecord::SlabRecord(const Bottleneck& ops)
       projection_items(2 * ceil_div(ops.projection.filters, kFilterBand)) {}
 
 std::vector<std::uint32_t> pack_bottleneck(const Bottleneck& ops, const ParameterValues& values,
-                                           Precision precision) {
+                                           ElementType type) {
   const SlabRecord record(ops);
   const int wide = ops.depthwise.filters;
   const std::vector<float> none;
@@ -66,9 +66,9 @@ std::vector<std::uint32_t> pack_bottleneck(const Bottleneck& ops, const Paramete
 
   const auto pair = [&](float low, float high) {
     const auto bits = [&](float x) -> std::uint32_t {
-      if (precision == Precision::kFp16 && std::isinf(__half2float(__float2half(x))))
+      if (type == ElementType::kFp16 && std::isinf(__half2float(__float2half(x))))
         refuse_overflow(Overflow::kWeight);
-      return precision == Precision::kFp16 ? __half_raw(__float2half(x)).x
+      return type == ElementType::kFp16 ? __half_raw(__float2half(x)).x
                                            : __nv_bfloat16_raw(__float2bfloat16(x)).x;
     };
     return bits(low) | bits(high) << 16;

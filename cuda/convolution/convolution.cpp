@@ -16,18 +16,18 @@ bool is_fusable_after_sum(Activation activation) {
   return fused && fused->kind == FusedActivation::kRectifier && std::isinf(fused->cap);
 }
 
-bool suits_stem(Precision precision, int channels, int groups, const Window& window) {
-  return precision != Precision::kFp32 && channels <= kStemChannels && groups == 1 &&
+bool suits_stem(ElementType type, int channels, int groups, const Window& window) {
+  return is_16_bit_float(type) && channels <= kStemChannels && groups == 1 &&
          window.taps() <= kStemTaps && std::max(window.y.reach(), window.y.pad_before) <= kStemTaps;
 }
 
 std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,
                                 Features features) {
   const int channels = task.input.shape.c;
-  if (task.input.stride <= kChannelRun && suits_stem(task.precision, channels, task.groups, task.window))
+  if (task.input.stride <= kChannelRun && suits_stem(task.type(), channels, task.groups, task.window))
     return {{Algorithm::kStem}};
   if (task.groups == channels && task.groups == task.filters()) return depthwise_tactics(task, device);
-  if (task.precision == Precision::kFp32) return {{Algorithm::kFp32}};
+  if (task.type() == ElementType::kFp32) return {{Algorithm::kFp32}};
   std::vector<Tactic> tactics = features.warpgroups ? warpgroup_tactics(task, device) : std::vector<Tactic>();
   for (const Tactic& tactic : warp_tactics(task, device)) tactics.push_back(tactic);
   return tactics;

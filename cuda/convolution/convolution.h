@@ -12,7 +12,7 @@
 namespace duskdet::cuda {
 
 // Whether the stem kernel can run a convolution. It alone also takes an input whose stride is 4.
-bool suits_stem(Precision precision, int channels, int groups, const Window& window);
+bool suits_stem(ElementType type, int channels, int groups, const Window& window);
 
 // The tactics that can run the task, likeliest to be fastest first. Never empty.
 std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,

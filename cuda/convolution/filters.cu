@@ -93,7 +93,7 @@ FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm) {
   const int filter_unit = plain ? 2 * kFilterBand : kFilterBand;
   const int merged = groups_per_bundle(layout, filter_unit);
   layout.order = plain ? Order::kPlain : stem ? Order::kStem : Order::kSwizzled;
-  layout.precision = task.precision;
+  layout.type = task.type();
   layout.padded_filters = round_up(layout.filters, filter_unit);
   layout.bundle_filters = round_up(layout.filters / layout.groups * merged, filter_unit);
   layout.bundle_channels = layout.channels / layout.groups * merged;
@@ -105,7 +105,7 @@ FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm) {
 FilterLayout cudnn_filter_layout(const ConvolutionTask& task) {
   const int filters = task.filters(), channels = task.input.shape.c;
   return {.order = Order::kCudnn,
-          .precision = task.precision,
+          .type = task.type(),
           .filters = filters,
           .channels = channels,
           .groups = task.groups,
@@ -120,7 +120,7 @@ Launch pack_filters(const FilterLayout& layout, const FilterSource& source, Devi
                     DevicePointer<int> overflow) {
   constexpr int kThreads = 256;
   const Grid grid{static_cast<unsigned>(ceil_div<std::int64_t>(layout.weight_count(), kThreads)), kThreads};
-  return with_value_type(layout.precision, [&]<class T>(T) {
+  return with_element_type(layout.type, [&]<class T>(T) {
     return Launch(pack<T>, grid, layout, source, packed.as<float>(), overflow);
   });
 }

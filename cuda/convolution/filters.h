@@ -23,7 +23,7 @@ struct FilterLayout {
   };
 
   Order order = Order::kPlain;
-  Precision precision = Precision::kFp32;  // Of the packed weights.
+  ElementType type = ElementType::kFp32;  // Of the packed weights.
   int filters = 0, channels = 0, groups = 1, taps = 1;
   int padded_filters = 0;
   int bundle_filters = 0, bundle_channels = 0;
@@ -36,7 +36,7 @@ struct FilterLayout {
     return std::int64_t{steps()} * depth * padded_filters;
   }
   std::int64_t bytes() const {
-    return padded_filters * sizeof(float) + weight_count() * value_bytes(precision);
+    return padded_filters * sizeof(float) + weight_count() * bytes_of(type);
   }
 
   auto operator<=>(const FilterLayout&) const = default;

@@ -136,7 +136,7 @@ Launch convolve_stem(const ConvolutionTask& task, const PackedFilters& filters,
                             Raster(shape.size()),
                             strips,
                             Divisor(task.window.x.size)};
-  return with_16_bit_type(task.precision,
+  return with_16_bit_type(task.type(),
                           [&]<class T>(T) { return Launch(stem_convolution<T>, grid, arguments); });
 }
 

@@ -13,7 +13,6 @@ inline constexpr int kFilterBand = 32;
 
 // output = final_activation(activation(input * filters + bias) + residual)
 struct ConvolutionTask {
-  Precision precision = Precision::kFp16;
   Tensor input, output;
   Window window;
   int groups = 1;
@@ -30,6 +29,8 @@ struct ConvolutionTask {
   // Optional: set to 1 if a 16-bit result is not finite.
   DevicePointer<int> overflow;
 
+  // Of the weights, and of all the tensors: no kernel converts between types.
+  ElementType type() const { return input.type; }
   int filters() const { return output.shape.c + second_output.shape.c; }
   Shape result_shape() const {
     const int scale = upsamples ? 2 : 1;

@@ -200,7 +200,7 @@ Launch convolve_by_warps(const ConvolutionTask& task, const Tactic& tactic, cons
                             Divisor(task.window.taps()),
                             Divisor(task.window.x.size)};
   const auto blocks = static_cast<unsigned>(block_count(task, tactic));
-  return with_16_bit_type(task.precision, [&]<class T>(T) {
+  return with_16_bit_type(task.type(), [&]<class T>(T) {
     const auto with = [&]<class Tile>(Tile) {
       return Launch(warp_convolution<T, Tile>,
                     {.blocks = blocks, .threads = Tile::kThreads, .starts_early = true}, arguments);

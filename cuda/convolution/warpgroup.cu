@@ -340,7 +340,7 @@ Launch convolve_by_warpgroups(const ConvolutionTask& task, const Tactic& tactic,
   const Grid grid{static_cast<unsigned>(plan.blocks),
                   static_cast<unsigned>(2 * tactic.tile_pixels + 32 * kLoaderWarps),
                   plan.ring_bytes + kBarrierBytes, tactic.split, true};
-  return with_16_bit_type(task.precision, [&]<class T>(T) {
+  return with_16_bit_type(task.type(), [&]<class T>(T) {
     constexpr std::array kKernels{warpgroup_convolution<T, 32>, warpgroup_convolution<T, 64>,
                                   warpgroup_convolution<T, 128>, warpgroup_convolution<T, 256>};
     return Launch(kKernels[std::countr_zero(static_cast<unsigned>(tactic.tile_filters / kFilterBand))], grid,

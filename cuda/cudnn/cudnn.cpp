@@ -78,7 +78,7 @@ class Library final : public Cudnn {
     if (sources.empty()) return plans;
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
       for (const Descriptor& configuration : configurations(sources.back(), mode)) {
-        if (!is_acceptable(configuration, task.precision)) continue;
+        if (!is_acceptable(configuration, task.type())) continue;
         Descriptor plan = new_plan();
         if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize()) continue;
         std::vector<Descriptor> kept = sources;
@@ -113,12 +113,18 @@ class Library final : public Cudnn {
 #pragma GCC diagnostic pop
   }
 
-  Descriptor tensor(TensorId id, Precision precision, Shape shape, std::int64_t stride) const {
-    const cudnnDataType_t type = precision == Precision::kFp32   ? CUDNN_DATA_FLOAT
-                                 : precision == Precision::kFp16 ? CUDNN_DATA_HALF
-                                                                 : CUDNN_DATA_BFLOAT16;
+  static cudnnDataType_t data_type_of(ElementType element) {
+    switch (element) {
+      case ElementType::kFp16: return CUDNN_DATA_HALF;
+      case ElementType::kBf16: return CUDNN_DATA_BFLOAT16;
+      case ElementType::kFp32: break;
+    }
+    return CUDNN_DATA_FLOAT;
+  }
+
+  Descriptor tensor(TensorId id, ElementType element, Shape shape, std::int64_t stride) const {
     return Descriptor(api_, CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type_of(element))
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape.n, shape.c, shape.h, shape.w})
         .set(CUDNN_ATTR_TENSOR_STRIDES, {stride * shape.w * shape.h, 1, stride * shape.w, stride})
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
@@ -130,10 +136,10 @@ class Library final : public Cudnn {
   std::vector<Descriptor> describe(const ConvolutionTask& task) const {
     const Axis &y = task.window.y, &x = task.window.x;
     const int channels = task.input.shape.c / task.groups;
-    const Descriptor input = tensor(kInput, task.precision, task.input.shape, task.input.stride);
+    const Descriptor input = tensor(kInput, task.type(), task.input.shape, task.input.stride);
     const Descriptor filters =
-        tensor(kFilters, task.precision, {task.filters(), channels, y.size, x.size}, channels);
-    const Descriptor output = tensor(kOutput, task.precision, task.output.shape, task.output.stride);
+        tensor(kFilters, task.type(), {task.filters(), channels, y.size, x.size}, channels);
+    const Descriptor output = tensor(kOutput, task.type(), task.output.shape, task.output.stride);
     Descriptor window(api_, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
         .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
@@ -175,7 +181,7 @@ class Library final : public Cudnn {
   }
 
   // Tensor cores would make fp32 into TF32.
-  bool is_acceptable(const Descriptor& configuration, Precision precision) const {
+  bool is_acceptable(const Descriptor& configuration, ElementType element) const {
     const Descriptor engine(api_, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     cudnnBackendDescriptor_t handle = engine.get();
     configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &handle);
@@ -193,7 +199,7 @@ class Library final : public Cudnn {
            !any_numerical_note({CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
                                 CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
                                 CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_FFT}) &&
-           !any_numerical_note({precision == Precision::kFp32 ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE
+           !any_numerical_note({element == ElementType::kFp32 ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE
                                                               : CUDNN_NUMERICAL_NOTE_WINOGRAD});
   }
 

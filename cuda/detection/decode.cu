@@ -61,12 +61,12 @@ __global__ __launch_bounds__(kThreads) void decode(DetectionRequest request,
 
 }  // namespace
 
-Launch decode_head(Precision precision, const DetectionRequest& request, const HeadJob& head, Size network) {
+Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network) {
   const Grid grid{
       .blocks = dim3(ceil_div(slots_per_image(head.layout, head.input.shape), kThreads), head.input.shape.n),
       .threads = kThreads,
       .starts_early = true};
-  return with_value_type(precision,
+  return with_element_type(head.input.type,
                          [&]<class T>(T) { return Launch(decode<T>, grid, request, head, network); });
 }
 

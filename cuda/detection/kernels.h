@@ -53,8 +53,8 @@ struct HeadJob {
   int first_slot;
 };
 
-Launch resize_images(Precision precision, const DetectionRequest& request, const Tensor& target);
-Launch decode_head(Precision precision, const DetectionRequest& request, const HeadJob& head, Size network);
+Launch resize_images(const DetectionRequest& request, const Tensor& target);
+Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network);
 Launch non_max_suppression(const DetectionRequest& request, int images);
 
 }  // namespace duskdet::cuda

@@ -41,11 +41,11 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
 
 }  // namespace
 
-Launch resize_images(Precision precision, const DetectionRequest& request, const Tensor& target) {
+Launch resize_images(const DetectionRequest& request, const Tensor& target) {
   const Shape shape = target.shape;
   const Grid grid{dim3(ceil_div(shape.h * shape.w, kThreads), shape.n), kThreads};
-  return with_value_type(
-      precision, [&]<class T>(T) { return Launch(resize<T>, grid, request, target, Divisor(shape.w)); });
+  return with_element_type(
+      target.type, [&]<class T>(T) { return Launch(resize<T>, grid, request, target, Divisor(shape.w)); });
 }
 
 }  // namespace duskdet::cuda

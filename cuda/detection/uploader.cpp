@@ -80,8 +80,8 @@ void ImageUploader::upload(const ImageBatch& batch, int channels, std::span<Imag
   for (std::size_t i = 0; i < images.size(); ++i) {
     ImageJob& job = jobs[i];
     if (std::holds_alternative<JpegFile>(images[i].pixels)) continue;
-    if (const auto* address = std::get_if<GpuAddress>(&images[i].pixels)) {
-      job.pixels = DevicePointer<const std::uint8_t>::at(address->address);
+    if (const auto* address = std::get_if<DevicePointer<const std::uint8_t>>(&images[i].pixels)) {
+      job.pixels = *address;
       job.row_stride = images[i].row_stride;
       continue;
     }

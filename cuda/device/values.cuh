@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <stdexcept>
 #include <type_traits>
 
 #include "device/pointer.h"
@@ -14,15 +15,20 @@ namespace duskdet::cuda {
 using Half = __half;
 using Bfloat = __nv_bfloat16;
 
-// Calls body(T{}) with the type that `precision` names.
+// These call body(T{}) with the C++ form of `type`.
 template <class Body>
-decltype(auto) with_16_bit_type(Precision precision, const Body& body) {
-  return precision == Precision::kFp16 ? body(Half{}) : body(Bfloat{});
+decltype(auto) with_16_bit_type(ElementType type, const Body& body) {
+  switch (type) {
+    case ElementType::kFp16: return body(Half{});
+    case ElementType::kBf16: return body(Bfloat{});
+    case ElementType::kFp32: break;
+  }
+  throw std::logic_error("a kernel for 16-bit floats was given another type");
 }
 
 template <class Body>
-decltype(auto) with_value_type(Precision precision, const Body& body) {
-  return precision == Precision::kFp32 ? body(float{}) : with_16_bit_type(precision, body);
+decltype(auto) with_element_type(ElementType type, const Body& body) {
+  return type == ElementType::kFp32 ? body(float{}) : with_16_bit_type(type, body);
 }
 
 // Lets the next kernels start. They set themselves up, and then wait for this one to end.

@@ -1,8 +1,5 @@
 #include "inference/fusion.h"
 
-#include <algorithm>
-#include <optional>
-
 #include "convolution/bottleneck.h"
 #include "convolution/convolution.h"
 #include "ops/ops.h"
@@ -10,129 +7,67 @@
 namespace duskdet::cuda {
 namespace {
 
-class Grouper {
- public:
-  Grouper(const Schedule& schedule, Precision precision, const DeviceProperties& device,
-          bool fuse_convolutions)
-      : schedule_(schedule),
-        precision_(precision),
-        device_(device),
-        fuse_convolutions_(fuse_convolutions),
-        readers_(schedule.nodes.size()),
-        read_counts_(count_readers(schedule.nodes, schedule.outputs)),
-        taken_(schedule.nodes.size()) {
-    for (ValueId id = 0; id < std::ssize(schedule.nodes); ++id) {
-      for (const ValueId input : schedule.nodes[id].inputs) readers_[input].push_back(id);
-    }
-  }
+bool is_spp_level(const NodeMatcher& matcher, ValueId id, const DeviceProperties& device) {
+  const Pool* op = matcher.op_of<Pool>(id);
+  return op && suits_spp(*op, matcher.input_shape(id), matcher.schedule().shapes[id], device);
+}
 
-  // A chain runs in the place of its last node, where its residual exists. Any other step runs in that of its
-  // first.
-  std::vector<Group> steps() {
-    std::vector<std::optional<Group>> placed(schedule_.nodes.size());
-    for (ValueId id = 0; id < std::ssize(placed); ++id) {
-      if (taken_[id] || !needs_kernel(schedule_.nodes[id].op)) continue;
-      Group step = group_from(id);
-      for (const ValueId node : step.nodes) taken_[node] = true;
-      const bool chain =
-          step.kind == Group::Kind::kBottleneck || step.kind == Group::Kind::kConvolutionUpsample;
-      step.access = {schedule_.nodes[id].inputs, chain ? std::vector{step.nodes.back()} : step.nodes};
-      if (step.kind == Group::Kind::kBottleneck && has_residual(step.nodes.back())) {
-        step.access.reads.push_back(schedule_.nodes[step.nodes.back()].inputs[1]);
-      }
-      const ValueId place = chain ? step.nodes.back() : id;
-      placed[place] = std::move(step);
-    }
-    std::vector<Group> steps;
-    for (std::optional<Group>& step : placed) {
-      if (step) steps.push_back(std::move(*step));
-    }
-    return steps;
+KernelGroup match_spp(const NodeMatcher& matcher, ValueId id, const DeviceProperties& device) {
+  KernelGroup group{Fusion::kSpp, {id}};
+  for (const ValueId other : matcher.free_siblings(id)) {
+    if (is_spp_level(matcher, other, device) && group.nodes.size() < kMaxSppLevels) group.nodes.push_back(other);
   }
+  return group;
+}
 
- private:
-  template <class T>
-  const T* op_of(ValueId id) const {
-    return id < 0 ? nullptr : std::get_if<T>(&schedule_.nodes[id].op);
+// Whether `id` is a depthwise convolution that feeds a projection.
+bool begins_projection(const NodeMatcher& matcher, ValueId id) {
+  const Convolution* op = matcher.op_of<Convolution>(id);
+  if (!op || !is_16_bit_float(matcher.schedule().types[id].element) || matcher.has_residual(id) ||
+      !suits_bottleneck_middle(*op, matcher.input_shape(id).c))
+    return false;
+  const Convolution* projection = matcher.op_of<Convolution>(matcher.sole_reader(id));
+  return projection && suits_projection(*projection);
+}
+
+bool upsamples_by_two(const NodeMatcher& matcher, ValueId id) {
+  const Upsample* op = matcher.op_of<Upsample>(id);
+  return op && op->stride == 2 && op->scale == 1;
+}
+
+bool can_fuse_horizontally(const NodeMatcher& matcher, ValueId first, ValueId second) {
+  const auto is_plain = [&](ValueId id) {
+    const Convolution* op = matcher.op_of<Convolution>(id);
+    return op && op->groups == 1 && op->window == Window{} && !matcher.has_residual(id) &&
+           !upsamples_by_two(matcher, matcher.sole_reader(id));
+  };
+  if (!is_plain(first) || !is_plain(second)) return false;
+  const Convolution& op = *matcher.op_of<Convolution>(first);
+  return op.filters % kFilterBand == 0 && op.activation == matcher.op_of<Convolution>(second)->activation;
+}
+
+KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
+  const Convolution* op = matcher.op_of<Convolution>(id);
+  if (!op || matcher.has_residual(id) || !is_fusable(op->activation)) return {.nodes = {id}};
+  const ValueId next = matcher.sole_reader(id);
+  if (begins_projection(matcher, id)) return {Fusion::kBottleneck, {id, next}};
+  if (suits_expansion(*op, matcher.input_shape(id).c) && begins_projection(matcher, next)) {
+    return {Fusion::kBottleneck, {id, next, matcher.sole_reader(next)}};
   }
-  ValueId input_of(ValueId id) const { return schedule_.nodes[id].inputs[0]; }
-  int input_channels(ValueId id) const { return schedule_.shapes[input_of(id)].c; }
-  bool has_residual(ValueId id) const { return schedule_.nodes[id].inputs.size() > 1; }
-
-  // The node that alone reads `id`, as its first input; else -1.
-  ValueId sole_reader(ValueId id) const {
-    const bool sole = read_counts_[id] == 1 && readers_[id].size() == 1;
-    return sole && input_of(readers_[id][0]) == id ? readers_[id][0] : -1;
+  if (upsamples_by_two(matcher, next)) return {Fusion::kConvolutionUpsample, {id, next}};
+  for (const ValueId other : matcher.free_siblings(id)) {
+    if (can_fuse_horizontally(matcher, id, other)) return {Fusion::kHorizontal, {id, other}};
   }
-
-  Group group_from(ValueId id) const {
-    if (is_spp_level(id)) {
-      Group step{Group::Kind::kSpp};
-      for (const ValueId reader : readers_[input_of(id)]) {
-        if (!taken_[reader] && is_spp_level(reader) && step.nodes.size() < kMaxSppLevels)
-          step.nodes.push_back(reader);
-      }
-      return step;
-    }
-    const Convolution* op = op_of<Convolution>(id);
-    if (!op || !fuse_convolutions_ || has_residual(id) || !is_fusable(op->activation)) return {.nodes = {id}};
-    const ValueId next = sole_reader(id);
-    if (begins_projection(id)) return {Group::Kind::kBottleneck, {id, next}};
-    if (suits_expansion(*op, input_channels(id)) && begins_projection(next)) {
-      return {Group::Kind::kBottleneck, {id, next, sole_reader(next)}};
-    }
-    if (upsamples(next)) return {Group::Kind::kConvolutionUpsample, {id, next}};
-    for (const ValueId other : readers_[input_of(id)]) {
-      if (other > id && !taken_[other] && can_fuse_horizontally(id, other))
-        return {Group::Kind::kHorizontal, {id, other}};
-    }
-    return {.nodes = {id}};
-  }
-
-  bool is_spp_level(ValueId id) const {
-    const Pool* op = op_of<Pool>(id);
-    return op && suits_spp(*op, schedule_.shapes[input_of(id)], schedule_.shapes[id], device_);
-  }
-
-  // Whether `id` is a depthwise convolution that feeds a projection.
-  bool begins_projection(ValueId id) const {
-    const Convolution* op = op_of<Convolution>(id);
-    if (!op || precision_ == Precision::kFp32 || has_residual(id) ||
-        !suits_bottleneck_middle(*op, input_channels(id)))
-      return false;
-    const Convolution* projection = op_of<Convolution>(sole_reader(id));
-    return projection && suits_projection(*projection);
-  }
-
-  bool upsamples(ValueId id) const {
-    const Upsample* op = op_of<Upsample>(id);
-    return op && op->stride == 2 && op->scale == 1;
-  }
-
-  bool can_fuse_horizontally(ValueId first, ValueId second) const {
-    const auto is_plain = [&](ValueId id) {
-      const Convolution* op = op_of<Convolution>(id);
-      return op && op->groups == 1 && op->window == Window{} && !has_residual(id) &&
-             !upsamples(sole_reader(id));
-    };
-    return is_plain(first) && is_plain(second) && op_of<Convolution>(first)->filters % kFilterBand == 0 &&
-           op_of<Convolution>(first)->activation == op_of<Convolution>(second)->activation;
-  }
-
-  const Schedule& schedule_;
-  Precision precision_;
-  const DeviceProperties& device_;
-  bool fuse_convolutions_;
-  std::vector<std::vector<ValueId>> readers_;
-  std::vector<int> read_counts_;  // These count the schedule's outputs too.
-  std::vector<bool> taken_;
-};
+  return {.nodes = {id}};
+}
 
 }  // namespace
 
-std::vector<Group> group_ops(const Schedule& schedule, Precision precision, const DeviceProperties& device,
-                             bool fuse_convolutions) {
-  return Grouper(schedule, precision, device, fuse_convolutions).steps();
+std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device, bool fuse_convolutions) {
+  return group_ops<Fusion>(schedule, [&](const NodeMatcher& matcher, ValueId id) {
+    if (is_spp_level(matcher, id, device)) return match_spp(matcher, id, device);
+    return fuse_convolutions ? match_convolutions(matcher, id) : KernelGroup{.nodes = {id}};
+  });
 }
 
 }  // namespace duskdet::cuda

@@ -1,30 +1,23 @@
-// Groups a schedule's nodes into the steps that the GPU has a kernel for.
+// The groups of nodes that the GPU has one kernel for.
 #pragma once
 
 #include <vector>
 
-#include "core/precision.h"
 #include "device/context.h"
-#include "passes/arena.h"
+#include "passes/group.h"
 
 namespace duskdet::cuda {
 
-struct Group {
-  enum class Kind {
-    kSingle,
-    kHorizontal,           // Two 1x1 convolutions of one input, as one product.
-    kConvolutionUpsample,  // A convolution, and the upsampling that is its only reader.
-    kBottleneck,           // An optional expansion, a depthwise convolution and a projection.
-    kSpp,                  // Max pools of one input.
-  };
-
-  Kind kind = Kind::kSingle;
-  std::vector<ValueId> nodes;
-  Access access;
+enum class Fusion {
+  kNone,
+  kHorizontal,           // Two 1x1 convolutions of one input, as one product.
+  kConvolutionUpsample,  // A convolution, and the upsampling that is its only reader.
+  kBottleneck,           // An optional expansion, a depthwise convolution and a projection.
+  kSpp,                  // Max pools of one input.
 };
+using KernelGroup = Group<Fusion>;
 
-// In an order in which they can run. Without `fuse_convolutions`, each convolution is a step of its own.
-std::vector<Group> group_ops(const Schedule& schedule, Precision precision, const DeviceProperties& device,
-                             bool fuse_convolutions);
+// In an order in which they can run. Without `fuse_convolutions`, each convolution is a group of its own.
+std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device, bool fuse_convolutions);
 
 }  // namespace duskdet::cuda

@@ -30,12 +30,12 @@ class Lowerer {
   Lowerer(DeviceModel& model, const Schedule& schedule, std::span<const Tensor> tensors)
       : model_(model), schedule_(schedule), tensors_(tensors) {}
 
-  LoweredProgram lower(std::span<const Group> steps) {
+  LoweredProgram lower(std::span<const KernelGroup> steps) {
     std::vector<std::optional<PlannedConvolution>> convolutions(steps.size());
     std::size_t workspace_bytes = 0;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const bool convolves = std::holds_alternative<Convolution>(schedule_.nodes[steps[i].nodes[0]].op);
-      if (!convolves || steps[i].kind == Group::Kind::kBottleneck) continue;
+      if (!convolves || steps[i].kind == Fusion::kBottleneck) continue;
       PlannedConvolution& planned = convolutions[i].emplace(describe(steps[i]));
       planned.choice =
           model_.chooser.choose(planned.task, [&](const Choice& choice) { return time(planned, choice); });
@@ -49,9 +49,9 @@ class Lowerer {
     for (std::size_t i = 0; i < steps.size(); ++i) {
       if (const std::optional<PlannedConvolution>& planned = convolutions[i]) {
         program.steps[i] = lower_convolution(*planned, program.workspace);
-      } else if (steps[i].kind == Group::Kind::kBottleneck) {
+      } else if (steps[i].kind == Fusion::kBottleneck) {
         program.steps[i] = lower_bottleneck(steps[i]);
-      } else if (steps[i].kind == Group::Kind::kSpp) {
+      } else if (steps[i].kind == Fusion::kSpp) {
         program.steps[i] = lower_spp(steps[i]);
       } else {
         program.steps[i] = lower_op(steps[i].nodes[0]);
@@ -67,8 +67,7 @@ class Lowerer {
   ConvolutionTask task_of(ValueId id) const {
     const Convolution& op = convolution(id);
     const std::vector<ValueId>& inputs = schedule_.nodes[id].inputs;
-    return {.precision = model_.precision,
-            .input = tensors_[inputs[0]],
+    return {.input = tensors_[inputs[0]],
             .output = tensors_[id],
             .window = op.window,
             .groups = op.groups,
@@ -78,14 +77,14 @@ class Lowerer {
             .overflow = model_.overflow_flag()};
   }
 
-  PlannedConvolution describe(const Group& step) const {
+  PlannedConvolution describe(const KernelGroup& step) const {
     PlannedConvolution planned{{convolution(step.nodes[0])}, task_of(step.nodes[0])};
     ConvolutionTask& task = planned.task;
     planned.residual = task.residual;
-    if (step.kind == Group::Kind::kHorizontal) {
+    if (step.kind == Fusion::kHorizontal) {
       planned.ops.push_back(convolution(step.nodes[1]));
       task.second_output = tensors_[step.nodes[1]];
-    } else if (step.kind == Group::Kind::kConvolutionUpsample) {
+    } else if (step.kind == Fusion::kConvolutionUpsample) {
       task.output = tensors_[step.nodes[1]];
       task.upsamples = true;
     } else if (!is_fusable(task.activation) || !is_fusable_after_sum(task.final_activation)) {
@@ -106,7 +105,7 @@ class Lowerer {
           convolve(planned.task, tactic, planned.filters.data, model_.context.properties()));
     }
     if (plan || planned.needs_epilogue) {
-      Operands operands{model_.precision, {}, planned.task.output, {}, model_.overflow_flag()};
+      Operands operands{{}, planned.task.output, {}, model_.overflow_flag()};
       if (planned.residual.data) operands.inputs.push_back(planned.residual);
       if (plan) operands.weights = planned.filters.bias();
       step.work.emplace_back(apply_epilogue(planned.ops[0], operands));
@@ -123,30 +122,30 @@ class Lowerer {
     return time_in_chain(model_.context, lower_convolution(planned, workspace).work);
   }
 
-  BoundKernel lower_bottleneck(const Group& step) {
+  BoundKernel lower_bottleneck(const KernelGroup& step) {
     const Tensor& input = tensors_[step.access.reads[0]];
     const Bottleneck ops{step.nodes.size() == 3 ? std::optional(convolution(step.nodes[0])) : std::nullopt,
                          convolution(step.nodes.end()[-2]), convolution(step.nodes.back()), input.shape.c};
-    const auto packed = model_.weights.bottleneck(ops, model_.precision);
+    const auto packed = model_.weights.bottleneck(ops, input.type);
     return {
         "bottleneck",
         {convolve_bottleneck(ops, input, task_of(step.nodes.back()), packed, model_.context.properties())}};
   }
 
-  BoundKernel lower_spp(const Group& step) const {
+  BoundKernel lower_spp(const KernelGroup& step) const {
     std::vector<Window> windows;
     std::vector<Tensor> outputs;
     for (const ValueId id : step.nodes) {
       windows.push_back(std::get<Pool>(schedule_.nodes[id].op).window);
       outputs.push_back(tensors_[id]);
     }
-    return {"spp", {pool_spp(model_.precision, tensors_[step.access.reads[0]], windows, outputs)}};
+    return {"spp", {pool_spp(tensors_[step.access.reads[0]], windows, outputs)}};
   }
 
   BoundKernel lower_op(ValueId id) {
     const Node& node = schedule_.nodes[id];
     Operands operands{
-        .precision = model_.precision, .output = tensors_[id], .overflow = model_.overflow_flag()};
+        .output = tensors_[id], .overflow = model_.overflow_flag()};
     for (const ValueId input : node.inputs) operands.inputs.push_back(tensors_[input]);
     BoundKernel step{std::string(name_of(node.op))};
     std::visit(Overloaded{[&](const Add& op) {
@@ -172,7 +171,7 @@ class Lowerer {
 
 }  // namespace
 
-LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Group> steps,
+LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const KernelGroup> steps,
                      std::span<const Tensor> tensors) {
   return Lowerer(model, schedule, tensors).lower(steps);
 }

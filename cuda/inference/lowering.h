@@ -23,7 +23,7 @@ struct LoweredProgram {
 };
 
 // `tensors` has each value's place. Chooses kernels and packs weights; tuning overwrites the steps' outputs.
-LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const Group> steps,
+LoweredProgram lower(DeviceModel& model, const Schedule& schedule, std::span<const KernelGroup> steps,
                      std::span<const Tensor> tensors);
 
 // The time that `work` takes in a chain of dependent kernels, in seconds.

@@ -22,10 +22,10 @@ class GpuProgram final : public Program {
   GpuProgram(DeviceModel& model, Shape input, std::span<const ValueId> outputs)
       : model_(model),
         context_(model.context),
-        schedule_(select_for_inference(model.folded.graph, input, outputs)) {
+        schedule_(select_for_inference(model.folded.graph, input, outputs, {element_type_of(model.precision)})) {
     fuse_epilogues(schedule_);
     placements_ = alias_channels(schedule_, kChannelRun);
-    steps_ = group_ops(schedule_, model.precision, context_.properties(),
+    steps_ = group_for_gpu(schedule_, context_.properties(),
                        model.chooser.family() != KernelFamily::kCudnn);
     if (only_stems_read_input()) placements_[0].stride = 4;
     place_tensors();
@@ -42,7 +42,7 @@ class GpuProgram final : public Program {
     network().launch(context_);
     const auto planar = model_.planar.in<float>(context_);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      export_planar(model_.precision, tensors_[schedule_.outputs[i]], planar).enqueue(context_.stream());
+      export_planar(tensors_[schedule_.outputs[i]], planar).enqueue(context_.stream());
       download(context_, planar, outputs[i]);
     }
     context_.synchronize();
@@ -76,8 +76,7 @@ class GpuProgram final : public Program {
                     .weight_bytes = model_.weights.bytes()};
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       const BoundKernel& step = lowered_.steps[i];
-      profile.steps.push_back(describe_kernel(step.kernel, schedule_, steps_[i].nodes, steps_[i].access,
-                                              value_bytes(model_.precision)));
+      profile.steps.push_back(describe_kernel(step.kernel, schedule_, steps_[i].nodes, steps_[i].access));
       profile.steps.back().seconds = time_in_chain(context_, step.work);
     }
     model_.forget_overflow();  // Out of order, a step may have read anything.
@@ -93,15 +92,15 @@ class GpuProgram final : public Program {
     const auto is_stem = [&](const Node& node) {
       const auto* op = std::get_if<Convolution>(&node.op);
       return op && node.inputs.size() == 1 &&
-             suits_stem(model_.precision, schedule_.shapes[0].c, op->groups, op->window);
+             suits_stem(schedule_.types[0].element, schedule_.shapes[0].c, op->groups, op->window);
     };
     const auto reads_input = [](const std::vector<ValueId>& inputs) {
       return std::ranges::count(inputs, 0) > 0;
     };
     return !reads_input(schedule_.outputs) && std::ranges::none_of(schedule_.nodes, [&](const Node& node) {
       return reads_input(node.inputs) && !is_stem(node);
-    }) && std::ranges::none_of(steps_, [&](const Group& step) {
-      return reads_input(step.access.reads) && step.kind == Group::Kind::kBottleneck;
+    }) && std::ranges::none_of(steps_, [&](const KernelGroup& step) {
+      return reads_input(step.access.reads) && step.kind == Fusion::kBottleneck;
     });
   }
 
@@ -114,12 +113,12 @@ class GpuProgram final : public Program {
         reads.insert(reads.end(), steps_[earlier].access.reads.begin(), steps_[earlier].access.reads.end());
       }
     }
-    plan_ = plan_arena(schedule_, placements_, accesses, value_bytes(model_.precision));
+    plan_ = plan_arena(schedule_, placements_, accesses);
     arena_ = DeviceBuffer(context_, plan_.bytes);
     fill_zeros(context_, arena_.in(context_), plan_.bytes);
     for (std::size_t id = 0; id < placements_.size(); ++id) {
       tensors_.push_back(
-          {arena_.in(context_) + plan_.offsets[id], schedule_.shapes[id], placements_[id].stride});
+          {arena_.in(context_) + plan_.offsets[id], schedule_.shapes[id], placements_[id].stride, schedule_.types[id].element});
     }
   }
 
@@ -128,7 +127,7 @@ class GpuProgram final : public Program {
     for (const ValueId id : values) {
       const auto [owner, offset, stride] = placements_[id];
       const std::size_t begin = plan_.offsets[owner],
-                        bytes = schedule_.shapes[id].pixels() * stride * value_bytes(model_.precision);
+                        bytes = schedule_.bytes(id, schedule_.shapes[id].pixels() * stride);
       ranges.push_back({owner, begin, begin + bytes, offset / kChannelRun * kChannelRun,
                         round_up(offset + schedule_.shapes[id].c, kChannelRun)});
     }
@@ -140,7 +139,7 @@ class GpuProgram final : public Program {
     std::vector<std::vector<Work>> work;
     std::vector<Footprint> footprints;
     if (with_resize) {
-      work.push_back({resize_images(model_.precision, postprocessor_->request(), tensors_[0])});
+      work.push_back({resize_images(postprocessor_->request(), tensors_[0])});
       footprints.push_back({.writes = ranges_of(std::vector{0})});
     }
     for (std::size_t i = 0; i < steps_.size(); ++i) {
@@ -155,7 +154,7 @@ class GpuProgram final : public Program {
         return ChannelRange{.buffer = -2, .first_channel = first, .end_channel = end};
       };
       for (int i = 0; i < heads; ++i) {
-        work.push_back({decode_head(model_.precision, postprocessor_->request(), postprocessor_->heads()[i],
+        work.push_back({decode_head(postprocessor_->request(), postprocessor_->heads()[i],
                                     schedule_.shapes[0].size())});
         footprints.push_back({ranges_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
       }
@@ -182,7 +181,7 @@ class GpuProgram final : public Program {
   void import(std::span<const float> input) {
     reserve(context_, model_.planar, input.size_bytes());
     upload(context_, input, model_.planar.in<float>(context_));
-    import_planar(model_.precision, model_.planar.in<float>(context_), tensors_[0])
+    import_planar(model_.planar.in<float>(context_), tensors_[0])
         .enqueue(context_.stream());
   }
 
@@ -190,7 +189,7 @@ class GpuProgram final : public Program {
   const Context& context_;
   Schedule schedule_;
   std::vector<Placement> placements_;
-  std::vector<Group> steps_;
+  std::vector<KernelGroup> steps_;
   ArenaPlan plan_;
   DeviceBuffer arena_;
   std::vector<Tensor> tensors_;

@@ -31,11 +31,11 @@ DevicePointer<const T> WeightStore::copy_of(const std::vector<T>& values) {
   return target;
 }
 
-DevicePointer<const std::uint32_t> WeightStore::bottleneck(const Bottleneck& ops, Precision precision) {
+DevicePointer<const std::uint32_t> WeightStore::bottleneck(const Bottleneck& ops, ElementType type) {
   std::vector key{ops.depthwise.weights, *ops.depthwise.bias, ops.projection.weights, *ops.projection.bias};
   if (ops.expansion) key.insert(key.end(), {ops.expansion->weights, *ops.expansion->bias});
   auto& packed = bottlenecks_[key];
-  if (!packed) packed = copy_of(pack_bottleneck(ops, values_, precision));
+  if (!packed) packed = copy_of(pack_bottleneck(ops, values_, type));
   return packed;
 }
 

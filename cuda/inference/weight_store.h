@@ -22,7 +22,7 @@ class WeightStore {
   // The filters of `ops`, one after the other.
   PackedFilters filters(std::span<const Convolution> ops, const FilterLayout& layout);
 
-  DevicePointer<const std::uint32_t> bottleneck(const Bottleneck& ops, Precision precision);
+  DevicePointer<const std::uint32_t> bottleneck(const Bottleneck& ops, ElementType type);
   DevicePointer<const float> floats(ParameterId id);
 
   // Waits for the packing, and frees the memory that it needed.

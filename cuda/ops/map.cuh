@@ -56,7 +56,7 @@ Launch map_runs(const Operands& operands, const Functor& functor) {
   const Shape shape = operands.output.shape;
   const int runs = ceil_div(shape.c, kChannelRun);
   const MapTarget target{operands.output, Raster(shape.size()), Divisor(runs), operands.overflow};
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(map_runs_kernel<T, Functor>, grid_for(shape.pixels() * runs), target, functor);
   });
 }
@@ -65,7 +65,7 @@ template <class Functor>
 Launch map_values(const Operands& operands, const Functor& functor) {
   const Shape shape = operands.output.shape;
   const MapTarget target{operands.output, Raster(shape.size()), Divisor(shape.c)};
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(map_values_kernel<T, Functor>, grid_for(shape.values()), target, functor);
   });
 }

@@ -68,12 +68,12 @@ Launch launch_of(const Upsample& op, const Operands& operands) {
 Launch launch_of(const Copy&, const Operands& operands) {
   const Tensor &input = operands.inputs[0], &output = operands.output;
   const auto lead = [&](const Tensor& tensor) {
-    return static_cast<int>(tensor.data.address() / value_bytes(operands.precision) % kChannelRun);
+    return static_cast<int>(tensor.data.address() / bytes_of(operands.output.type) % kChannelRun);
   };
   if (lead(input) == 0 && lead(output) == 0 && output.shape.c % kChannelRun == 0)
     return launch_of(Upsample{.stride = 1}, operands);
   const int runs = ceil_div(lead(output) + output.shape.c, kChannelRun);
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(copy_unaligned<T>, grid_for(output.shape.pixels() * runs), input, output, lead(output),
                   Divisor(runs));
   });

@@ -72,7 +72,7 @@ __global__ void activate_head(Tensor input, Tensor output, HeadLayout head) {
 }  // namespace
 
 Launch launch_of(const NormalizeChannels& op, const Operands& operands) {
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(normalize_channels<T>, grid_for(operands.output.shape.pixels()), operands.inputs[0],
                   operands.output, op);
   });
@@ -80,7 +80,7 @@ Launch launch_of(const NormalizeChannels& op, const Operands& operands) {
 
 Launch launch_of(const Softmax& op, const Operands& operands) {
   const Grid grid = grid_for(std::int64_t{32} * operands.output.shape.n * op.groups);
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(softmax<T>, grid, operands.inputs[0], operands.output, op);
   });
 }
@@ -88,7 +88,7 @@ Launch launch_of(const Softmax& op, const Operands& operands) {
 Launch launch_of(const ActivateHead& op, const Operands& operands) {
   const Tensor& input = operands.inputs[0];
   const Grid grid = grid_for(std::int64_t{input.shape.n} * slots_per_image(op.head, input.shape));
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(activate_head<T>, grid, input, operands.output, op.head);
   });
 }

@@ -10,8 +10,8 @@
 
 namespace duskdet::cuda {
 
+// The tensors have one type.
 struct Operands {
-  Precision precision;
   std::vector<Tensor> inputs;
   Tensor output;
   DevicePointer<const float> weights;  // Of an Add that has them: [inputs][channels].
@@ -41,7 +41,7 @@ Launch apply_epilogue(const Convolution& op, const Operands& operands);
 // Several max pools of one input in one kernel, each by rows and then by columns.
 inline constexpr int kMaxSppLevels = 4;
 bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties& device);
-Launch pool_spp(Precision precision, const Tensor& input, std::span<const Window> windows,
+Launch pool_spp(const Tensor& input, std::span<const Window> windows,
                 std::span<const Tensor> outputs);
 
 }  // namespace duskdet::cuda

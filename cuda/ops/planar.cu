@@ -27,12 +27,12 @@ __global__ void export_values(Tensor source, DevicePointer<float> nchw) {
 
 }  // namespace
 
-Launch import_planar(Precision precision, DevicePointer<const float> nchw, const Tensor& target) {
-  return map_values({.precision = precision, .output = target}, ImportFunctor{nchw, target.shape});
+Launch import_planar(DevicePointer<const float> nchw, const Tensor& target) {
+  return map_values({.output = target}, ImportFunctor{nchw, target.shape});
 }
 
-Launch export_planar(Precision precision, const Tensor& source, DevicePointer<float> nchw) {
-  return with_value_type(precision, [&]<class T>(T) {
+Launch export_planar(const Tensor& source, DevicePointer<float> nchw) {
+  return with_element_type(source.type, [&]<class T>(T) {
     return Launch(export_values<T>, grid_for(source.shape.values()), source, nchw);
   });
 }

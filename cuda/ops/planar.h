@@ -6,7 +6,7 @@
 
 namespace duskdet::cuda {
 
-Launch import_planar(Precision precision, DevicePointer<const float> nchw, const Tensor& target);
-Launch export_planar(Precision precision, const Tensor& source, DevicePointer<float> nchw);
+Launch import_planar(DevicePointer<const float> nchw, const Tensor& target);
+Launch export_planar(const Tensor& source, DevicePointer<float> nchw);
 
 }  // namespace duskdet::cuda

@@ -192,7 +192,7 @@ Launch launch_of(const GlobalMean&, const Operands& operands) {
   const Grid grid{.blocks = dim3(ceil_div(shape.c, 2 * kChannelRun), shape.n),
                   .threads = kMapThreads,
                   .starts_early = true};
-  return with_value_type(operands.precision, [&]<class T>(T) {
+  return with_element_type(operands.output.type, [&]<class T>(T) {
     return Launch(global_mean<T>, grid, operands.inputs[0], operands.output);
   });
 }
@@ -205,19 +205,19 @@ bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties
          input.h * input.w <= device.shared_bytes / kSppBytesPerPixel;
 }
 
-Launch pool_spp(Precision precision, const Tensor& input, std::span<const Window> windows,
+Launch pool_spp(const Tensor& input, std::span<const Window> windows,
                 std::span<const Tensor> outputs) {
   const Shape shape = input.shape;
   Spp spp{.input = input, .width = Divisor(shape.w), .levels = static_cast<int>(windows.size())};
   std::ranges::copy(windows, spp.windows);
   std::ranges::copy(outputs, spp.outputs);
   // With few images, the levels run side by side.
-  const int slices = ceil_div(shape.c * value_bytes(precision), 16);
+  const int slices = ceil_div(shape.c * bytes_of(input.type), 16);
   const Grid grid{.blocks = dim3(slices, shape.n, shape.n < 4 ? spp.levels : 1),
                   .threads = static_cast<unsigned>(std::min(round_up(shape.h * shape.w, 32), kSppThreads)),
                   .shared_bytes = shape.h * shape.w * kSppBytesPerPixel,
                   .starts_early = true};
-  return with_value_type(precision, [&]<class T>(T) { return Launch(max_pool_spp<T>, grid, spp); });
+  return with_element_type(input.type, [&]<class T>(T) { return Launch(max_pool_spp<T>, grid, spp); });
 }
 
 }  // namespace duskdet::cuda

@@ -9,8 +9,8 @@ namespace {
 
 using training::ScratchUse;
 
-Tensor on_gpu(const training::Tensor& tensor) {
-  return {pointer_to(tensor.data), tensor.shape, tensor.stride};
+Tensor on_gpu(const training::Tensor& tensor, Precision precision) {
+  return {pointer_to(tensor.data), tensor.shape, tensor.stride, element_type_of(precision)};
 }
 
 }  // namespace
@@ -43,12 +43,11 @@ void Recorder::record(const training::Job& job) {
 
 void Recorder::convolve(const Convolution& op, training::Address weights, training::Address bias,
                         training::Tensor input, training::Tensor output, bool accumulate) {
-  const ConvolutionTask task{.precision = state_.precision,
-                             .input = on_gpu(input),
-                             .output = on_gpu(output),
+  const ConvolutionTask task{.input = on_gpu(input, state_.precision),
+                             .output = on_gpu(output, state_.precision),
                              .window = op.window,
                              .groups = op.groups,
-                             .residual = accumulate ? on_gpu(output) : Tensor{}};
+                             .residual = accumulate ? on_gpu(output, state_.precision) : Tensor{}};
   // Kernels are never chosen by timing: the same run must give the same bits. cuDNN takes only bare products.
   const Tactic tactic = tactics_for(task, properties(), state_.features).front();
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
@@ -68,7 +67,7 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
 
 void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                                    training::Address weight_gradients) {
-  const WeightGradientGemm product = plan_weight_gradient(state_.precision, on_gpu(input), on_gpu(gradient),
+  const WeightGradientGemm product = plan_weight_gradient(on_gpu(input, state_.precision), on_gpu(gradient, state_.precision),
                                                           op.window, op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));

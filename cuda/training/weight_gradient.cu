@@ -289,7 +289,7 @@ void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) 
   const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.gradient.shape.pixels(), kStepPixels));
   const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
   const std::int64_t places =
-      device.multiprocessors * (product.tile_filters == 32 || product.precision == Precision::kFp32 ? 4 : 2);
+      device.multiprocessors * (product.tile_filters == 32 || product.input.type == ElementType::kFp32 ? 4 : 2);
   double least = std::numeric_limits<double>::max();
   for (int splits = 1; splits <= std::min(steps, kMaxSplits); ++splits) {
     const double cost = ceil_div(tiles * splits, places) * (ceil_div(steps, splits) + kStartUpSteps) +
@@ -301,9 +301,9 @@ void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) 
 
 }  // namespace
 
-WeightGradientGemm plan_weight_gradient(Precision precision, Tensor input, Tensor gradient, Window window,
+WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window,
                                         int groups, const DeviceProperties& device) {
-  WeightGradientGemm product{precision, input, gradient, window, groups};
+  WeightGradientGemm product{input, gradient, window, groups};
   const int filters = gradient.shape.c / groups, channels = input.shape.c / groups;
   int& merged = product.groups_per_bundle;
   while (merged < groups && (merged * filters % kChannelRun != 0 || merged * channels % kChannelRun != 0))
@@ -311,7 +311,7 @@ WeightGradientGemm plan_weight_gradient(Precision precision, Tensor input, Tenso
   product.bundles = ceil_div(groups, merged);
   product.filters = round_up(merged * filters, kChannelRun);
   product.channels = round_up(merged * channels, kChannelRun);
-  if (precision == Precision::kFp32) {
+  if (input.type == ElementType::kFp32) {
     product.tile_filters = product.tile_columns = kPlainTile;
   } else {
     product.tile_filters = product.filters <= 32 ? 32 : product.filters <= 64 ? 64 : 128;
@@ -325,7 +325,7 @@ Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float
                           const DeviceProperties& device) {
   const dim3 blocks(tiles_of(product), product.splits, product.bundles);
   const Raster raster(product.gradient.shape.size());
-  if (product.precision == Precision::kFp32) {
+  if (product.input.type == ElementType::kFp32) {
     return Launch(multiply_in_fp32, {.blocks = blocks, .threads = kPlainThreads, .starts_early = true},
                   product, raster, sums);
   }
@@ -334,7 +334,7 @@ Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float
                   .threads = kTensorThreads,
                   .shared_bytes = (device.capability < 80 ? 2 : kMaxStages) * stage_bytes,
                   .starts_early = true};
-  return with_16_bit_type(product.precision, [&]<class T>(T) {
+  return with_16_bit_type(product.input.type, [&]<class T>(T) {
     const auto kernel = product.tile_filters == 32   ? multiply_on_tensor_cores<T, 32, 128>
                         : product.tile_filters == 64 ? multiply_on_tensor_cores<T, 64, 192>
                                                      : multiply_on_tensor_cores<T, 128, 128>;

@@ -12,7 +12,6 @@
 namespace duskdet::cuda {
 
 struct WeightGradientGemm {
-  Precision precision;
   Tensor input, gradient;
   Window window;
   int groups;
@@ -28,7 +27,7 @@ struct WeightGradientGemm {
   DUSKDET_PORTABLE std::int64_t sums() const { return std::int64_t{bundles} * filters * columns(); }
 };
 
-WeightGradientGemm plan_weight_gradient(Precision precision, Tensor input, Tensor gradient, Window window,
+WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window,
                                         int groups, const DeviceProperties& device);
 
 // `sums` is [split][bundle][filter][column].

@@ -2,7 +2,7 @@
 // `lanes`, and they may write the channels of the output up to the next multiple.
 #pragma once
 
-#include "core/view.h"
+#include "core/tensor.h"
 #include "cpu/convolution/filters.h"
 #include "cpu/program/workspace.h"
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/thread_pool.h"
-#include "core/view.h"
+#include "core/tensor.h"
 #include "runtime/backend.h"
 
 namespace duskdet::cpu {

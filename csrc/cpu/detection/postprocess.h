@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/thread_pool.h"
-#include "core/view.h"
+#include "core/tensor.h"
 #include "runtime/backend.h"
 
 namespace duskdet::cpu {

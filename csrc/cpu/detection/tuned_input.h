@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/view.h"
+#include "core/tensor.h"
 #include "cpu/program/workspace.h"
 #include "runtime/backend.h"
 

@@ -1,6 +1,7 @@
 // The CPU back end.
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <utility>
 
 #include "core/errors.h"
@@ -20,6 +21,7 @@ constexpr int kAliasingStride = 256;
 // Of the largest map of the images that run together. Their arena takes about three times as much.
 constexpr std::size_t kMaxMapBytes = 160 << 20;
 
+// Every value is stored in fp32. In bf16, a convolution rounds its input as it reads it.
 class CpuProgram final : public Program {
  public:
   CpuProgram(const FoldedModel& model, Compiler& compiler, Workspace& workspace, Shape input,
@@ -34,15 +36,16 @@ class CpuProgram final : public Program {
       if (placement.stride % kAliasingStride == 0) placement.stride += kLineFloats;
     }
     if (input_may_be_tight()) placements[0].stride = input.c;
-    fusions_ = compiler.fuse(schedule_);
-    for (const Fusion& nodes : fusions_) accesses_.push_back(access_of(nodes));
-    const ArenaPlan plan = plan_arena(schedule_, placements, accesses_, sizeof(float));
+    groups_ = group_ops<Fusion>(schedule_, std::bind_front(&Compiler::match, &compiler));
+    std::vector<Access> accesses;
+    for (const KernelGroup& group : groups_) accesses.push_back(group.access);
+    const ArenaPlan plan = plan_arena(schedule_, placements, accesses);
     arena_ = Buffer(plan.bytes / sizeof(float));
     for (std::size_t id = 0; id < placements.size(); ++id) {
       views_.push_back(
           {arena_.data() + plan.offsets[id] / sizeof(float), schedule_.shapes[id], placements[id].stride});
     }
-    for (const Fusion& nodes : fusions_) steps_.push_back(compiler.compile(schedule_, nodes, views_));
+    for (const KernelGroup& group : groups_) steps_.push_back(compiler.compile(schedule_, group, views_));
   }
 
   void forward(std::span<const float> input, std::span<const std::span<float>> outputs) override {
@@ -74,7 +77,7 @@ class CpuProgram final : public Program {
                     .weight_bytes = compiler_.weight_bytes()};
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       profile.steps.push_back(
-          describe_kernel(steps_[i].kernel, schedule_, fusions_[i], accesses_[i], sizeof(float)));
+          describe_kernel(steps_[i].kernel, schedule_, groups_[i].nodes, groups_[i].access));
       profile.steps.back().seconds = median(samples[i]);
     }
     return profile;
@@ -97,22 +100,12 @@ class CpuProgram final : public Program {
     });
   }
 
-  Access access_of(const Fusion& nodes) const {
-    Access access{.writes = {nodes.back()}};
-    for (const ValueId id : nodes) {
-      const std::vector<ValueId>& inputs = schedule_.nodes[id].inputs;
-      access.reads.insert(access.reads.end(), inputs.begin() + (id == nodes[0] ? 0 : 1), inputs.end());
-    }
-    return access;
-  }
-
   const FoldedModel& model_;
   Compiler& compiler_;
   Workspace& workspace_;
   Schedule schedule_;
-  std::vector<Fusion> fusions_;  // These three have an entry for each step.
-  std::vector<Access> accesses_;
-  std::vector<BoundKernel> steps_;
+  std::vector<KernelGroup> groups_;
+  std::vector<BoundKernel> steps_;  // One for each group.
   Buffer arena_;
   std::vector<HostView<float>> views_;
 };

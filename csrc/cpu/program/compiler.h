@@ -7,15 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "core/view.h"
+#include "core/tensor.h"
 #include "cpu/program/workspace.h"
-#include "passes/schedule.h"
+#include "passes/group.h"
 #include "runtime/backend.h"
 
 namespace duskdet::cpu {
 
-// The nodes that one step computes. Each but the last is read by the next one alone, as its first input.
-using Fusion = std::vector<ValueId>;
+enum class Fusion {
+  kNone,
+  kRowChain,      // Light convolutions and max pools, row by row, so that their maps stay in the cache.
+  kWinogradPool,  // A Winograd convolution, and the 2x2 max pool of its tiles.
+};
+using KernelGroup = Group<Fusion>;
 
 struct BoundKernel {
   std::string kernel;
@@ -32,11 +36,11 @@ class Compiler {
   // Whether `op` can read an input whose pixels are not aligned.
   virtual bool reads_any_stride(const Op& op) const = 0;
 
-  // All the nodes that need a kernel, in an order in which they can run.
-  virtual std::vector<Fusion> fuse(const Schedule& schedule) const = 0;
+  // For `group_ops`.
+  virtual KernelGroup match(const NodeMatcher& matcher, ValueId id) const = 0;
 
   // `views` has one entry for each value. The step may refer to the schedule.
-  virtual BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
+  virtual BoundKernel compile(const Schedule& schedule, const KernelGroup& group,
                               std::span<const HostView<float>> views) = 0;
 
   virtual void load(const NetworkInput& source, HostView<float> input) = 0;

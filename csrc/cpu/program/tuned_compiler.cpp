@@ -9,7 +9,6 @@
 #include "cpu/ops/ops.h"
 #include "cpu/program/compiler.h"
 #include "cpu/program/packed_model.h"
-#include "passes/alias.h"
 
 namespace duskdet::cpu {
 namespace {
@@ -41,36 +40,32 @@ class TunedCompiler final : public Compiler {
     return convolution && convolution->groups == 1;
   }
 
-  std::vector<Fusion> fuse(const Schedule& schedule) const override {
-    const std::vector<int> readers = count_readers(schedule.nodes, schedule.outputs);
-    // A fusion is kept under its last node, where all of its inputs exist.
-    std::vector<Fusion> fusions(schedule.nodes.size());
-    for (ValueId id = 0; id < std::ssize(schedule.nodes); ++id) {
-      if (!needs_kernel(schedule.nodes[id].op)) continue;
-      const ValueId source = schedule.nodes[id].inputs[0];
-      if (readers[source] == 1 && !fusions[source].empty() &&
-          (extends_chain(schedule, fusions[source], id) || pools_tiles(schedule, fusions[source], id))) {
-        fusions[id] = std::exchange(fusions[source], {});
-      }
-      fusions[id].push_back(id);
+  KernelGroup match(const NodeMatcher& matcher, ValueId id) const override {
+    const Schedule& schedule = matcher.schedule();
+    ValueId next = matcher.sole_reader(id);
+    if (is_winograd(schedule, id)) {
+      if (next == NodeMatcher::kNone || !pools_tiles(schedule, id, next)) return {.nodes = {id}};
+      return {Fusion::kWinogradPool, {id, next}};
     }
-    std::erase(fusions, Fusion{});
-    return fusions;
+    std::vector<ValueId> chain{id};
+    for (; next != NodeMatcher::kNone && extends_chain(schedule, chain, next); next = matcher.sole_reader(next))
+      chain.push_back(next);
+    return {chain.size() > 1 || prefers_rows(schedule, id) ? Fusion::kRowChain : Fusion::kNone, chain};
   }
 
-  BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
-                      std::span<const HostView<float>> views) override {
+  BoundKernel compile(const Schedule& schedule, const KernelGroup& group, std::span<const HostView<float>> views) override {
+    const std::vector<ValueId>& nodes = group.nodes;
     const Node& first = schedule.nodes[nodes[0]];
     const HostView<const float> input = views[first.inputs[0]];
     const HostView<float> output = views[nodes.back()];
     if (is_winograd(schedule, nodes[0])) {
-      const bool pool = nodes.size() > 1;
+      const bool pool = group.kind == Fusion::kWinogradPool;
       return {kernel_name(schedule, nodes[0]) + (pool ? " + Pool" : ""),
               [=, this, op = bind(schedule, nodes[0], views)] {
                 convolve_winograd(op, input, output, pool, workspace_);
               }};
     }
-    if (nodes.size() > 1 || prefers_rows(schedule, nodes[0])) return compile_chain(schedule, nodes, views);
+    if (group.kind == Fusion::kRowChain) return compile_chain(schedule, nodes, views);
     if (std::holds_alternative<Convolution>(first.op)) {
       return {kernel_name(schedule, nodes[0]), [this, op = bind(schedule, nodes[0], views), input, output] {
                 convolve(op, input, output, workspace_);
@@ -117,15 +112,14 @@ class TunedCompiler final : public Compiler {
   }
 
   // Whether `pool` takes the maximum of 2x2 blocks that lie within the tiles of a Winograd convolution.
-  bool pools_tiles(const Schedule& schedule, const Fusion& source, ValueId pool) const {
+  bool pools_tiles(const Schedule& schedule, ValueId source, ValueId pool) const {
     const Op& op = schedule.nodes[pool].op;
-    if (source.size() > 1 || !is_max_pool(op) || !is_winograd(schedule, source[0]) ||
-        schedule.nodes[source[0]].inputs.size() > 1)
+    if (!is_max_pool(op) || schedule.nodes[source].inputs.size() > 1)
       return false;
     const auto halves = [](const Axis& axis, int before, int after) {
       return axis.size == 2 && axis.stride == 2 && axis.pad_before == 0 && before == 2 * after;
     };
-    const Shape before = schedule.shapes[source[0]], after = schedule.shapes[pool];
+    const Shape before = schedule.shapes[source], after = schedule.shapes[pool];
     return halves(window_of(op).y, before.h, after.h) && halves(window_of(op).x, before.w, after.w);
   }
 
@@ -143,7 +137,7 @@ class TunedCompiler final : public Compiler {
 
   // Each thread computes anew the rows that its share of the map has in common with its neighbour's. A chain
   // grows only while those stay few.
-  bool extends_chain(const Schedule& schedule, const Fusion& chain, ValueId next) const {
+  bool extends_chain(const Schedule& schedule, std::span<const ValueId> chain, ValueId next) const {
     if (chain.size() == kMaxLinks || !suits_rows(schedule, chain[0]) || !suits_rows(schedule, chain.back()) ||
         !suits_rows(schedule, next))
       return false;
@@ -159,7 +153,7 @@ class TunedCompiler final : public Compiler {
     return overlap * (workspace_.threads() - 1) * tolerated_share <= std::int64_t{first.n} * first.h;
   }
 
-  BoundKernel compile_chain(const Schedule& schedule, const Fusion& nodes,
+  BoundKernel compile_chain(const Schedule& schedule, std::span<const ValueId> nodes,
                             std::span<const HostView<float>> views) {
     std::vector<Chain::Link> links;
     std::string name;

@@ -2,7 +2,6 @@
 #include "cpu/program/compiler.h"
 #include "cpu/detection/input.h"
 #include "cpu/reference/ops.h"
-#include "passes/alias.h"
 
 namespace duskdet::cpu {
 namespace {
@@ -14,20 +13,14 @@ class ReferenceCompiler final : public Compiler {
   int alignment() const override { return 1; }
   bool reads_any_stride(const Op&) const override { return true; }
 
-  std::vector<Fusion> fuse(const Schedule& schedule) const override {
-    std::vector<Fusion> fusions;
-    for (ValueId id = 0; id < std::ssize(schedule.nodes); ++id) {
-      if (needs_kernel(schedule.nodes[id].op)) fusions.push_back({id});
-    }
-    return fusions;
-  }
+  KernelGroup match(const NodeMatcher&, ValueId id) const override { return {.nodes = {id}}; }
 
-  BoundKernel compile(const Schedule& schedule, const Fusion& nodes,
+  BoundKernel compile(const Schedule& schedule, const KernelGroup& group,
                       std::span<const HostView<float>> views) override {
-    const Node& node = schedule.nodes[nodes[0]];
+    const Node& node = schedule.nodes[group.nodes[0]];
     std::vector<HostView<const float>> inputs;
     for (const ValueId input : node.inputs) inputs.push_back(views[input]);
-    return {std::string(name_of(node.op)), [this, &node, inputs, output = views[nodes[0]]] {
+    return {std::string(name_of(node.op)), [this, &node, inputs, output = views[group.nodes[0]]] {
               run_reference(node.op, {inputs, output, model_.values, pool_});
             }};
   }

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/thread_pool.h"
-#include "core/view.h"
+#include "core/tensor.h"
 #include "graph/graph.h"
 
 namespace duskdet::cpu {

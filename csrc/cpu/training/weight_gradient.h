@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/view.h"
+#include "core/tensor.h"
 #include "cpu/program/workspace.h"
 #include "graph/ops.h"
 
