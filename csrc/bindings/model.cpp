@@ -5,6 +5,7 @@
 #include "bindings/bindings.h"
 #include "core/errors.h"
 #include "darknet/weights.h"
+#include "math/decode.h"
 
 namespace duskdet::bindings {
 namespace {
@@ -88,17 +89,20 @@ void bind_section(py::module_& module) {
       .def("word", &Section::word, "key"_a, "fallback"_a);
 }
 
-void bind_head(py::module_& module) {
-  static constexpr std::array kKinds = {"yolo", "Gaussian_yolo", "region", "detection"};
-  static constexpr std::array kPoints = {"center", "left_top", "right_bottom"};
-  const auto of_layout = [](auto member) {
-    return [member](const Head& head) { return head.layout.*member; };
+// A field of one kind of head. The other kinds have its default.
+template <class Kind, class T>
+auto field_of(T Kind::* field) {
+  return [field](const Head& head) {
+    const Kind* kind = head.layout.as<Kind>();
+    return (kind ? *kind : Kind{}).*field;
   };
+}
+
+void bind_head(py::module_& module) {
+  static constexpr std::array kPoints = {"center", "left_top", "right_bottom"};
   py::class_<Head>(module, "Head")
-      .def_property_readonly("kind",
-                             [](const Head& head) { return kKinds[static_cast<int>(head.layout.kind)]; })
-      .def_property_readonly("point",
-                             [](const Head& head) { return kPoints[static_cast<int>(head.layout.point)]; })
+      .def_property_readonly("kind", [](const Head& head) { return head.layout.visit([](auto kind) { return kind.kName; }); })
+      .def_property_readonly("point", [](const Head& head) { return kPoints[static_cast<int>(field_of(&GaussianHead::point)(head))]; })
       .def_readonly("layer", &Head::layer)
       .def_property_readonly("input_layer", [](const Head& head) { return head.layer - 1; })
       .def_property_readonly("anchors",
@@ -109,13 +113,13 @@ void bind_head(py::module_& module) {
                                return anchors;
                              })
       .def_readonly("mask", &Head::mask)
-      .def_property_readonly("classes", of_layout(&HeadLayout::classes))
-      .def_property_readonly("slots", of_layout(&HeadLayout::slots))
-      .def_property_readonly("scale_xy", of_layout(&HeadLayout::scale_xy))
-      .def_property_readonly("new_coords", of_layout(&HeadLayout::new_coords))
-      .def_property_readonly("softmax", of_layout(&HeadLayout::softmax))
-      .def_property_readonly("side", of_layout(&HeadLayout::side))
-      .def_property_readonly("square_sizes", of_layout(&HeadLayout::square_sizes));
+      .def_property_readonly("classes", [](const Head& head) { return head.layout.classes; })
+      .def_property_readonly("slots", [](const Head& head) { return head.layout.slots; })
+      .def_property_readonly("scale_xy", [](const Head& head) { return scale_xy_of(head.layout); })
+      .def_property_readonly("new_coords", field_of(&YoloHead::new_coords))
+      .def_property_readonly("softmax", [](const Head& head) { return has_class_softmax(head.layout); })
+      .def_property_readonly("side", field_of(&Yolov1Head::side))
+      .def_property_readonly("square_sizes", field_of(&Yolov1Head::square_sizes));
 }
 
 }  // namespace

@@ -1,29 +1,79 @@
+// The kinds of detection head, as plain data. math/heads.h has the decoding of each.
 #pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <variant>
 
 #include "core/portable.h"
 
 namespace duskdet {
 
-enum class HeadKind { kYolo, kGaussian, kRegion, kDetection };
+// From YOLOv3 on.
+struct YoloHead {
+  static constexpr std::string_view kName = "yolo";
+
+  float scale_xy = 1;
+  bool new_coords = false;  // The entries have been through a logistic already.
+};
 
 // Which point of a box its (x, y) entries give.
 enum class BoxPoint { kCenter, kLeftTop, kRightBottom };
 
+// Each of the four coordinates is followed by its uncertainty.
+struct GaussianHead {
+  static constexpr std::string_view kName = "Gaussian_yolo";
+
+  float scale_xy = 1;
+  BoxPoint point = BoxPoint::kCenter;
+};
+
+// YOLOv2's.
+struct RegionHead {
+  static constexpr std::string_view kName = "region";
+
+  bool softmax = false;  // Over the classes.
+};
+
+// Its input is flat, and its grid is side x side.
+struct Yolov1Head {
+  static constexpr std::string_view kName = "detection";
+
+  int side = 0;
+  bool softmax = false;
+  bool square_sizes = false;  // The entries are the roots of width and height.
+};
+
+using HeadKind = std::variant<YoloHead, GaussianHead, RegionHead, Yolov1Head>;
+
 // How to read the tensor that feeds a detection head. Each cell of its grid has `slots` boxes, and each
 // slot a run of entries: the box, its objectness, then one value per class.
 struct HeadLayout {
-  HeadKind kind = HeadKind::kYolo;
+  HeadKind kind;
   int classes = 0;
   int slots = 0;
-  float scale_xy = 1;
-  bool new_coords = false;  // The entries have been through a logistic already.
-  bool softmax = false;     // Region and detection: over the classes.
-  BoxPoint point = BoxPoint::kCenter;
-  int side = 0;               // Detection: its input is flat, and the grid is side x side.
-  bool square_sizes = false;  // Detection: the entries are the roots of width and height.
 
-  // A Gaussian head follows each of the four coordinates with its uncertainty.
-  DUSKDET_PORTABLE int coordinate_step() const { return kind == HeadKind::kGaussian ? 2 : 1; }
+  // Null for another kind.
+  template <class Kind>
+  DUSKDET_PORTABLE const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  template <class Kind>
+  DUSKDET_PORTABLE bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+
+  // As std::visit, which a GPU cannot run.
+  template <std::size_t kIndex = 0, class Visitor>
+  DUSKDET_PORTABLE auto visit(const Visitor& visitor) const {
+    if constexpr (kIndex + 1 < std::variant_size_v<HeadKind>) {
+      if (kind.index() != kIndex) return visit<kIndex + 1>(visitor);
+    }
+    if (kind.index() != kIndex) __builtin_unreachable();
+    return visitor(*std::get_if<kIndex>(&kind));
+  }
+
+  DUSKDET_PORTABLE int coordinate_step() const { return is<GaussianHead>() ? 2 : 1; }
   DUSKDET_PORTABLE int objectness_entry() const { return 4 * coordinate_step(); }
   DUSKDET_PORTABLE int first_class_entry() const { return objectness_entry() + 1; }
   DUSKDET_PORTABLE int entries() const { return first_class_entry() + classes; }

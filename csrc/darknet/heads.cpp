@@ -93,18 +93,17 @@ ValueId add_head(Builder& builder, Head head, NmsRule nms) {
 ValueId lower_yolo(Builder& builder) {
   static constexpr std::array<std::string_view, 3> kPoints = {"center", "left_top", "right_bottom"};
   const Section& section = builder.section();
-  const bool gaussian = section.name == "Gaussian_yolo";
   std::vector<int> mask = section.integers("mask");
   if (mask.empty()) mask = every_anchor(read_anchor_count(section));
   if (std::ssize(mask) > kMaxAnchors)
     section.fail("mask", text("`mask` has over ", kMaxAnchors, " entries."));
-  const HeadLayout layout{
-      .kind = gaussian ? HeadKind::kGaussian : HeadKind::kYolo,
-      .classes = read_classes(section, 20),
-      .slots = static_cast<int>(mask.size()),
-      .scale_xy = section.real("scale_x_y", 1),
-      .new_coords = !gaussian && section.flag("new_coords"),
-      .point = static_cast<BoxPoint>(gaussian ? section.choice("yolo_point", kPoints, 0) : 0)};
+  HeadLayout layout{.classes = read_classes(section, 20), .slots = static_cast<int>(mask.size())};
+  const float scale_xy = section.real("scale_x_y", 1);
+  if (section.name == GaussianHead::kName) {
+    layout.kind = GaussianHead{scale_xy, static_cast<BoxPoint>(section.choice("yolo_point", kPoints, 0))};
+  } else {
+    layout.kind = YoloHead{scale_xy, section.flag("new_coords")};
+  }
   return add_head(builder, {layout, read_anchors(builder, mask), mask}, read_nms_rule(builder));
 }
 
@@ -112,22 +111,15 @@ ValueId lower_region(Builder& builder) {
   const Section& section = builder.section();
   require_four_coordinates(section);
   const std::vector<int> mask = every_anchor(read_anchor_count(section));
-  const HeadLayout layout{.kind = HeadKind::kRegion,
-                          .classes = read_classes(section, 20),
-                          .slots = static_cast<int>(mask.size()),
-                          .softmax = section.flag("softmax")};
+  const HeadLayout layout{RegionHead{section.flag("softmax")}, read_classes(section, 20), static_cast<int>(mask.size())};
   return add_head(builder, {layout, read_anchors(builder, mask), mask}, {});
 }
 
 ValueId lower_detection(Builder& builder) {
   const Section& section = builder.section();
   require_four_coordinates(section);
-  const HeadLayout layout{.kind = HeadKind::kDetection,
-                          .classes = read_classes(section, 1),
-                          .slots = read_anchor_count(section),
-                          .softmax = section.flag("softmax"),
-                          .side = section.integer("side", 7, 1, limits::kWindow),
-                          .square_sizes = section.flag("sqrt")};
+  const Yolov1Head kind{section.integer("side", 7, 1, limits::kWindow), section.flag("softmax"), section.flag("sqrt")};
+  const HeadLayout layout{kind, read_classes(section, 1), read_anchor_count(section)};
   // This head has no anchors. Each slot gets an empty one, so that all heads are read alike.
   return add_head(builder, {layout, std::vector<Anchor>(layout.slots), every_anchor(layout.slots)}, {});
 }

@@ -130,7 +130,7 @@ void check_head_inputs(const Model& model, const Builder& builder) {
   std::string faults;
   for (const Head& head : model.heads) {
     const int wanted = head.layout.slots * head.layout.entries(), given = builder.shape(head.input).c;
-    if (head.layout.kind == HeadKind::kDetection || given == wanted) continue;
+    if (head.layout.is<Yolov1Head>() || given == wanted) continue;
     const Section& before = model.section(model.graph.nodes[head.input].layer);
     const bool by_filters = before.name == "convolutional";
     faults +=

@@ -1,19 +1,16 @@
-// From the tensor that feeds a head to boxes and scores.
+// From the tensor that feeds a head to boxes and scores, for any kind of head.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
-#include "core/head_layout.h"
-#include "core/portable.h"
-#include "core/shape.h"
 #include "math/activation.h"
-#include "math/box.h"
+#include "math/heads.h"
 
 namespace duskdet {
 
 DUSKDET_PORTABLE Size grid_of(const HeadLayout& head, Shape input) {
-  return head.kind == HeadKind::kDetection ? Size{head.side, head.side} : input.size();
+  return head.visit([&](const auto& kind) { return heads::grid_of(kind, input); });
 }
 
 DUSKDET_PORTABLE int slots_per_image(const HeadLayout& head, Shape input) {
@@ -24,23 +21,37 @@ DUSKDET_PORTABLE int slots_per_image(const HeadLayout& head, Shape input) {
 // Where entry `entry` of a slot lies within one image of a channels-last tensor.
 DUSKDET_PORTABLE std::int64_t entry_offset(const HeadLayout& head, Shape input, int stride, int cell,
                                            int slot, int entry) {
-  if (head.kind != HeadKind::kDetection) return std::int64_t{cell} * stride + slot * head.entries() + entry;
-  // YOLOv1 flattens its input and cuts it in three: classes per cell, objectness per slot, boxes per slot.
-  const int cells = head.side * head.side, box = cell * head.slots + slot;
-  const int flat = entry > 4    ? cell * head.classes + entry - 5
-                   : entry == 4 ? cells * head.classes + box
-                                : cells * (head.classes + head.slots) + box * 4 + entry;
-  const int plane = input.h * input.w;
-  return std::int64_t{flat % plane} * stride + flat / plane;
+  return head.visit(
+      [&](const auto& kind) { return heads::offset_of(kind, head, input, stride, {cell, slot, entry}); });
+}
+
+DUSKDET_PORTABLE heads::Entry role_of(const HeadLayout& head, int entry) {
+  if (entry >= head.first_class_entry()) return heads::Entry::kClass;
+  if (entry == head.objectness_entry()) return heads::Entry::kObjectness;
+  const int step = head.coordinate_step();
+  if (entry == 0 || entry == step) return heads::Entry::kOffset;
+  return entry == 2 * step || entry == 3 * step ? heads::Entry::kSize : heads::Entry::kUncertainty;
+}
+
+DUSKDET_PORTABLE heads::EntryActivation activation_of(const HeadLayout& head, heads::Entry entry) {
+  return head.visit([&](const auto& kind) { return heads::activation_of(kind, entry); });
 }
 
 DUSKDET_PORTABLE bool entries_are_logits(const HeadLayout& head) {
-  return head.kind != HeadKind::kDetection && !head.new_coords;
+  return activation_of(head, heads::Entry::kObjectness).function == heads::EntryActivation::kLogistic;
 }
 
-// Whether a slot whose objectness is not above the threshold is left out whatever its classes say.
+DUSKDET_PORTABLE bool has_class_softmax(const HeadLayout& head) {
+  return activation_of(head, heads::Entry::kClass).function == heads::EntryActivation::kSoftmax;
+}
+
+// How many cells wide the range of a box's point is.
+DUSKDET_PORTABLE float scale_xy_of(const HeadLayout& head) {
+  return activation_of(head, heads::Entry::kOffset).scale;
+}
+
 DUSKDET_PORTABLE bool objectness_bounds_score(const HeadLayout& head) {
-  return head.kind == HeadKind::kRegion ? head.softmax : head.kind != HeadKind::kDetection;
+  return head.visit([](const auto& kind) { return heads::objectness_bounds_score(kind); });
 }
 
 // A slot whose raw objectness entry is below this cannot pass `threshold`: a test with no exponential.
@@ -56,59 +67,47 @@ template <class Entries>
 class SlotReader {
  public:
   DUSKDET_PORTABLE SlotReader(const HeadLayout& head, Entries entries) : head_(head), entries_(entries) {
-    if (!head.softmax) return;
+    if (!has_class_softmax(head)) return;
     const int first = head.first_class_entry();
     for (int k = 0; k < head.classes; ++k) largest_ = fmaxf(largest_, entries(first + k));
     for (int k = 0; k < head.classes; ++k) exponential_sum_ += expf(entries(first + k) - largest_);
   }
 
   // An entry as the head's own output tensor holds it.
-  DUSKDET_PORTABLE float activated(int entry) const {
-    const float raw = entries_(entry);
-    if (entry >= head_.first_class_entry()) {
-      if (head_.softmax) return expf(raw - largest_) / exponential_sum_;
-      return head_.kind == HeadKind::kRegion ? raw : squash(raw);
-    }
-    const int step = head_.coordinate_step();
-    if (entry == 2 * step || entry == 3 * step) return raw;
-    if (entry == 0 || entry == step) return squash(raw) * head_.scale_xy - (head_.scale_xy - 1) / 2;
-    return squash(raw);
-  }
+  DUSKDET_PORTABLE float activated(int entry) const { return activated(entry, role_of(head_, entry)); }
 
-  DUSKDET_PORTABLE float objectness() const { return activated(head_.objectness_entry()); }
+  DUSKDET_PORTABLE float objectness() const {
+    return activated(head_.objectness_entry(), heads::Entry::kObjectness);
+  }
   DUSKDET_PORTABLE float probability(int class_id) const {
-    return activated(head_.first_class_entry() + class_id);
+    return activated(head_.first_class_entry() + class_id, heads::Entry::kClass);
   }
 
   // What multiplies a class's probability to give its score.
   DUSKDET_PORTABLE float confidence() const {
-    if (head_.kind != HeadKind::kGaussian) return objectness();
-    return objectness() * (1 - (activated(1) + activated(3) + activated(5) + activated(7)) / 4);
+    return objectness() * head_.visit([this](const auto& kind) { return heads::certainty_of(kind, *this); });
   }
 
   // In fractions of the network's input.
   DUSKDET_PORTABLE Box box(int cell, Size grid, Anchor anchor, Size network) const {
     const int step = head_.coordinate_step();
-    Box box{(static_cast<float>(cell % grid.width) + activated(0)) / static_cast<float>(grid.width),
-            (static_cast<float>(cell / grid.width) + activated(step)) / static_cast<float>(grid.height),
-            entries_(2 * step), entries_(3 * step)};
-    if (head_.kind == HeadKind::kDetection) {
-      return head_.square_sizes ? Box{box.x, box.y, box.w * box.w, box.h * box.h} : box;
-    }
-    const Size unit = head_.kind == HeadKind::kRegion ? grid : network;
-    box.w = growth(box.w) * anchor.width / static_cast<float>(unit.width);
-    box.h = growth(box.h) * anchor.height / static_cast<float>(unit.height);
-    if (head_.point != BoxPoint::kCenter) {
-      const float toward_centre = head_.point == BoxPoint::kLeftTop ? 0.5f : -0.5f;
-      box.x += toward_centre * box.w;
-      box.y += toward_centre * box.h;
-    }
-    return box;
+    const auto position = [&](int entry, int index, int cells) {
+      return (static_cast<float>(index) + activated(entry, heads::Entry::kOffset)) / static_cast<float>(cells);
+    };
+    const Box raw{position(0, cell % grid.width, grid.width), position(step, cell / grid.width, grid.height),
+                  entries_(2 * step), entries_(3 * step)};
+    return head_.visit([&](const auto& kind) { return heads::box_of(kind, raw, {anchor, grid, network}); });
   }
 
  private:
-  DUSKDET_PORTABLE float squash(float raw) const { return entries_are_logits(head_) ? logistic(raw) : raw; }
-  DUSKDET_PORTABLE float growth(float raw) const { return head_.new_coords ? 4 * raw * raw : expf(raw); }
+  DUSKDET_PORTABLE float activated(int entry, heads::Entry role) const {
+    const heads::EntryActivation activation = activation_of(head_, role);
+    const float raw = entries_(entry);
+    if (role == heads::Entry::kClass && activation.function == heads::EntryActivation::kSoftmax)
+      return expf(raw - largest_) / exponential_sum_;
+    const float value = activation.function == heads::EntryActivation::kLogistic ? logistic(raw) : raw;
+    return role == heads::Entry::kOffset ? value * activation.scale - (activation.scale - 1) / 2 : value;
+  }
 
   const HeadLayout& head_;
   Entries entries_;

@@ -245,16 +245,16 @@ void read_class_map(const Section& section, std::vector<ClassRule>& classes) {
 }
 
 HeadRules read_head_rules(const Section& section, const HeadLayout& layout, TrainingConfig& config) {
-  if (layout.kind == HeadKind::kDetection) {
+  if (layout.is<Yolov1Head>()) {
     section.fail({},
                  "duskdet runs YOLOv1's [detection] head, but does not train it. Use [yolo] or [region].");
   }
   HeadRules rules;
   for (int k = 0; k < layout.classes; ++k) rules.classes.push_back({.target = k});
-  if (layout.kind == HeadKind::kRegion) {
+  if (layout.is<RegionHead>()) {
     rules.loss = read_region_loss(section, config);
   } else {
-    rules.loss = read_yolo_loss(section, layout.kind == HeadKind::kGaussian, config);
+    rules.loss = read_yolo_loss(section, layout.is<GaussianHead>(), config);
     read_class_weights(section, rules);
     read_class_map(section, rules.classes);
   }

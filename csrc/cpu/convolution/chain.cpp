@@ -32,8 +32,8 @@ void copy_pixels(Rows<const float> source, Rows<float> target, int pixels, int c
 bool suits_chain(const FilterLayout& layout, Shape output) {
   if (layout.kind == Kind::kDepthwise) return true;
   // Groups make so little use of a gathered window that a ring pays even if their weights stream.
-  const std::size_t most = layout.on_tiles || layout.groups > 1 ? kMaxStreamedWeights : kMaxWeights;
-  return !layout.is_winograd() && layout.floats() <= most && output.w >= kMinWidth;
+  const std::size_t max_floats = layout.on_tiles || layout.groups > 1 ? kMaxStreamedWeights : kMaxWeights;
+  return !layout.is_winograd() && layout.floats() <= max_floats && output.w >= kMinWidth;
 }
 
 bool prefers_chain(const Window& window, const FilterLayout& layout, Shape output) {

@@ -28,7 +28,7 @@ void decode(const Cells& cells, int image, Size fitted, Size network, float thre
   const Size grid = grid_of(layout, tensor.shape);
   const float floor = objectness_floor(layout, threshold);
   // Such classes are squashed as objectness is, so the same test spares their exponentials.
-  const bool independent_classes = objectness_bounds_score(layout) && !layout.softmax;
+  const bool independent_classes = objectness_bounds_score(layout) && !has_class_softmax(layout);
   for (int cell = cells.first; cell < cells.end; ++cell) {
     for (int slot = 0; slot < layout.slots; ++slot) {
       const auto entries = [&](int entry) {

@@ -163,9 +163,9 @@ void backward(Launcher& launcher, const ActivateHead& op, const Backward& node) 
   launcher.fill_values(
       node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
         const HeadLayout& head = op.head;
-        const int entry = coord.c % head.entries(), first = coord.c - entry, step = head.coordinate_step();
-        const bool is_class = entry >= head.first_class_entry();
-        if (is_class && head.softmax) {
+        const int entry = coord.c % head.entries(), first = coord.c - entry;
+        const heads::EntryActivation activation = activation_of(head, role_of(head, entry));
+        if (activation.function == heads::EntryActivation::kSoftmax) {
           const RawSlot<typename Launcher::Value> slot(head, {in.at(coord.pixel, first)});
           float mean = 0;
           DUSKDET_ROLLED
@@ -174,10 +174,9 @@ void backward(Launcher& launcher, const ActivateHead& op, const Backward& node) 
           }
           return slot.activated(entry) * (gradient.value(coord) - mean);
         }
-        const bool raw = head.new_coords || entry == 2 * step || entry == 3 * step ||
-                         (is_class && head.kind == HeadKind::kRegion);
-        const float y = logistic(in.value(coord)), scale = entry == 0 || entry == step ? head.scale_xy : 1;
-        return gradient.value(coord) * scale * (raw ? 1 : y * (1 - y));
+        const bool raw = activation.function == heads::EntryActivation::kIdentity;
+        const float y = logistic(in.value(coord));
+        return gradient.value(coord) * activation.scale * (raw ? 1 : y * (1 - y));
       });
 }
 

@@ -44,7 +44,7 @@ void record(Launcher& launcher, const Loss& job) {
         float* const own = &gradients[std::int64_t{pixel} * in.shape.c + first];
         const ImageTruths truths = truths_of(device_batch, coord.n);
         const SlotCost cost =
-            head.layout.kind == HeadKind::kRegion
+            head.layout.is<RegionHead>()
                 ? RegionSlot<Value>(head, coord.y, coord.x, in.at(pixel, first), own)
                       .write_gradients(truths, batch_info->images_seen)
                 : YoloSlot<Value>(head, coord.y, coord.x, in.at(pixel, first), own).write_gradients(truths);

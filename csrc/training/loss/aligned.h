@@ -50,7 +50,8 @@ class AlignedSlot {
 
   // From the gradient of a logit to that of its entry, which with `new_coords` has been through the logistic.
   DUSKDET_PORTABLE float of_entry(float of_logit, float probability) const {
-    return head_.layout.new_coords ? of_logit / fmaxf(probability * (1 - probability), kTiny) : of_logit;
+    return entries_are_logits(head_.layout) ? of_logit
+                                            : of_logit / fmaxf(probability * (1 - probability), kTiny);
   }
 
   DUSKDET_PORTABLE static float cross_entropy(float p, float target) {
@@ -96,12 +97,13 @@ class AlignedSlot {
 
   // Of the box's numbers, by their entries.
   DUSKDET_PORTABLE float centre_derivative(int entry, int cells) const {
-    const float scale = head_.layout.scale_xy,
+    const float scale = scale_xy_of(head_.layout),
                 squashed = (reader_.activated(entry) + (scale - 1) / 2) / scale;
-    return (head_.layout.new_coords ? 1 : squashed * (1 - squashed)) * scale / static_cast<float>(cells);
+    return (entries_are_logits(head_.layout) ? squashed * (1 - squashed) : 1) * scale /
+           static_cast<float>(cells);
   }
   DUSKDET_PORTABLE float size_derivative(int entry, float size) const {
-    return head_.layout.new_coords ? 2 * size / reader_.activated(entry) : size;
+    return entries_are_logits(head_.layout) ? size : 2 * size / reader_.activated(entry);
   }
 
   const TrainedHead& head_;

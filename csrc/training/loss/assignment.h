@@ -61,8 +61,8 @@ struct Candidates {
   CandidateCells columns, rows;
 
   DUSKDET_PORTABLE Candidates(const TrainedHead& head, const Box& truth, const AlignedRules& rules)
-      : columns(truth.x, truth.w, head.grid.width, head.layout.scale_xy, rules.min_radius),
-        rows(truth.y, truth.h, head.grid.height, head.layout.scale_xy, rules.min_radius) {}
+      : columns(truth.x, truth.w, head.grid.width, scale_xy_of(head.layout), rules.min_radius),
+        rows(truth.y, truth.h, head.grid.height, scale_xy_of(head.layout), rules.min_radius) {}
 };
 
 // `entries_of(cell)` gives the first entry of a cell of this image. `first_slot` is the head's first number.
@@ -98,7 +98,7 @@ DUSKDET_PORTABLE Assignment assignment_of(const TrainedHead& head, int cell, int
                                           ImageTruths truths, const Picks* picks) {
   const int x = cell % head.grid.width, y = cell / head.grid.width;
   // Most truths are out of a slot's reach, which is quicker to see than that they have not picked it.
-  const float reach = fmaxf(head.layout.scale_xy, 1) / 2 + 1;
+  const float reach = fmaxf(scale_xy_of(head.layout), 1) / 2 + 1;
   Assignment best;
   float best_iou = 0;
   for (const Truth& truth : truths) {

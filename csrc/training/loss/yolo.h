@@ -44,7 +44,7 @@ class YoloSlot {
  private:
   static constexpr float kConfidentClass = 0.25f;
 
-  DUSKDET_PORTABLE bool gaussian() const { return head_.layout.kind == HeadKind::kGaussian; }
+  DUSKDET_PORTABLE bool gaussian() const { return head_.layout.is<GaussianHead>(); }
   DUSKDET_PORTABLE float& object_gradient() { return gradients_[head_.layout.objectness_entry()]; }
   DUSKDET_PORTABLE int target_class(const Truth& truth) const {
     return head_.class_rule(truth.class_id).target;
@@ -55,9 +55,8 @@ class YoloSlot {
 
   // How far the point that the head predicts lies from a box's centre, as a share of its size.
   DUSKDET_PORTABLE float point_offset() const {
-    return head_.layout.point == BoxPoint::kCenter    ? 0
-           : head_.layout.point == BoxPoint::kLeftTop ? -0.5f
-                                                      : 0.5f;
+    const GaussianHead* const kind = head_.layout.as<GaussianHead>();
+    return kind ? heads::offset_from_centre(kind->point) : 0;
   }
 
   DUSKDET_PORTABLE Box at_point(const Box& box) const {
@@ -135,7 +134,7 @@ class YoloSlot {
   // What the four box entries, once activated, would be for this box.
   DUSKDET_PORTABLE Box encode(const Box& truth) const {
     const Box point = at_point(truth), anchor = anchor_shape(head_.anchor(anchor_), head_.network);
-    const auto size = [&](float ratio) { return head_.layout.new_coords ? sqrtf(ratio / 4) : logf(ratio); };
+    const auto size = [&](float ratio) { return entries_are_logits(head_.layout) ? logf(ratio) : sqrtf(ratio / 4); };
     return {point.x * static_cast<float>(head_.grid.width) - static_cast<float>(cell_ % head_.grid.width),
             point.y * static_cast<float>(head_.grid.height) - static_cast<float>(cell_ / head_.grid.width),
             size(truth.w / anchor.w), size(truth.h / anchor.h)};
@@ -145,7 +144,7 @@ class YoloSlot {
     Box gradient = iou_loss_gradient(box_, truth, rules_.iou_kind);
     gradient.x += point_offset() * gradient.w;
     gradient.y += point_offset() * gradient.h;
-    if (!head_.layout.new_coords) {
+    if (entries_are_logits(head_.layout)) {
       gradient.w *= expf(reader_.activated(2 * head_.layout.coordinate_step()));
       gradient.h *= expf(reader_.activated(3 * head_.layout.coordinate_step()));
     }
