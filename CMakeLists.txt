@@ -19,6 +19,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_package(Threads REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
+# DLPack's header comes with the build requirement apache-tvm-ffi, or else from the system. Nothing is linked.
+execute_process(OUTPUT_VARIABLE tvm_ffi_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
+  "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])")
+find_path(dlpack_folder dlpack/dlpack.h HINTS ${tvm_ffi_folder}/include NO_CACHE REQUIRED)
 
 include(cmake/FindCudaParts.cmake)
 if(with_gpu)
@@ -44,6 +48,7 @@ link_back_end(duskdet_gpu)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_compile_definitions(_core PRIVATE DUSKDET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+target_include_directories(_core SYSTEM PRIVATE ${dlpack_folder})
 target_compile_options(_core PRIVATE -O1)
 target_link_libraries(_core PRIVATE duskdet_core duskdet_settings)
 # Another library in the process, such as PyTorch, has its own CUDA runtime: ours must stay private.

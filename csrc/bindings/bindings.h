@@ -8,9 +8,10 @@
 #include <span>
 #include <string>
 
-#include "core/precision.h"
+#include "bindings/gil.h"
 #include "core/shape.h"
 #include "darknet/model.h"
+#include "engine/device_choice.h"
 
 namespace duskdet::bindings {
 
@@ -26,11 +27,15 @@ inline std::span<const float> values_of(const FloatArray& array) {
   return {array.data(), static_cast<std::size_t>(array.size())};
 }
 
+inline std::span<float> mutable_values_of(FloatArray& array) {
+  return {array.mutable_data(), static_cast<std::size_t>(array.size())};
+}
+
 Shape shape_of_nchw(const FloatArray& array);
-Precision parse_precision(const std::string& name);
 
 void bind_model(py::module_& module);
 void bind_graph(py::module_& module);
+void bind_boxes(py::module_& module);
 void bind_engine(py::module_& module);
 void bind_training_config(py::module_& module);
 void bind_training(py::module_& module);

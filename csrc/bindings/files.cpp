@@ -29,7 +29,7 @@ std::optional<std::string> read_whole(const std::string& path, std::uintmax_t ma
 py::list read_files(const std::vector<std::string>& paths, std::uintmax_t max_bytes) {
   std::vector<std::optional<std::string>> contents;
   {
-    const py::gil_scoped_release released;
+    const WithoutGil released;
     for (const std::string& path : paths) contents.push_back(read_whole(path, max_bytes));
   }
   py::list results;
@@ -52,7 +52,7 @@ void bind_files(py::module_& module) {
   py::class_<AtomicFile>(module, "AtomicFile")
       .def(py::init<std::string>(), "path"_a)
       .def_property_readonly("draft", [](const AtomicFile& file) { return py::bytes(file.draft().native()); })
-      .def("commit", &AtomicFile::commit, "durable"_a, py::call_guard<py::gil_scoped_release>())
+      .def("commit", &AtomicFile::commit, "durable"_a, ReleaseGil())
       .def("discard", &AtomicFile::discard);
   module.def(
       "remove_stale_drafts", [](const std::string& folder) { remove_stale_drafts(folder); }, "folder"_a);

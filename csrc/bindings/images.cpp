@@ -1,5 +1,7 @@
 #include "bindings/images.h"
 
+#include <dlpack/dlpack.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -11,21 +13,6 @@ namespace duskdet::bindings {
 namespace {
 
 using namespace py::literals;
-
-// The layout that the DLPack standard fixes for the start of a capsule named "dltensor".
-struct DlpackTensor {
-  static constexpr std::int32_t kCuda = 2;
-  static constexpr std::uint8_t kUnsigned = 1;
-
-  void* data;
-  std::int32_t device_type, device_id;
-  std::int32_t dimensions;
-  std::uint8_t type_code, type_bits;
-  std::uint16_t type_lanes;
-  const std::int64_t* shape;
-  const std::int64_t* strides;  // In elements; null for a packed tensor.
-  std::uint64_t byte_offset;
-};
 
 using Triple = std::array<std::int64_t, 3>;
 
@@ -46,7 +33,7 @@ Image describe(decltype(Image::pixels) pixels, Triple shape, Triple strides, int
 
 BorrowedImage borrow_from_gpu(py::handle object, const Engine& engine, int channels) {
   const auto [device_type, device_id] = object.attr("__dlpack_device__")().cast<std::pair<int, int>>();
-  if (device_type != DlpackTensor::kCuda || device_id != engine.gpu()) {
+  if (device_type != kDLCUDA || device_id != engine.gpu()) {
     throw ArgumentError(
         text("the image is not on GPU ", engine.gpu(), ", where the model is. Move one of them."));
   }
@@ -54,16 +41,17 @@ BorrowedImage borrow_from_gpu(py::handle object, const Engine& engine, int chann
   // Given our stream, the producer makes it wait for the work that fills the array.
   // The capsule is not marked as consumed, so it frees the tensor itself when it goes.
   const py::capsule capsule = object.attr("__dlpack__")("stream"_a = engine.input_stream());
-  const auto* tensor = static_cast<const DlpackTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  if (!tensor) throw py::error_already_set();
-  const bool bytes =
-      tensor->type_code == DlpackTensor::kUnsigned && tensor->type_bits == 8 && tensor->type_lanes == 1;
-  if (!bytes || tensor->dimensions < 2 || tensor->dimensions > 3) refuse(channels);
+  const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (!managed) throw py::error_already_set();
+  const DLTensor* const tensor = &managed->dl_tensor;
+  const bool bytes = tensor->dtype.code == kDLUInt && tensor->dtype.bits == 8 && tensor->dtype.lanes == 1;
+  if (!bytes || tensor->ndim < 2 || tensor->ndim > 3) refuse(channels);
   Triple shape{1, 1, 1};
-  std::copy_n(tensor->shape, tensor->dimensions, shape.begin());
+  std::copy_n(tensor->shape, tensor->ndim, shape.begin());
   Triple strides{shape[1] * shape[2], shape[2], 1};
-  if (tensor->strides) std::copy_n(tensor->strides, tensor->dimensions, strides.begin());
-  const auto address = DevicePointer<const std::uint8_t>::at(reinterpret_cast<std::uintptr_t>(tensor->data) + tensor->byte_offset);
+  if (tensor->strides) std::copy_n(tensor->strides, tensor->ndim, strides.begin());
+  const auto address = DevicePointer<const std::uint8_t>::at(reinterpret_cast<std::uintptr_t>(tensor->data) +
+                                                             tensor->byte_offset);
   return {describe(address, shape, strides, channels), capsule};
 }
 

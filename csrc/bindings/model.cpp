@@ -1,10 +1,8 @@
 // A parsed cfg, and its weights files.
-#include <algorithm>
 #include <array>
 
 #include "bindings/bindings.h"
-#include "core/errors.h"
-#include "darknet/weights.h"
+#include "darknet/inspect.h"
 #include "math/decode.h"
 
 namespace duskdet::bindings {
@@ -23,12 +21,6 @@ struct LayerSummary {
 
 int layer_count(const Model& model) { return static_cast<int>(model.layers.size()); }
 
-std::vector<Shape> shapes_at(const Model& model, int width, int height) {
-  if (std::min(width, height) < 1)
-    throw ArgumentError(text("the size must be positive, but is ", Size{width, height}, "."));
-  return model.shapes({1, model.input.c, height, width});
-}
-
 std::vector<LayerSummary> summarise_layers(const Model& model) {
   std::vector<LayerSummary> layers;
   for (int i = 0; i < layer_count(model); ++i) {
@@ -39,34 +31,18 @@ std::vector<LayerSummary> summarise_layers(const Model& model) {
 }
 
 std::vector<std::tuple<int, int, int>> layer_shapes(const Model& model, int width, int height) {
-  const std::vector<Shape> shapes = shapes_at(model, width, height);
   std::vector<std::tuple<int, int, int>> result;
-  for (const darknet::Layer& layer : model.layers) {
-    result.emplace_back(shapes[layer.output].c, shapes[layer.output].h, shapes[layer.output].w);
-  }
+  for (const Shape shape : darknet::layer_shapes(model, {width, height}))
+    result.emplace_back(shape.c, shape.h, shape.w);
   return result;
 }
 
 std::vector<std::int64_t> layer_flops(const Model& model, int width, int height) {
-  const std::vector<Shape> shapes = shapes_at(model, width, height);
-  std::vector<std::int64_t> result(model.layers.size());
-  for (std::size_t id = 1; id < shapes.size(); ++id) {
-    const Node& node = model.graph.nodes[id];
-    result[node.layer] += static_cast<std::int64_t>(flops(node.op, shapes[node.inputs[0]], shapes[id]));
-  }
-  return result;
+  return darknet::layer_flops(model, {width, height});
 }
 
-void write_partial_weights(const Model& model, const std::string& source, const std::string& target,
-                           int layers) {
-  darknet::Weights weights = darknet::read_leading_weights(model, source);
-  if (layers < 1 || layers > weights.layers) {
-    throw ArgumentError(text("cannot keep ", layers, " layers: ", source, " holds the first ", weights.layers,
-                             " layers of ", model.net().file, "."));
-  }
-  weights.layers = layers;
-  weights.seen = 0;
-  darknet::write_weights(model, weights, target);
+void write_partial(const Model& model, const std::string& source, const std::string& target, int layers) {
+  darknet::write_partial_weights(model, source, target, layers);
 }
 
 void bind_section(py::module_& module) {
@@ -101,8 +77,11 @@ auto field_of(T Kind::* field) {
 void bind_head(py::module_& module) {
   static constexpr std::array kPoints = {"center", "left_top", "right_bottom"};
   py::class_<Head>(module, "Head")
-      .def_property_readonly("kind", [](const Head& head) { return head.layout.visit([](auto kind) { return kind.kName; }); })
-      .def_property_readonly("point", [](const Head& head) { return kPoints[static_cast<int>(field_of(&GaussianHead::point)(head))]; })
+      .def_property_readonly(
+          "kind", [](const Head& head) { return head.layout.visit([](auto kind) { return kind.kName; }); })
+      .def_property_readonly(
+          "point",
+          [](const Head& head) { return kPoints[static_cast<int>(field_of(&GaussianHead::point)(head))]; })
       .def_readonly("layer", &Head::layer)
       .def_property_readonly("input_layer", [](const Head& head) { return head.layer - 1; })
       .def_property_readonly("anchors",
@@ -142,13 +121,7 @@ void bind_model(py::module_& module) {
       .def_property_readonly("height", [](const Model& model) { return model.input.h; })
       .def_property_readonly("channels", [](const Model& model) { return model.input.c; })
       .def_readonly("letterbox", &Model::letterbox)
-      .def_property_readonly("classes",
-                             [](const Model& model) {
-                               int classes = 0;
-                               for (const Head& head : model.heads)
-                                 classes = std::max(classes, head.layout.classes);
-                               return classes;
-                             })
+      .def_property_readonly("classes", darknet::class_count)
       .def_property_readonly("nms_kind",
                              [](const Model& model) { return model.nms.by_distance ? "distance" : "iou"; })
       .def_property_readonly("nms_beta", [](const Model& model) { return model.nms.beta; })
@@ -172,8 +145,8 @@ void bind_model(py::module_& module) {
         return counts;
       });
 
-  module.def("write_partial_weights", write_partial_weights, "model"_a, "source"_a, "target"_a, "layers"_a,
-             py::call_guard<py::gil_scoped_release>());
+  module.def("write_partial_weights", write_partial, "model"_a, "source"_a, "target"_a, "layers"_a,
+             ReleaseGil());
 }
 
 }  // namespace duskdet::bindings

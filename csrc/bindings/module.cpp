@@ -52,7 +52,20 @@ void bind_devices(py::module_& module) {
   module.def("build_info", build_info);
   module.def("usable_instruction_sets", usable_instruction_sets);
   module.def("default_threads", default_thread_count);
-  module.def("survey_gpus", survey_gpus, py::call_guard<py::gil_scoped_release>());
+  module.def("survey_gpus", survey_gpus, ReleaseGil());
+  module.def("usable_gpus", [] { return usable_gpus(survey_gpus()); }, ReleaseGil());
+  module.def(
+      "choose_device",
+      [](const std::string& device) {
+        const DeviceChoice choice = choose_device(device);
+        return std::pair(choice.gpu, choice.warning);
+      },
+      "device"_a, ReleaseGil());
+  module.def(
+      "choose_precision",
+      [](const std::string& name, int gpu) { return name_of(choose_precision(name, gpu).precision); },
+      "name"_a, "gpu"_a);
+  module.def("forced_kernels", forced_kernels, "gpu"_a);
 }
 
 }  // namespace
@@ -72,13 +85,6 @@ Shape shape_of_nchw(const FloatArray& array) {
   return {extent(0), extent(1), extent(2), extent(3)};
 }
 
-Precision parse_precision(const std::string& name) {
-  for (const Precision precision : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
-    if (name_of(precision) == name) return precision;
-  }
-  throw ArgumentError(text("unknown precision `", name, "`: use fp32, fp16 or bf16."));
-}
-
 }  // namespace duskdet::bindings
 
 PYBIND11_MODULE(_core, module) {
@@ -87,6 +93,7 @@ PYBIND11_MODULE(_core, module) {
   bind_devices(module);
   bind_model(module);
   bind_graph(module);
+  bind_boxes(module);
   bind_engine(module);
   bind_training_config(module);
   bind_training(module);

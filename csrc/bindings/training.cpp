@@ -13,7 +13,6 @@ namespace {
 
 using namespace py::literals;
 using training::Truths;
-using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 using Pixels = py::array_t<std::uint8_t, py::array::c_style>;
 using BoxRows = py::array_t<double, py::array::c_style | py::array::forcecast>;
 using Folders = std::vector<std::string>;
@@ -114,14 +113,8 @@ std::unique_ptr<Trainer> make_trainer(ModelPointer model, const std::optional<st
       .clear = clear,
       .seed = PyLong_AsUnsignedLongLongMask(seed.ptr()),
       .image_cache_bytes = image_cache_bytes};
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   return std::make_unique<Trainer>(model, weights_path, options);
-}
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const py::gil_scoped_release released;
-  return work();
 }
 
 StepReport step_on(Trainer& trainer, const FloatArray& x, const BoxRows& boxes) {

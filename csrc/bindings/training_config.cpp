@@ -35,8 +35,7 @@ void bind_training_config(py::module_& module) {
       .def_property_readonly("burn_in", [](const TrainingConfig& config) { return config.schedule.burn_in; })
       .def_property_readonly("max_boxes",
                              [](const TrainingConfig& config) { return config.augmentation.max_boxes; });
-  module.def("inspect_weights", inspect_weights, "model"_a, "path"_a,
-             py::call_guard<py::gil_scoped_release>());
+  module.def("inspect_weights", inspect_weights, "model"_a, "path"_a, ReleaseGil());
 }
 
 }  // namespace duskdet::bindings

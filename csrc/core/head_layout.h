@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 #include <variant>
 
@@ -42,6 +43,10 @@ struct Yolov1Head {
   int side = 0;
   bool softmax = false;
   bool square_sizes = false;  // The entries are the roots of width and height.
+
+  std::int64_t inputs(int classes, int slots) const {
+    return std::int64_t{side} * side * (classes + 5 * slots);
+  }
 };
 
 using HeadKind = std::variant<YoloHead, GaussianHead, RegionHead, Yolov1Head>;

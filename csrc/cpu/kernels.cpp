@@ -85,6 +85,7 @@ const KernelSet& kernels_for(InstructionSet set) {
 
 const KernelSet* amx_kernels() {
 #if defined(__x86_64__)
+  // Every other feature comes from the compiler's run-time library, which in Clang before 19 lacks these two.
   constexpr unsigned kBf16AndTiles = 1 << 22 | 1 << 24;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (has_bf16(choose_instruction_set({})) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&

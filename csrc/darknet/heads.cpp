@@ -111,14 +111,16 @@ ValueId lower_region(Builder& builder) {
   const Section& section = builder.section();
   require_four_coordinates(section);
   const std::vector<int> mask = every_anchor(read_anchor_count(section));
-  const HeadLayout layout{RegionHead{section.flag("softmax")}, read_classes(section, 20), static_cast<int>(mask.size())};
+  const HeadLayout layout{RegionHead{section.flag("softmax")}, read_classes(section, 20),
+                          static_cast<int>(mask.size())};
   return add_head(builder, {layout, read_anchors(builder, mask), mask}, {});
 }
 
 ValueId lower_detection(Builder& builder) {
   const Section& section = builder.section();
   require_four_coordinates(section);
-  const Yolov1Head kind{section.integer("side", 7, 1, limits::kWindow), section.flag("softmax"), section.flag("sqrt")};
+  const Yolov1Head kind{section.integer("side", 7, 1, limits::kWindow), section.flag("softmax"),
+                        section.flag("sqrt")};
   const HeadLayout layout{kind, read_classes(section, 1), read_anchor_count(section)};
   // This head has no anchors. Each slot gets an empty one, so that all heads are read alike.
   return add_head(builder, {layout, std::vector<Anchor>(layout.slots), every_anchor(layout.slots)}, {});

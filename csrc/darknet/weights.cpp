@@ -80,7 +80,7 @@ class WeightsFile {
       if (matrix == arrays.end()) continue;
       const HeadLayout& layout = head.layout;
       const auto* flat = layout.as<Yolov1Head>();
-const int rows_per_class = flat ? flat->side * flat->side : layout.slots;
+      const int rows_per_class = flat ? flat->side * flat->side : layout.slots;
       bytes_per_class += (ends_[layer + 1] - ends_[layer]) / matrix->rows * rows_per_class;
     }
     const std::int64_t surplus = bytes_ - ends_.back();

@@ -112,7 +112,7 @@ Shape rule(const Softmax& op, Shapes in) {
 
 Shape rule(const ActivateHead& op, Shapes in) {
   if (const auto* flat = op.head.as<Yolov1Head>()) {
-    const std::int64_t wanted = std::int64_t{flat->side} * flat->side * (op.head.classes + 5 * op.head.slots);
+    const std::int64_t wanted = flat->inputs(op.head.classes, op.head.slots);
     const std::int64_t given = in[0].values() / in[0].n;
     require(given == wanted, "it needs side * side * (classes + 5 * num) = ", wanted, " inputs, but gets ",
             given);

@@ -18,6 +18,24 @@ struct Box {
   DUSKDET_PORTABLE float bottom() const { return y + h / 2; }
 };
 
+struct Corners {
+  float left = 0, top = 0, right = 0, bottom = 0;
+};
+
+inline Box box_with(const Corners& corners) {
+  const float w = corners.right - corners.left, h = corners.bottom - corners.top;
+  return {corners.left + w / 2, corners.top + h / 2, w, h};
+}
+
+// In an image of `width` x `height`, and with `clip` inside it.
+inline Corners corners_of(const Box& box, float width, float height, bool clip) {
+  const auto scaled = [&](float share, float side) {
+    return side * (clip ? fminf(fmaxf(share, 0), 1) : share);
+  };
+  return {scaled(box.left(), width), scaled(box.top(), height), scaled(box.right(), width),
+          scaled(box.bottom(), height)};
+}
+
 // One class of one box. Boxes are numbered by head, cell and slot; the classes of a box share its `slot`.
 struct Detection {
   Box box;
@@ -39,7 +57,7 @@ DUSKDET_PORTABLE float iou(const Box& a, const Box& b) {
   return intersection / (a.w * a.h + b.w * b.h - intersection);
 }
 
-// Whether two boxes of a class are duplicates.
+// Whether two boxes are duplicates.
 // `aspect` is the length of a unit of x over that of a unit of y.
 DUSKDET_PORTABLE bool suppresses(const Box& a, const Box& b, NmsRule rule, float threshold, float aspect) {
   const float overlap = iou(a, b);

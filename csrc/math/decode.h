@@ -92,7 +92,8 @@ class SlotReader {
   DUSKDET_PORTABLE Box box(int cell, Size grid, Anchor anchor, Size network) const {
     const int step = head_.coordinate_step();
     const auto position = [&](int entry, int index, int cells) {
-      return (static_cast<float>(index) + activated(entry, heads::Entry::kOffset)) / static_cast<float>(cells);
+      return (static_cast<float>(index) + activated(entry, heads::Entry::kOffset)) /
+             static_cast<float>(cells);
     };
     const Box raw{position(0, cell % grid.width, grid.width), position(step, cell / grid.width, grid.height),
                   entries_(2 * step), entries_(3 * step)};

@@ -45,7 +45,8 @@ DUSKDET_PORTABLE Size grid_of(const Kind&, Shape input) {
 }
 
 template <class Kind>
-DUSKDET_PORTABLE std::int64_t offset_of(const Kind&, const HeadLayout& layout, Shape, int stride, EntryIndex at) {
+DUSKDET_PORTABLE std::int64_t offset_of(const Kind&, const HeadLayout& layout, Shape, int stride,
+                                        EntryIndex at) {
   return std::int64_t{at.cell} * stride + at.slot * layout.entries() + at.entry;
 }
 
@@ -125,7 +126,8 @@ DUSKDET_PORTABLE bool objectness_bounds_score(const Yolov1Head&) { return false;
 DUSKDET_PORTABLE Size grid_of(const Yolov1Head& head, Shape) { return {head.side, head.side}; }
 
 // The flattened input is cut in three: classes per cell, objectness per slot, boxes per slot.
-DUSKDET_PORTABLE std::int64_t offset_of(const Yolov1Head& head, const HeadLayout& layout, Shape input, int stride, EntryIndex at) {
+DUSKDET_PORTABLE std::int64_t offset_of(const Yolov1Head& head, const HeadLayout& layout, Shape input,
+                                        int stride, EntryIndex at) {
   const int cells = head.side * head.side, box = at.cell * layout.slots + at.slot;
   const int flat = at.entry > 4    ? at.cell * layout.classes + at.entry - 5
                    : at.entry == 4 ? cells * layout.classes + box

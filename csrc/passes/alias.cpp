@@ -62,7 +62,8 @@ class Aliaser {
       // A part that is not last must fill its vectors, or its producer would write over its neighbour.
       const bool aligned =
           offset % alignment_ == 0 && (channels % alignment_ == 0 || &part == &node.inputs.back());
-      if (!aligned || part == 0 || parents_[part] || after_.types[part] != type) part = add({Copy{}, {part}, node.layer}, type);
+      if (!aligned || part == 0 || parents_[part] || after_.types[part] != type)
+        part = add({Copy{}, {part}, node.layer}, type);
       parents_[part].emplace();  // Taken, in case it is listed again.
       offsets.push_back(offset);
       offset += channels;

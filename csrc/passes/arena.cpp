@@ -38,8 +38,8 @@ ArenaPlan plan_arena(const Schedule& schedule, std::span<const Placement> placem
   const auto touch = [&](ValueId value, int step) {
     const Placement& placement = placements[value];
     Lifetime& buffer = buffers[placement.owner];
-    buffer = {schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride), std::min(buffer.first, step),
-              std::max(buffer.last, step)};
+    buffer = {schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride),
+              std::min(buffer.first, step), std::max(buffer.last, step)};
   };
   touch(0, 0);
   touch(0, end);
@@ -51,7 +51,8 @@ ArenaPlan plan_arena(const Schedule& schedule, std::span<const Placement> placem
   const ArenaPlan packed = pack_buffers(buffers);
   ArenaPlan plan{.bytes = packed.bytes};
   for (const Placement& placement : placements) {
-    plan.offsets.push_back(packed.offsets[placement.owner] + schedule.bytes(placement.owner, placement.offset));
+    plan.offsets.push_back(packed.offsets[placement.owner] +
+                           schedule.bytes(placement.owner, placement.offset));
   }
   return plan;
 }

@@ -32,8 +32,8 @@ std::vector<ValueId> NodeMatcher::free_siblings(ValueId id) const {
   return siblings;
 }
 
-// A chain runs at the turn of its last node, when the residuals of all its nodes exist. Siblings run at that of
-// the first, before anything reads them.
+// A chain runs at the turn of its last node, when the residuals of all its nodes exist. Siblings run at that
+// of the first, before anything reads them.
 NodeMatcher::Claim NodeMatcher::claim(std::span<const ValueId> nodes) {
   const bool chain = nodes.size() > 1 && input_of(nodes[1]) == nodes[0];
   Claim result{.place = chain ? nodes.back() : nodes[0]};

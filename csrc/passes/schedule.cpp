@@ -13,7 +13,8 @@ bool is_identity(const Op& op) {
          (upsample && upsample->stride == 1 && upsample->scale == 1);
 }
 
-Schedule select(std::span<const Node> nodes, std::span<const ValueType> types, Shape input, std::span<const ValueId> outputs) {
+Schedule select(std::span<const Node> nodes, std::span<const ValueType> types, Shape input,
+                std::span<const ValueId> outputs) {
   std::vector<bool> needed(nodes.size());
   for (const ValueId output : outputs) needed[output] = true;
   for (std::size_t id = nodes.size(); id-- > 0;) {
@@ -41,7 +42,8 @@ ValueId Schedule::add(Node node, std::optional<ValueType> type) {
   return static_cast<ValueId>(nodes.size()) - 1;
 }
 
-Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs, ValueType type) {
+Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs,
+                              ValueType type) {
   return select(graph.nodes, std::vector(graph.nodes.size(), type), input, outputs);
 }
 

@@ -27,7 +27,8 @@ struct Schedule {
 
 // Just the nodes that `outputs` need, less those that do nothing at inference. Every value gets `type`,
 // which a back end may then change for single values, up to the time that it aliases them.
-Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs, ValueType type = {});
+Schedule select_for_inference(const Graph& graph, Shape input, std::span<const ValueId> outputs,
+                              ValueType type = {});
 
 // Moves each two-way sum, and each lone activation, into the epilogue of the convolution that feeds it.
 void fuse_epilogues(Schedule& schedule);

@@ -60,6 +60,8 @@ struct DecodeOptions {
   float nms_threshold = 0.45f;  // 0: no suppression.
   NmsRule nms;
   bool nms_in_pixels = false;  // Measure distances in pixels of the image, not in fractions of its sides.
+  bool nms_across_classes =
+      false;  // A box suppresses those of other classes too, and its own lesser classes.
 };
 
 using Detections = std::vector<Detection>;
@@ -103,6 +105,10 @@ class Backend {
   virtual std::unique_ptr<Program> compile(Shape input, std::span<const ValueId> outputs) = 0;
 
   virtual std::string description() const = 0;
+
+  // After a NumericError: later programs run in fp32. No program may be alive. Only fp16 overflows, so a back
+  // end without it has nothing to do.
+  virtual void switch_to_fp32() {}
 
   // The stream on which a GPU back end reads images that are already on its device; 0 for a CPU.
   virtual std::uintptr_t input_stream() const { return 0; }

@@ -24,6 +24,8 @@ struct GpuBuild {
 };
 GpuBuild gpu_build();
 
+inline constexpr int kMinComputeCapability = 75;
+
 struct Gpu {
   std::string name;
   int major = 0, minor = 0;

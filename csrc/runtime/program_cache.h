@@ -20,6 +20,7 @@ class ProgramCache {
   Program& find(Shape input, std::span<const ValueId> outputs,
                 const std::function<std::unique_ptr<Program>()>& compile);
 
+  void clear() { entries_.clear(); }
   std::size_t size() const { return entries_.size(); }
 
  private:

@@ -28,11 +28,12 @@ inline KernelProfile describe_kernel(std::string kernel, const Schedule& schedul
     step.flops += flops(node.op, input, schedule.shapes[id]);
     if (const auto* op = std::get_if<Convolution>(&node.op)) {
       const std::int64_t weights = std::int64_t{op->filters} * (input.c / op->groups) * op->window.taps();
- step.bytes += static_cast<double>(schedule.bytes(node.inputs[0], weights));
+      step.bytes += static_cast<double>(schedule.bytes(node.inputs[0], weights));
     }
   }
   for (const auto* touched : {&access.reads, &access.writes}) {
-    for (const ValueId value : *touched) step.bytes += static_cast<double>(schedule.bytes(value, schedule.shapes[value].values()));
+    for (const ValueId value : *touched)
+      step.bytes += static_cast<double>(schedule.bytes(value, schedule.shapes[value].values()));
   }
   return step;
 }

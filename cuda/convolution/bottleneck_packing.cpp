@@ -69,7 +69,7 @@ std::vector<std::uint32_t> pack_bottleneck(const Bottleneck& ops, const Paramete
       if (type == ElementType::kFp16 && std::isinf(__half2float(__float2half(x))))
         refuse_overflow(Overflow::kWeight);
       return type == ElementType::kFp16 ? __half_raw(__float2half(x)).x
-                                           : __nv_bfloat16_raw(__float2bfloat16(x)).x;
+                                        : __nv_bfloat16_raw(__float2bfloat16(x)).x;
     };
     return bits(low) | bits(high) << 16;
   };

@@ -17,8 +17,8 @@ bool is_fusable_after_sum(Activation activation) {
 }
 
 bool suits_stem(ElementType type, int channels, int groups, const Window& window) {
-  return is_16_bit_float(type) && channels <= kStemChannels && groups == 1 &&
-         window.taps() <= kStemTaps && std::max(window.y.reach(), window.y.pad_before) <= kStemTaps;
+  return is_16_bit_float(type) && channels <= kStemChannels && groups == 1 && window.taps() <= kStemTaps &&
+         std::max(window.y.reach(), window.y.pad_before) <= kStemTaps;
 }
 
 std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,

@@ -79,8 +79,7 @@ __global__ __launch_bounds__(kThreads) void depthwise_convolution(const __grid_c
 
 bool has_strip_kernel(const ConvolutionTask& task) {
   const Axis& x = task.window.x;
-  return is_16_bit_float(task.type()) && x.dilation == 1 && x.stride <= 2 &&
-         (x.size == 3 || x.size == 5);
+  return is_16_bit_float(task.type()) && x.dilation == 1 && x.stride <= 2 && (x.size == 3 || x.size == 5);
 }
 
 }  // namespace
@@ -103,9 +102,8 @@ Launch convolve_depthwise(const ConvolutionTask& task, const Tactic& tactic, con
                   .threads = kThreads,
                   .starts_early = true};
   if (tactic.tile_pixels == 1) {
-    return with_element_type(task.type(), [&]<class T>(T) {
-      return Launch(depthwise_convolution<T, 1, 0, 0>, grid, arguments);
-    });
+    return with_element_type(
+        task.type(), [&]<class T>(T) { return Launch(depthwise_convolution<T, 1, 0, 0>, grid, arguments); });
   }
   return with_16_bit_type(task.type(), [&]<class T>(T) {
     constexpr void (*kKernels[2][2])(Arguments) = {

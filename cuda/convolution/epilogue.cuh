@@ -9,33 +9,34 @@
 
 namespace duskdet::cuda {
 
-// One instruction each, good to about 1e-7.
-__device__ __forceinline__ float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-__device__ __forceinline__ float quick_reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
+// For the formulas of math/activation.h: one instruction each, good to about 1e-7.
+struct FastMath {
+  DUSKDET_PORTABLE static float exp(float x) {
+    x *= 1.44269504f;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+#endif
+    return x;
+  }
+  DUSKDET_PORTABLE static float divide(float a, float b) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+#endif
+    return a * b;
+  }
+};
 
 template <int kCount>
 __device__ __forceinline__ void apply(const FusedActivation& fused, float (&values)[kCount]) {
-  constexpr float kLog2E = 1.44269504f;
   if (fused.kind == FusedActivation::kRectifier) {
 #pragma unroll
     for (float& x : values) x = fminf(fmaxf(x, fused.slope * x), fused.cap);
   } else if (fused.kind == FusedActivation::kMish) {
-    // tanh(softplus x) = 1 - 2 / (e (e + 2) + 2) for e = exp x, which stays right when e overflows.
 #pragma unroll
-    for (float& x : values) {
-      const float e = quick_exp2(x * kLog2E);
-      x *= fmaf(-2, quick_reciprocal(fmaf(e, e + 2, 2)), 1);
-    }
+    for (float& x : values) x = mish_in_fewer_steps<FastMath>(x);
   } else {
 #pragma unroll
-    for (float& x : values)
-      x = (fused.kind == FusedActivation::kSwish ? x : 1) * quick_reciprocal(1 + quick_exp2(x * -kLog2E));
+    for (float& x : values) x = times_logistic<FastMath>(fused.kind == FusedActivation::kSwish ? x : 1, x);
   }
 }
 

@@ -35,9 +35,7 @@ struct FilterLayout {
   DUSKDET_PORTABLE std::int64_t weight_count() const {
     return std::int64_t{steps()} * depth * padded_filters;
   }
-  std::int64_t bytes() const {
-    return padded_filters * sizeof(float) + weight_count() * bytes_of(type);
-  }
+  std::int64_t bytes() const { return padded_filters * sizeof(float) + weight_count() * bytes_of(type); }
 
   auto operator<=>(const FilterLayout&) const = default;
 };

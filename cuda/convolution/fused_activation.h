@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "core/activation.h"
+#include "math/activation.h"
 
 namespace duskdet::cuda {
 
@@ -14,11 +14,8 @@ struct FusedActivation {
 };
 
 inline std::optional<FusedActivation> fused_activation(Activation activation) {
+  if (is_rectifier(activation)) return FusedActivation{.slope = negative_slope(activation)};
   switch (activation) {
-    case Activation::kLinear: return FusedActivation{};
-    case Activation::kLeaky: return FusedActivation{.slope = 0.1f};
-    case Activation::kRelie: return FusedActivation{.slope = 0.01f};
-    case Activation::kRelu: return FusedActivation{.slope = 0};
     case Activation::kRelu6: return FusedActivation{.slope = 0, .cap = 6};
     case Activation::kMish: return FusedActivation{FusedActivation::kMish};
     case Activation::kSwish: return FusedActivation{FusedActivation::kSwish};

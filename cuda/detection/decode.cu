@@ -67,7 +67,7 @@ Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size ne
       .threads = kThreads,
       .starts_early = true};
   return with_element_type(head.input.type,
-                         [&]<class T>(T) { return Launch(decode<T>, grid, request, head, network); });
+                           [&]<class T>(T) { return Launch(decode<T>, grid, request, head, network); });
 }
 
 }  // namespace duskdet::cuda

@@ -1,5 +1,6 @@
 // Greedy non-maximum suppression. A block takes one class of one image: it picks out its candidates, sorts
-// them, and settles them a block's width at a time.
+// them, and settles them a block's width at a time. Across classes, the block of class 0 takes the whole
+// image.
 #include "detection/box_grid.cuh"
 #include "detection/kernels.h"
 #include "device/values.cuh"
@@ -97,7 +98,8 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   ImageJob& job = request.images[image];
   wait_for_predecessors();
   const int candidates = job.candidates;
-  int count = request.class_counts[own_class];
+  const bool takes_all = settings.options.nms_across_classes;
+  int count = !takes_all ? request.class_counts[own_class] : class_id == 0 ? candidates : 0;
   if (candidates > settings.capacity) {
     if (class_id == 0 && threadIdx.x == 0) request.needed[image] = candidates;
     return;
@@ -113,7 +115,7 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
                                                      : &settings.sorted[own_part + begin];
   for (int i = threadIdx.x; i < candidates; i += kThreads) {
     const Detection& candidate = settings.candidates[own_part + i];
-    if (candidate.class_id == class_id) list[atomicAdd(&picked, 1)] = candidate;
+    if (takes_all || candidate.class_id == class_id) list[atomicAdd(&picked, 1)] = candidate;
   }
   __syncthreads();
   if (settings.options.nms_threshold > 0) {

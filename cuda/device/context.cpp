@@ -11,7 +11,6 @@
 namespace duskdet::cuda {
 namespace {
 
-constexpr int kMinCapability = 75;
 // Edges between overlapping kernels came with the driver of CUDA 12.3.
 constexpr int kMinDriver = std::max(12030, CUDART_VERSION / 1000 * 1000);
 constexpr const char* kForkProblem =
@@ -73,7 +72,7 @@ DeviceProperties open_device(int gpu) {
   DeviceProperties device{found.name, found.major * 10 + found.minor,
                           attribute(cudaDevAttrMultiProcessorCount, gpu),
                           attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu)};
-  if (device.capability < kMinCapability) {
+  if (device.capability < kMinComputeCapability) {
     throw DeviceError(text("the ", device.name, " has compute capability ", found.major, '.', found.minor,
                            ", and duskdet needs 7.5 or more. Use the device `cpu`."));
   }

@@ -1,5 +1,5 @@
 // The CUDA back end.
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include "core/errors.h"
@@ -11,9 +11,18 @@ namespace {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(FoldedModel model, const BackendOptions& options) : context_(options.gpu) {
+  GpuBackend(FoldedModel model, const BackendOptions& options)
+      : context_(options.gpu), folded_(std::move(model)), options_(options) {
     const Context::Scope scope(context_);
-    model_.emplace(context_, std::move(model), options);
+    model_ = std::make_unique<DeviceModel>(context_, folded_, options_);
+  }
+
+  // The context stays, so images that were ordered on its stream meanwhile are still waited for.
+  void switch_to_fp32() override {
+    const Context::Scope scope(context_);
+    context_.synchronize();
+    options_.precision = Precision::kFp32;
+    model_ = std::make_unique<DeviceModel>(context_, folded_, options_);
   }
 
   std::unique_ptr<Program> compile(Shape input, std::span<const ValueId> outputs) override {
@@ -32,7 +41,9 @@ class GpuBackend final : public Backend {
 
  private:
   Context context_;
-  std::optional<DeviceModel> model_;
+  const FoldedModel folded_;
+  BackendOptions options_;
+  std::unique_ptr<DeviceModel> model_;
 };
 
 }  // namespace

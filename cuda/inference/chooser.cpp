@@ -35,10 +35,10 @@ std::string key_of(const ConvolutionTask& task, KernelFamily family) {
   const auto axis = [](const Axis& a) {
     return text(a.size, ',', a.stride, ',', a.dilation, ',', a.pad_before, ',', a.pad_after);
   };
-  return text("family ", static_cast<int>(family), ' ', name_of(task.type()), " batch ",
-              task.input.shape.n, ' ', tensor(task.input), " to ", tensor(task.output), " and ",
-              task.second_output.shape.c, " window ", axis(task.window.y), ' ', axis(task.window.x),
-              " groups ", task.groups, ' ', name_of(task.activation), task.residual.data ? " residual" : "",
+  return text("family ", static_cast<int>(family), ' ', name_of(task.type()), " batch ", task.input.shape.n,
+              ' ', tensor(task.input), " to ", tensor(task.output), " and ", task.second_output.shape.c,
+              " window ", axis(task.window.y), ' ', axis(task.window.x), " groups ", task.groups, ' ',
+              name_of(task.activation), task.residual.data ? " residual" : "",
               task.upsamples ? " doubled" : "");
 }
 

@@ -5,9 +5,9 @@
 
 namespace duskdet::cuda {
 
-DeviceModel::DeviceModel(const Context& gpu_context, FoldedModel model, const BackendOptions& options)
+DeviceModel::DeviceModel(const Context& gpu_context, const FoldedModel& model, const BackendOptions& options)
     : context(gpu_context),
-      folded(std::move(model)),
+      folded(model),
       precision(options.precision),
       chooser(context, options),
       flags_(context, kFlagCount * sizeof(int)),

@@ -10,7 +10,7 @@ namespace duskdet::cuda {
 
 // What the programs of one model on one GPU share. It is made and used within the context's Scope.
 struct DeviceModel {
-  DeviceModel(const Context& context, FoldedModel model, const BackendOptions& options);
+  DeviceModel(const Context& context, const FoldedModel& model, const BackendOptions& options);
 
   // For kernels to set when a result is not finite in fp16.
   DevicePointer<int> overflow_flag() const { return flags_.in<int>(context) + kResults; }
@@ -20,7 +20,7 @@ struct DeviceModel {
   void refuse_if_overflowed();
 
   const Context& context;
-  const FoldedModel folded;
+  const FoldedModel& folded;
   const Precision precision;
   KernelChooser chooser;
 

@@ -15,7 +15,8 @@ bool is_spp_level(const NodeMatcher& matcher, ValueId id, const DeviceProperties
 KernelGroup match_spp(const NodeMatcher& matcher, ValueId id, const DeviceProperties& device) {
   KernelGroup group{Fusion::kSpp, {id}};
   for (const ValueId other : matcher.free_siblings(id)) {
-    if (is_spp_level(matcher, other, device) && group.nodes.size() < kMaxSppLevels) group.nodes.push_back(other);
+    if (is_spp_level(matcher, other, device) && group.nodes.size() < kMaxSppLevels)
+      group.nodes.push_back(other);
   }
   return group;
 }
@@ -63,7 +64,8 @@ KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
 
 }  // namespace
 
-std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device, bool fuse_convolutions) {
+std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
+                                       bool fuse_convolutions) {
   return group_ops<Fusion>(schedule, [&](const NodeMatcher& matcher, ValueId id) {
     if (is_spp_level(matcher, id, device)) return match_spp(matcher, id, device);
     return fuse_convolutions ? match_convolutions(matcher, id) : KernelGroup{.nodes = {id}};

@@ -18,6 +18,7 @@ enum class Fusion {
 using KernelGroup = Group<Fusion>;
 
 // In an order in which they can run. Without `fuse_convolutions`, each convolution is a group of its own.
-std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device, bool fuse_convolutions);
+std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
+                                       bool fuse_convolutions);
 
 }  // namespace duskdet::cuda

@@ -144,8 +144,7 @@ class Lowerer {
 
   BoundKernel lower_op(ValueId id) {
     const Node& node = schedule_.nodes[id];
-    Operands operands{
-        .output = tensors_[id], .overflow = model_.overflow_flag()};
+    Operands operands{.output = tensors_[id], .overflow = model_.overflow_flag()};
     for (const ValueId input : node.inputs) operands.inputs.push_back(tensors_[input]);
     BoundKernel step{std::string(name_of(node.op))};
     std::visit(Overloaded{[&](const Add& op) {

@@ -22,11 +22,11 @@ class GpuProgram final : public Program {
   GpuProgram(DeviceModel& model, Shape input, std::span<const ValueId> outputs)
       : model_(model),
         context_(model.context),
-        schedule_(select_for_inference(model.folded.graph, input, outputs, {element_type_of(model.precision)})) {
+        schedule_(
+            select_for_inference(model.folded.graph, input, outputs, {element_type_of(model.precision)})) {
     fuse_epilogues(schedule_);
     placements_ = alias_channels(schedule_, kChannelRun);
-    steps_ = group_for_gpu(schedule_, context_.properties(),
-                       model.chooser.family() != KernelFamily::kCudnn);
+    steps_ = group_for_gpu(schedule_, context_.properties(), model.chooser.family() != KernelFamily::kCudnn);
     if (only_stems_read_input()) placements_[0].stride = 4;
     place_tensors();
     lowered_ = lower(model, schedule_, steps_, tensors_);
@@ -117,8 +117,8 @@ class GpuProgram final : public Program {
     arena_ = DeviceBuffer(context_, plan_.bytes);
     fill_zeros(context_, arena_.in(context_), plan_.bytes);
     for (std::size_t id = 0; id < placements_.size(); ++id) {
-      tensors_.push_back(
-          {arena_.in(context_) + plan_.offsets[id], schedule_.shapes[id], placements_[id].stride, schedule_.types[id].element});
+      tensors_.push_back({arena_.in(context_) + plan_.offsets[id], schedule_.shapes[id],
+                          placements_[id].stride, schedule_.types[id].element});
     }
   }
 
@@ -154,8 +154,8 @@ class GpuProgram final : public Program {
         return ChannelRange{.buffer = -2, .first_channel = first, .end_channel = end};
       };
       for (int i = 0; i < heads; ++i) {
-        work.push_back({decode_head(postprocessor_->request(), postprocessor_->heads()[i],
-                                    schedule_.shapes[0].size())});
+        work.push_back(
+            {decode_head(postprocessor_->request(), postprocessor_->heads()[i], schedule_.shapes[0].size())});
         footprints.push_back({ranges_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
       }
       work.push_back({non_max_suppression(postprocessor_->request(), schedule_.shapes[0].n)});
@@ -181,8 +181,7 @@ class GpuProgram final : public Program {
   void import(std::span<const float> input) {
     reserve(context_, model_.planar, input.size_bytes());
     upload(context_, input, model_.planar.in<float>(context_));
-    import_planar(model_.planar.in<float>(context_), tensors_[0])
-        .enqueue(context_.stream());
+    import_planar(model_.planar.in<float>(context_), tensors_[0]).enqueue(context_.stream());
   }
 
   DeviceModel& model_;

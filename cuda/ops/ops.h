@@ -41,7 +41,6 @@ Launch apply_epilogue(const Convolution& op, const Operands& operands);
 // Several max pools of one input in one kernel, each by rows and then by columns.
 inline constexpr int kMaxSppLevels = 4;
 bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties& device);
-Launch pool_spp(const Tensor& input, std::span<const Window> windows,
-                std::span<const Tensor> outputs);
+Launch pool_spp(const Tensor& input, std::span<const Window> windows, std::span<const Tensor> outputs);
 
 }  // namespace duskdet::cuda

@@ -205,8 +205,7 @@ bool suits_spp(const Pool& op, Shape input, Shape output, const DeviceProperties
          input.h * input.w <= device.shared_bytes / kSppBytesPerPixel;
 }
 
-Launch pool_spp(const Tensor& input, std::span<const Window> windows,
-                std::span<const Tensor> outputs) {
+Launch pool_spp(const Tensor& input, std::span<const Window> windows, std::span<const Tensor> outputs) {
   const Shape shape = input.shape;
   Spp spp{.input = input, .width = Divisor(shape.w), .levels = static_cast<int>(windows.size())};
   std::ranges::copy(windows, spp.windows);

@@ -67,8 +67,9 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
 
 void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                                    training::Address weight_gradients) {
-  const WeightGradientGemm product = plan_weight_gradient(on_gpu(input, state_.precision), on_gpu(gradient, state_.precision),
-                                                          op.window, op.groups, properties());
+  const WeightGradientGemm product =
+      plan_weight_gradient(on_gpu(input, state_.precision), on_gpu(gradient, state_.precision), op.window,
+                           op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
   add(multiply_by_splits(product, sums, properties()));

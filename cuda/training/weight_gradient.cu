@@ -289,7 +289,8 @@ void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) 
   const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.gradient.shape.pixels(), kStepPixels));
   const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
   const std::int64_t places =
-      device.multiprocessors * (product.tile_filters == 32 || product.input.type == ElementType::kFp32 ? 4 : 2);
+      device.multiprocessors *
+      (product.tile_filters == 32 || product.input.type == ElementType::kFp32 ? 4 : 2);
   double least = std::numeric_limits<double>::max();
   for (int splits = 1; splits <= std::min(steps, kMaxSplits); ++splits) {
     const double cost = ceil_div(tiles * splits, places) * (ceil_div(steps, splits) + kStartUpSteps) +
@@ -301,8 +302,8 @@ void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) 
 
 }  // namespace
 
-WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window,
-                                        int groups, const DeviceProperties& device) {
+WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window, int groups,
+                                        const DeviceProperties& device) {
   WeightGradientGemm product{input, gradient, window, groups};
   const int filters = gradient.shape.c / groups, channels = input.shape.c / groups;
   int& merged = product.groups_per_bundle;

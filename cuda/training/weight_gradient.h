@@ -27,8 +27,8 @@ struct WeightGradientGemm {
   DUSKDET_PORTABLE std::int64_t sums() const { return std::int64_t{bundles} * filters * columns(); }
 };
 
-WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window,
-                                        int groups, const DeviceProperties& device);
+WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window, int groups,
+                                        const DeviceProperties& device);
 
 // `sums` is [split][bundle][filter][column].
 Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums,

@@ -29,6 +29,13 @@ class GpuSurvey:
     """Why there is no usable GPU; empty if there is one."""
 
 def survey_gpus() -> GpuSurvey: ...
+def usable_gpus() -> list[int]: ...
+def choose_device(device: bytes) -> tuple[int, str]:
+    """The GPU that "auto", "cpu", "cuda" or "cuda:N" stands for, -1 for the CPU, and a warning or ""."""
+
+def choose_precision(name: bytes, gpu: int) -> Literal["fp32", "fp16", "bf16"]: ...
+def forced_kernels(gpu: int) -> str:
+    """What `DUSKDET_KERNELS` says for this device."""
 
 class Section:
     """Numbers are read as Darknet reads them. One that it would misread raises `CfgError`."""
@@ -136,6 +143,25 @@ class AtomicFile:
     def discard(self) -> None: ...
 
 def remove_stale_drafts(folder: bytes) -> None: ...
+def non_max_suppression(
+    xyxy: NDArray[Any], scores: NDArray[Any], threshold: float, model: Model | None = None
+) -> list[int]:
+    """The indices of the boxes that are kept, best first: by the model's kind of NMS, or else by IoU."""
+
+def decode_head(
+    head: Head, x: NDArray[np.float32], width: int, height: int, threshold: float
+) -> NDArray[np.float32]:
+    """N × slots × (5 + classes) from the tensor that feeds `head`, in a network of this input size.
+
+    A row has centre and size as fractions of the input, objectness, and each class's score where that is
+    above `threshold`, else 0. The slots of a cell lie together, and the cells row by row.
+    """
+
+def activate_head(head: Head, x: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The head's own output tensor."""
+
+class Weights:
+    """A model's parameters in host memory."""
 
 class Engine:
     """A model with its weights, on one device. Calls from several threads take turns.
@@ -148,10 +174,10 @@ class Engine:
     def __init__(
         self,
         model: Model,
-        weights_path: bytes,
+        weights: bytes | Weights,
         *,
         gpu: int = -1,
-        precision: Literal["fp32", "fp16", "bf16"] = "fp32",
+        precision: Literal["auto", "fp32", "fp16", "bf16"] = "fp32",
         threads: int = 0,
         kernels: str = "",
         tune: bool = False,
@@ -161,12 +187,24 @@ class Engine:
         """`gpu` -1 is the CPU. `kernels` forces a family. Without `cache_folder` nothing is stored."""
     description: str
     """The device, precision and kernels in use."""
+    precision: Literal["fp32", "fp16", "bf16"]
+    """With "auto", a GPU runs in fp16 until the model overflows, and from then on in fp32."""
     cached_programs: int
+    def take_overflow(self) -> str | None:
+        """The error that made the engine switch to fp32. Only one call gets it."""
+    def batch_size(self, width: int, height: int) -> int:
+        """How many images `detect` runs at once."""
     def forward(
         self, x: NDArray[np.float32], layers: Sequence[int], into: Sequence[NDArray[np.float32]] = ()
     ) -> list[NDArray[np.float32]]: ...
     def boxes(
-        self, x: NDArray[np.float32], *, threshold: float, nms: float, plain_iou: bool = False
+        self,
+        x: NDArray[np.float32],
+        *,
+        threshold: float,
+        nms: float,
+        plain_iou: bool = False,
+        nms_across_classes: bool = False,
     ) -> list[NDArray[np.void]]: ...
     def detect(
         self,
@@ -180,8 +218,9 @@ class Engine:
         nms: float,
         plain_iou: bool = False,
         nms_in_pixels: bool = False,
+        nms_across_classes: bool = False,
     ) -> list[NDArray[np.void]]:
-        """Run one batch of H×W×C uint8 images of any sizes, C being the network's, with packed pixels.
+        """Run any number of H×W×C uint8 images of any sizes, C being the network's, with packed pixels.
 
         An image is a NumPy array or, on a GPU, any object with `__dlpack__` whose memory is on that GPU.
         """

@@ -3,11 +3,11 @@
 
 #include "compare.h"
 #include "cpu/detection/input.h"
-#include "cpu/detection/nms.h"
 #include "cpu/detection/tuned_input.h"
 #include "math/activation.h"
 #include "random_model.h"
 #include "runtime/devices.h"
+#include "runtime/nms.h"
 
 namespace duskdet::testing {
 namespace {
@@ -90,7 +90,7 @@ TEST_CASE("suppression through the tree equals trying every pair") {
     const NmsRule rule{.by_distance = random.one_in(2)};
     const float threshold = random.pick({0.001f, 0.2f, 0.45f, 0.9f, 1.f});
     const std::vector<int> expected = survivors_of_all_pairs(detections, rule, threshold);
-    detections.resize(cpu::non_max_suppression(detections, rule, threshold, 1.5f));
+    detections.resize(non_max_suppression(detections, rule, threshold, 1.5f));
     CAPTURE(trial);
     CHECK(std::ranges::equal(detections, expected, {}, &Detection::slot));
   }

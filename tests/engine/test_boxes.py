@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from backends import CUDA, REFERENCE, TUNED_CPU, on
+from duskdet import _core
 from random_networks import small_detector
 
 EXACT = [backend for backend in (*TUNED_CPU, *CUDA) if backend.precision == "fp32"]
@@ -14,7 +15,7 @@ def in_slot_order(found):
 
 
 @np.errstate(invalid="ignore")
-def greedy_survivors(found, threshold, beta):
+def greedy_nms(found, threshold, beta, across_classes=False):
     """`found` is best first. With `beta`, the distance of centres counts against the overlap."""
     centre, size = (np.column_stack([found[a], found[b]]) for a, b in ("xy", "wh"))
     near, far = centre - size / 2, centre + size / 2
@@ -27,7 +28,8 @@ def greedy_survivors(found, threshold, beta):
         if beta:
             diagonal = ((np.maximum(far[i], far) - np.minimum(near[i], near)) ** 2).sum(axis=1)
             overlap -= (((centre[i] - centre) ** 2).sum(axis=1) / diagonal) ** beta
-        alive[i + 1 :] &= ~((overlap > threshold) & (found["class_id"] == found["class_id"][i]))[i + 1 :]
+        competes = across_classes | (found["class_id"] == found["class_id"][i])
+        alive[i + 1 :] &= ~((overlap > threshold) & competes)[i + 1 :]
     return found[alive]
 
 
@@ -41,8 +43,33 @@ def test_no_candidate_is_dropped_and_suppression_is_greedy(kind, beta, backend, 
         everything = engine.boxes(x, threshold=threshold, nms=0)
         for found, kept in zip(everything, engine.boxes(x, threshold=threshold, nms=0.3), strict=True):
             assert 0 < len(kept) < len(found)
-            assert np.array_equal(kept, greedy_survivors(found, 0.3, beta))
+            assert np.array_equal(kept, greedy_nms(found, 0.3, beta))
     assert [len(found) for found in everything] == [(24 * 16 + 12 * 8) * 3 * 3] * 2
+
+
+@on([REFERENCE, TUNED_CPU[0], *CUDA[:2]])
+@pytest.mark.parametrize(("kind", "beta"), [("default", 0), ("greedynms", 0.6)])
+def test_suppression_across_classes_is_greedy_and_the_host_agrees(kind, beta, backend, tmp_path):
+    network = small_detector(nms_kind=kind)
+    model, engine = backend.load(*network.save(tmp_path))
+    x = np.concatenate([network.x, 1 - network.x])
+    for threshold in (0.4, 0):
+        everything, by_class = (engine.boxes(x, threshold=threshold, nms=nms) for nms in (0, 0.3))
+        across = engine.boxes(x, threshold=threshold, nms=0.3, nms_across_classes=True)
+        for found, apart, kept in zip(everything, by_class, across, strict=True):
+            assert 0 < len(kept) < len(apart)
+            assert len(set(kept["slot"])) == len(kept)
+            assert np.array_equal(kept, greedy_nms(found, 0.3, beta, across_classes=True))
+            xyxy = _core.edges(found, 1, 1, False)
+            assert np.array_equal(kept, found[_core.non_max_suppression(xyxy, found["score"], 0.3, model)])
+        unsuppressed = engine.boxes(x, threshold=threshold, nms=0, nms_across_classes=True)
+        assert all(map(np.array_equal, unsuppressed, everything))
+
+
+def test_the_host_s_suppression_keeps_ties_in_order_and_ranks_nan_last():
+    xyxy = np.array([[0, 0, 4, 4], [0, 0, 4, 4], [0, 0, 4, 2], [9, 9, 9, 9], [0, 0, 4, 4]])
+    assert _core.non_max_suppression(xyxy, np.array([np.nan, 0.5, 0.5, 0.7, 0.5]), 0.5) == [3, 1, 2]
+    assert _core.non_max_suppression(xyxy[:0], np.array([]), 0.5) == []
 
 
 @on([REFERENCE, CUDA[0]])
@@ -63,7 +90,7 @@ def test_suppression_stays_greedy_among_thousands_of_boxes_of_all_sizes(nms, bac
     everything = engine.boxes(x, threshold=0, nms=0)
     for found, kept in zip(everything, engine.boxes(x, threshold=0, nms=nms), strict=True):
         overflowed = found[found["w"] > 1e9]
-        expected = np.concatenate([greedy_survivors(found[found["w"] <= 1e9], nms, 0), overflowed])
+        expected = np.concatenate([greedy_nms(found[found["w"] <= 1e9], nms, 0), overflowed])
         assert 100 < len(kept) <= len(found) == 3200
         assert np.array_equal(in_slot_order(kept), in_slot_order(expected))
 

@@ -27,8 +27,9 @@ class Interrupting:
         self._engine, self.calls = engine, 0
 
     def __getattr__(self, name):
-        self.calls += 1
-        if self.calls == 3:
+        computes = name in ("detect", "forward")
+        self.calls += computes
+        if computes and self.calls == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return getattr(self._engine, name)
 

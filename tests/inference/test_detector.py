@@ -17,8 +17,6 @@ import pytest
 import duskdet
 from backends import on_every_backend
 from duskdet import _core
-from duskdet._errors import LimitError, NumericError
-from duskdet._inference import devices as devices_module
 from labelled_sets import child_environment
 from toy_model import NAMES, SCORES, board, cells_of, save_board, write_model
 
@@ -52,51 +50,22 @@ def test_a_batch_of_mixed_sizes_is_as_one_by_one(backend, toy, monkeypatch):
 @pytest.mark.parametrize(("count", "on_cpu", "on_gpu"), [(1, 1, 1), (5, 2, 1), (8, 1, 1), (43, 3, 2)])
 def test_batches_keep_order_and_come_in_powers_of_two(count, on_cpu, on_gpu, toy, device):
     """A CPU cuts the last batch into smaller ones, and a GPU fills it up."""
-    detector = toy.load(device=device)
-    detector._loaded.batch_size = lambda *_: 8
+    detector = toy.load(device=device, threads=16)
     paths = [save_board(f"{index}.png", *one) for index, one in enumerate(cells(count))]
     for images in (boards(count), paths):
         assert [cells_of(found) for found in detector.detect_batch(images)] == cells(count)
     assert detector._loaded.engine.cached_programs == (on_cpu if device == "cpu" else on_gpu)
 
 
-class Engine:
-    """The real engine, but for the calls that `refuse` raises on."""
-
-    def __init__(self, real, refuse):
-        self._real, self._refuse = real, refuse
-
-    def detect(self, images, **options):
-        self._refuse(images)
-        return self._real.detect(images, **options)
-
-
-def test_a_batch_that_does_not_fit_in_memory_is_halved(toy):
-    def refuse(images):
-        if len(images) > 2:
-            raise LimitError("out of memory")
-
-    detector = toy.load(threads=16)
-    detector._loaded.engine = Engine(detector._loaded.engine, refuse)
-    assert [cells_of(found) for found in detector.detect_batch(boards(41))] == cells(41)
-
-
-def test_auto_precision_widens_after_an_overflow_and_a_chosen_one_does_not(toy, monkeypatch):
-    def overflow(_):
-        raise NumericError("layer 0 overflows fp16")
-
-    def load(model, weights, *, precision, real=_core.Engine, **_):
-        return real(model, weights) if precision == "fp32" else Engine(None, overflow)
-
-    monkeypatch.setattr(devices_module, "choose_gpu", lambda _: 0)
-    monkeypatch.setattr(_core, "Engine", load)
+def test_the_engine_s_word_of_an_overflow_becomes_one_warning(toy):
     detector = toy.load()
-    assert detector.precision == "fp16"
-    with pytest.warns(duskdet.DuskdetWarning, match="now runs in fp32"):
+    overflows = iter(["layer 0 overflows fp16", None])
+    detector._loaded.engine = SimpleNamespace(
+        detect=detector._loaded.engine.detect, take_overflow=lambda: next(overflows)
+    )
+    with pytest.warns(duskdet.DuskdetWarning, match="toy.weights .* now runs in fp32.*layer 0 overflows"):
         assert cells_of(detector.detect(board(*CELLS))) == CELLS
-    assert detector.precision == "fp32"
-    with pytest.raises(duskdet.Error, match="overflows fp16"):
-        toy.load(precision="fp16").detect(board())
+    assert cells_of(detector.detect(board(*CELLS))) == CELLS
 
 
 def test_a_generator_may_refill_one_array(toy):
@@ -257,23 +226,9 @@ def test_a_mistake_is_our_error_and_the_model_still_works(call, message, toy):
 
 
 def test_an_unusable_gpu_is_not_passed_over_in_silence(toy, monkeypatch):
-    if not _core.survey_gpus().problem:
-        pytest.skip("this machine's GPU is usable")
-    Path("nvidia0").touch()
-    monkeypatch.setattr(devices_module, "_GPU_DEVICE_FOLDER", Path())
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(_core, "choose_device", lambda _: (-1, "this machine has a GPU, but the CPU is used"))
     with pytest.warns(duskdet.DuskdetWarning, match="has a GPU, but the CPU is used"):
         assert toy.load(device="auto").device == "cpu"
-
-
-def test_a_card_that_is_too_old_is_passed_over_for_the_next_or_the_cpu(monkeypatch):
-    cards = [SimpleNamespace(name="GTX 1080", compute_capability=(6, 1))]
-    monkeypatch.setattr(_core, "survey_gpus", lambda: SimpleNamespace(devices=cards, problem=""))
-    monkeypatch.setattr(devices_module, "_machine_offers_a_gpu", lambda: True)
-    with pytest.warns(duskdet.DuskdetWarning, match="GTX 1080 is older than compute capability 7.5"):
-        assert devices_module.choose_gpu("auto") == -1
-    cards.append(SimpleNamespace(name="T4", compute_capability=(7, 5)))
-    assert devices_module.choose_gpu("auto") == 1
 
 
 def test_threads_share_models_as_if_they_took_turns(toy, tmp_path):

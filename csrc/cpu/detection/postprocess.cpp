@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/detection/nms.h"
 #include "math/decode.h"
 #include "runtime/geometry.h"
+#include "runtime/nms.h"
 
 namespace duskdet::cpu {
 namespace {
@@ -104,8 +104,9 @@ std::vector<Detections> postprocess(std::span<const Head> heads,
   std::vector<NmsTask> nms_tasks;
   for (int image = 0; image < input.n; ++image) {
     const auto own_parts = std::span(parts).subspan(image * pieces.size(), pieces.size());
-    for (const auto one_class : join_by_class(own_parts, found[image]))
-      nms_tasks.push_back({image, one_class});
+    std::vector<std::span<Detection>> groups = join_by_class(own_parts, found[image]);
+    if (options.nms_across_classes) groups.assign(1, found[image]);
+    for (const std::span<Detection> group : groups) nms_tasks.push_back({image, group});
   }
   if (!(options.nms_threshold > 0)) return found;
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/thread_pool.h"
 #include "core/tensor.h"
+#include "core/thread_pool.h"
 #include "runtime/backend.h"
 
 namespace duskdet::cpu {

@@ -48,12 +48,14 @@ class TunedCompiler final : public Compiler {
       return {Fusion::kWinogradPool, {id, next}};
     }
     std::vector<ValueId> chain{id};
-    for (; next != NodeMatcher::kNone && extends_chain(schedule, chain, next); next = matcher.sole_reader(next))
+    for (; next != NodeMatcher::kNone && extends_chain(schedule, chain, next);
+         next = matcher.sole_reader(next))
       chain.push_back(next);
     return {chain.size() > 1 || prefers_rows(schedule, id) ? Fusion::kRowChain : Fusion::kNone, chain};
   }
 
-  BoundKernel compile(const Schedule& schedule, const KernelGroup& group, std::span<const HostView<float>> views) override {
+  BoundKernel compile(const Schedule& schedule, const KernelGroup& group,
+                      std::span<const HostView<float>> views) override {
     const std::vector<ValueId>& nodes = group.nodes;
     const Node& first = schedule.nodes[nodes[0]];
     const HostView<const float> input = views[first.inputs[0]];
@@ -114,8 +116,7 @@ class TunedCompiler final : public Compiler {
   // Whether `pool` takes the maximum of 2x2 blocks that lie within the tiles of a Winograd convolution.
   bool pools_tiles(const Schedule& schedule, ValueId source, ValueId pool) const {
     const Op& op = schedule.nodes[pool].op;
-    if (!is_max_pool(op) || schedule.nodes[source].inputs.size() > 1)
-      return false;
+    if (!is_max_pool(op) || schedule.nodes[source].inputs.size() > 1) return false;
     const auto halves = [](const Axis& axis, int before, int after) {
       return axis.size == 2 && axis.stride == 2 && axis.pad_before == 0 && before == 2 * after;
     };

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "core/thread_pool.h"
 #include "core/tensor.h"
+#include "core/thread_pool.h"
 #include "graph/graph.h"
 
 namespace duskdet::cpu {

@@ -3,6 +3,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
+#include "math/activation.h"
 
 namespace duskdet::cpu::DUSKDET_ISA {
 
@@ -30,22 +31,19 @@ DUSKDET_INLINE Vector clamp(Vector x, float low, float high) {
   return max(floor, min(ceiling, x));
 }
 
-// max(x, slope x), which covers linear, leaky, relu and relie.
+struct VectorMath {
+  DUSKDET_INLINE static Vector exp(Vector x, float max_x = 87) { return bounded_exp(clamp(x, -87, max_x)); }
+  DUSKDET_INLINE static Vector minimum(Vector x, float bound) { return min(broadcast(bound), x); }
+  DUSKDET_INLINE static Vector divide(Vector a, Vector b) { return a / b; }
+};
+
 struct Rectifier {
   float slope;
 
   DUSKDET_INLINE Vector operator()(Vector x) const { return max(x * slope, x); }
 };
 
-DUSKDET_INLINE bool is_rectifier(Activation activation) {
-  using enum Activation;
-  return activation == kLinear || activation == kLeaky || activation == kRelu || activation == kRelie;
-}
-
-DUSKDET_INLINE Rectifier rectifier_of(Activation activation) {
-  using enum Activation;
-  return {activation == kLeaky ? 0.1f : activation == kRelu ? 0 : activation == kRelie ? 0.01f : 1};
-}
+DUSKDET_INLINE Rectifier rectifier_of(Activation activation) { return {negative_slope(activation)}; }
 
 // Whether an epilogue is cheap enough for a kernel to apply in its registers: a rectifier and a plain sum.
 DUSKDET_INLINE bool fits_in_registers(const Epilogue& epilogue) {
@@ -57,19 +55,15 @@ struct Relu6 {
 };
 
 struct Logistic {
-  DUSKDET_INLINE Vector operator()(Vector x) const { return 1 / (1 + bounded_exp(clamp(-x, -87, 87))); }
+  DUSKDET_INLINE Vector operator()(Vector x) const { return times_logistic<VectorMath>(broadcast(1), x); }
 };
 
 struct Swish {
-  DUSKDET_INLINE Vector operator()(Vector x) const { return x / (1 + bounded_exp(clamp(-x, -87, 87))); }
+  DUSKDET_INLINE Vector operator()(Vector x) const { return swish<VectorMath>(x).value; }
 };
 
 struct Mish {
-  DUSKDET_INLINE Vector operator()(Vector x) const {
-    const Vector e = bounded_exp(clamp(x, -87, 20));
-    const Vector n = e * (e + 2);
-    return x * (n / (n + 2));
-  }
+  DUSKDET_INLINE Vector operator()(Vector x) const { return mish<VectorMath>(x).value; }
 };
 
 struct LaneByLane {

@@ -1,7 +1,8 @@
 // The vector type of the instruction set that this file is being compiled for.
 //
 // The linker keeps one copy of each inline function, whichever instruction set it was compiled for. So code
-// in simd/ stays inside its own namespace and calls no inline function from outside it, not even std::min.
+// in simd/ stays inside its own namespace and calls no inline function from outside it, not even std::min,
+// unless that is DUSKDET_ALWAYS_INLINE.
 // tests/cpp/run checks the object files for this.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Activations together with their derivatives.
+// The activations of math/activation.h and their derivatives, on packs.
 #pragma once
 
 #include <cmath>
@@ -8,65 +8,32 @@
 
 namespace duskdet {
 
-struct Activated {
-  Pack value, derivative;
+using Activated = WithDerivative<Pack>;
+
+struct PackMath {
+  DUSKDET_PORTABLE static Pack exp(const Pack& x) { return fast_exp(x); }
+  DUSKDET_PORTABLE static Pack exp(const Pack& x, float max_x) { return fast_exp(minimum(x, max_x)); }
+  DUSKDET_PORTABLE static Pack minimum(const Pack& x, float bound) { return duskdet::minimum(x, bound); }
+  DUSKDET_PORTABLE static Pack divide(const Pack& a, const Pack& b) { return a * fast_reciprocal(b); }
 };
 
 // The activations that published detectors use throughout. Kernels are compiled for each of them.
-struct LeakyRelu {  // Linear, leaky, relu and relie.
-  float negative_slope;
+struct LeakyRelu {
+  float slope;
 
   DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack derivative = where_greater(x, 0, 1, negative_slope);
+    const Pack derivative = where_greater(x, 0, 1, slope);
     return {x * derivative, derivative};
   }
 };
 
 struct Swish {
-  DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack gate = fast_reciprocal(1 + fast_exp(x * -1)), y = x * gate;
-    return {y, y + gate * (1 - y)};
-  }
+  DUSKDET_PORTABLE Activated operator()(const Pack& x) const { return swish<PackMath>(x); }
 };
 
-// With n = e^x (e^x + 2), the gate tanh(ln(1 + e^x)) is n / (n + 2).
-// Its derivative is 4 e^x (e^x + 1) / (n + 2)^2.
 struct Mish {
-  DUSKDET_PORTABLE Activated operator()(const Pack& x) const {
-    const Pack clamped = minimum(x, 20), e = fast_exp(clamped);
-    const Pack n = e * (e + 2), share = fast_reciprocal(n + 2), gate = n * share;
-    return {x * gate, gate + clamped * 4 * (e * share) * ((e + 1) * share)};
-  }
+  DUSKDET_PORTABLE Activated operator()(const Pack& x) const { return mish<PackMath>(x); }
 };
-
-// The true derivative, and at a kink Darknet's choice.
-DUSKDET_PORTABLE float derivative(Activation activation, float x, float y) {
-  switch (activation) {
-    case Activation::kLinear: return 1;
-    case Activation::kLeaky: return x > 0 ? 1 : 0.1f;
-    case Activation::kRelu: return x > 0;
-    case Activation::kRelu6: return x > 0 && x < 6;
-    case Activation::kRelie: return x > 0 ? 1 : 0.01f;
-    case Activation::kRamp: return x > 0 ? 1.1f : 0.1f;
-    case Activation::kLogistic: return y * (1 - y);
-    case Activation::kLoggy: return (1 - y * y) / 2;
-    case Activation::kTanh: return 1 - y * y;
-    case Activation::kSwish:
-    case Activation::kMish: return NAN;  // They have the objects above.
-    case Activation::kHardMish: return x > 0 ? 1 : x > -2 ? x + 1 : 0;
-    case Activation::kElu: return x >= 0 ? 1 : y + 1;
-    case Activation::kSelu: return x >= 0 ? 1.0507f : y + 1.0507f * 1.6732f;
-    case Activation::kGelu: {
-      const float t = tanhf(0.797885f * x + 0.035677f * x * x * x);
-      return 0.5f * (1 + t) + 0.5f * x * (1 - t * t) * (0.797885f + 3 * 0.035677f * x * x);
-    }
-    case Activation::kHardtan: return x > -1 && x < 1;
-    case Activation::kLhtan: return x > 0 && x < 1 ? 1 : 0.001f;
-    case Activation::kPlse: return x >= -4 && x <= 4 ? 0.125f : 0.01f;
-    case Activation::kStair: return y != floorf(y);
-  }
-  return 1;
-}
 
 struct AnyActivation {
   Activation activation;
@@ -86,11 +53,8 @@ struct AnyActivation {
 // Calls `use` with the quickest of the function objects above that computes `activation`.
 template <class Use>
 void with_activation(Activation activation, const Use& use) {
+  if (is_rectifier(activation)) return use(LeakyRelu{negative_slope(activation)});
   switch (activation) {
-    case Activation::kLinear:
-    case Activation::kLeaky:
-    case Activation::kRelu:
-    case Activation::kRelie: return use(LeakyRelu{derivative(activation, -1, 0)});
     case Activation::kSwish: return use(Swish{});
     case Activation::kMish: return use(Mish{});
     default: return use(AnyActivation{activation});

@@ -134,7 +134,9 @@ class YoloSlot {
   // What the four box entries, once activated, would be for this box.
   DUSKDET_PORTABLE Box encode(const Box& truth) const {
     const Box point = at_point(truth), anchor = anchor_shape(head_.anchor(anchor_), head_.network);
-    const auto size = [&](float ratio) { return entries_are_logits(head_.layout) ? logf(ratio) : sqrtf(ratio / 4); };
+    const auto size = [&](float ratio) {
+      return entries_are_logits(head_.layout) ? logf(ratio) : sqrtf(ratio / 4);
+    };
     return {point.x * static_cast<float>(head_.grid.width) - static_cast<float>(cell_ % head_.grid.width),
             point.y * static_cast<float>(head_.grid.height) - static_cast<float>(cell_ / head_.grid.width),
             size(truth.w / anchor.w), size(truth.h / anchor.h)};

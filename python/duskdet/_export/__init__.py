@@ -9,9 +9,9 @@ import onnx
 
 from duskdet import _core
 from duskdet._errors import LimitError
+from duskdet._export import heads as heads_module
 from duskdet._export.graph import Graph, Value
 from duskdet._export.ops import Operands, translate
-from duskdet._inference import heads as heads_module
 from duskdet._inference.engine import weights_file
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import Names, class_names
@@ -87,7 +87,7 @@ def _translate_nodes(graph: Graph, nodes: list["_core.Node"], model: _core.Model
         graph.scope = f"layer_{node['layer']}"
         inputs, shapes = [values[i] for i in node["inputs"]], [nodes[i]["shape"] for i in node["inputs"]]
         if node["op"] == "ActivateHead":
-            values.append(heads_module.own_output(heads[node["layer"]], inputs[0], shapes[0], graph))
+            values.append(heads_module.own_output(heads[node["layer"]], inputs[0], shapes[0]))
         else:
             values.append(translate(node["op"], Operands(inputs, shapes, node["shape"], node["attributes"])))
     return values
@@ -99,9 +99,9 @@ def _decoded_outputs(
     boxes, scores, count = [], [], 0
     for head, (value, shape) in zip(model.heads, tensors, strict=True):
         graph.scope = f"layer_{head.layer}"
-        slots = heads_module.decode(head, value, shape, size, graph)
+        slots = heads_module.decode(head, value, shape, size)
         boxes.append(slots.boxes)
-        of_head = heads_module.scores(head, slots.confidence, slots.class_inputs, graph)
+        of_head = heads_module.scores(head, slots.confidence, slots.class_inputs)
         scores.append(of_head.padded([0, 0, 0], [0, 0, model.classes - head.classes]))
         count += head.slots * (head.side**2 if head.kind == "detection" else shape[1] * shape[2])
     return {

@@ -11,27 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core
-from duskdet._errors import ArgumentError, LimitError, NumericError, WeightsError
+from duskdet._errors import ArgumentError, WeightsError
 from duskdet._inference.devices import engine_arguments
 from duskdet._inference.model import load_model
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
-from duskdet._io.files import AnyPath, as_path, existing_file, file_stamp
+from duskdet._io.files import AnyPath, as_path, existing_file
 from duskdet._warnings import warn
 
 Result = TypeVar("Result")
 
-# A GPU is busy with a batch of this many input pixels, and its memory still holds the largest networks.
-_GPU_BATCH_PIXELS = 32 * 640 * 640
-_MAX_CPU_BATCH, _MAX_GPU_BATCH = 8, 32
-
 
 class LoadedModel:
-    """With the precision "auto", a model that overflows 16 bits is loaded again in fp32."""
+    """With the precision "auto", a model that overflows 16 bits goes on in fp32, with a warning."""
 
     def __init__(
         self,
         cfg: AnyPath,
-        weights: AnyPath,
+        weights: AnyPath | _core.Weights,
         device: str = "auto",
         precision: str = "auto",
         threads: int | None = None,
@@ -40,21 +36,22 @@ class LoadedModel:
         model: _core.Model | None = None,
     ) -> None:
         """`model` is the cfg, if the caller has parsed it already."""
-        self._arguments = engine_arguments(device, precision, threads, tune)
-        self._may_widen = precision == "auto" and self._arguments["precision"] != "fp32"
+        arguments = engine_arguments(device, precision, threads, tune)
         self.cfg = as_path(cfg, "cfg")
         self.model = model or load_model(self.cfg)
-        self.weights = weights_file(weights)
-        self._stamp = file_stamp(self.weights)
-        self.gpu = self._arguments["gpu"]
-        self.threads = self._arguments["threads"] or _core.default_threads()
-        self._max_batch = _MAX_CPU_BATCH if self.gpu < 0 else _MAX_GPU_BATCH
-        try:
-            self.engine = self._load(self.weights)
-        except NumericError as overflow:
-            if not self._may_widen:
-                raise
-            self._widen(overflow)
+        self.gpu = arguments["gpu"]
+        self.threads = arguments["threads"] or _core.default_threads()
+        self.weights: Path | None = None
+        """None for weights that came from memory."""
+        source: bytes | _core.Weights
+        if isinstance(weights, _core.Weights):
+            source = weights
+        else:
+            self.weights = weights_file(weights)
+            source = os.fsencode(self.weights)
+        # The engine settles "auto" itself, as only then may it switch to fp32.
+        options: dict[str, Any] = {**arguments, "precision": precision}
+        self.engine = _core.Engine(self.model, source, **options)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(
@@ -68,61 +65,30 @@ class LoadedModel:
 
     @property
     def precision(self) -> str:
-        return self._arguments["precision"]
+        return self.engine.precision
 
     def run(self, call: Callable[[_core.Engine], Result]) -> Result:
-        engine = self.engine
-        try:
-            return call(engine)
-        except NumericError as overflow:
-            # Another thread may have replaced the engine meanwhile.
-            if engine is self.engine:
-                if not self._may_widen or file_stamp(Path(self._stamp[0])) != self._stamp:
-                    raise
-                self._widen(overflow)
-        return call(self.engine)
+        """`call(engine)`, and the warning if that made the engine switch to fp32."""
+        result = call(self.engine)
+        if overflow := self.engine.take_overflow():
+            name = self.weights or self.cfg
+            warn(f"{name} overflows 16 bits, so it now runs in fp32, which is slower. ({overflow})")
+        return result
 
     def batch_size(self, width: int, height: int) -> int:
         """How many images of this input size run best together."""
-        # One image keeps two cores busy, and its tensors stay in their caches.
-        useful = self.threads // 2 if self.gpu < 0 else _GPU_BATCH_PIXELS // (width * height)
-        return _power_of_two_up_to(max(1, min(useful, self._max_batch)))
+        return self.engine.batch_size(width, height)
 
     def detect(self, images: Sequence[Any], **options: Any) -> list[NDArray[np.void]]:
-        """`_core.Engine.detect` for any number of images."""
+        """`_core.Engine.detect`, a batch at a time: Python sees Ctrl-C only between calls."""
         if len(images) == 1:
             return self.run(lambda engine: engine.detect(images, **options))
-        found: list[NDArray[np.void]] = []
-        while len(found) < len(images):
-            size = self.batch_size(options["width"], options["height"])
-            batch = list(images[len(found) : len(found) + size])
-            # Each batch size is a program of its own, so keep to the powers of two. Only a GPU has time to
-            # spare for blank images.
-            if self.gpu < 0:
-                del batch[_power_of_two_up_to(len(batch)) :]
-            count = len(batch)
-            if spare := (1 << (count - 1).bit_length()) - count:
-                batch += [np.zeros((1, 1, self.model.channels), np.uint8)] * spare
-            try:
-                found += self.run(methodcaller("detect", batch, **options))[:count]
-            except LimitError:
-                if count == 1:
-                    raise
-                self._max_batch = len(batch) // 2
-        return found
-
-    def _load(self, weights: Path) -> _core.Engine:
-        return _core.Engine(self.model, os.fsencode(weights), **self._arguments)
-
-    def _widen(self, overflow: NumericError) -> None:
-        self._arguments["precision"] = "fp32"
-        self.engine = self._load(Path(self._stamp[0]))
-        self._may_widen = False
-        warn(f"{self.weights} overflows 16 bits, so it now runs in fp32, which is slower. ({overflow})")
-
-
-def _power_of_two_up_to(count: int) -> int:
-    return 1 << (count.bit_length() - 1)
+        step = self.batch_size(options["width"], options["height"])
+        return [
+            rows
+            for start in range(0, len(images), step)
+            for rows in self.run(methodcaller("detect", list(images[start : start + step]), **options))
+        ]
 
 
 def weights_file(weights: AnyPath) -> Path:

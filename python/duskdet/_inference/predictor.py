@@ -15,7 +15,6 @@ from duskdet._errors import ArgumentError
 from duskdet._image.loading import ImageLike, has_packed_pixels, is_on_gpu, load_image
 from duskdet._image.pixels import ChannelOrder
 from duskdet._inference.engine import LoadedModel
-from duskdet._inference.nms import survivors
 from duskdet._inference.tiling import merge_tiles, plan_tiles
 
 
@@ -66,8 +65,8 @@ class Predictor:
 
     def detect(self, images: Sequence[Any]) -> list[Detections]:
         """For any number of images from `load`."""
-        if self.tile is None and self.class_mask is None and not self.nms_across_classes:
-            found = self._rows(images)
+        if self.tile is None and self.class_mask is None:
+            found = self._rows(images, self.nms, self.nms_across_classes)
         else:
             found = list(map(self._selected, self._rows_of_all_classes(images)))
         return [
@@ -75,7 +74,7 @@ class Predictor:
             for rows, image in zip(found, images, strict=True)
         ]
 
-    def _rows(self, images: Sequence[Any]) -> list[Rows]:
+    def _rows(self, images: Sequence[Any], nms: float, across_classes: bool = False) -> list[Rows]:
         return self.loaded.detect(
             images,
             width=self.size[0],
@@ -83,24 +82,26 @@ class Predictor:
             letterbox=self.letterbox,
             bgr=self.channel_order == "bgr",
             threshold=self.threshold,
-            nms=self.nms,
+            nms=nms,
+            nms_across_classes=across_classes,
             nms_in_pixels=self.nms_in_pixels,
         )
 
     def _rows_of_all_classes(self, images: Sequence[Any]) -> list[Rows]:
         if self.tile is None:
-            return self._rows(images)
+            return self._rows(images, 0 if self.nms_across_classes else self.nms)
         return [self._tiled_rows(image, self.tile) for image in images]
 
     def _tiled_rows(self, image: Any, tile: tuple[int, int]) -> Rows:
         views = plan_tiles(image.shape[1], image.shape[0], tile)
         crops = [image[top:bottom, left:right] for left, top, right, bottom in views.tolist()]
-        return merge_tiles(views, self._rows(crops), self.nms)
+        return merge_tiles(views, self._rows(crops, self.nms), self.nms)
 
     def _selected(self, rows: Rows) -> Rows:
         """NMS across classes comes last: an unwanted class, or a piece cut by a seam, hides nothing."""
         if self.class_mask is not None:
             rows = rows[self.class_mask[rows["class_id"]]]
         if self.nms_across_classes and self.nms > 0:
-            rows = rows[survivors(_core.edges(rows, 1, 1, False), rows["score"], self.nms)]
+            xyxy = _core.edges(rows, 1, 1, False)
+            rows = rows[_core.non_max_suppression(xyxy, rows["score"], self.nms, self.loaded.model)]
         return rows

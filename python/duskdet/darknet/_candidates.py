@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._geometry import corners
-from duskdet._inference import heads as heads_module
-from duskdet._inference.nms import losers, survivors
+from duskdet._inference.nms import suppressed_indices
 
 
 @dataclass
@@ -60,18 +59,16 @@ def candidates(
     """In Darknet's order of visiting, before NMS."""
     found = []
     for head, x in zip(prediction.heads, prediction.head_inputs, strict=True):
-        slots = heads_module.decode(head, x[None], x.shape, prediction.size)
-        chosen = slots.objectness[0, :, 0] > (-np.inf if head.kind in ("region", "detection") else threshold)
-        scores = heads_module.scores(head, slots.confidence[0, chosen], slots.class_inputs[0, chosen])
-        scores[scores <= threshold] = 0
+        (rows,) = _core.decode_head(head, x[None], *prediction.size, threshold)
+        rows = rows[rows[:, 4] > (-np.inf if head.kind in ("region", "detection") else threshold)]
+        boxes, objectness, scores = rows[:, :4], rows[:, 4], rows[:, 5:]
         scores[:, [class_id for class_id in skipped_classes if class_id < head.classes]] = 0
         best = np.where(scores.any(axis=1), scores.argmax(axis=1), -1)
-        boxes = slots.boxes[0, chosen]
         if letterboxed:
             boxes = undo_letterbox(boxes, image_size, prediction.size)
         if not relative:
             boxes = boxes * (image_size * 2)
-        columns = (boxes.tolist(), scores.tolist(), slots.objectness[0, chosen, 0].tolist(), best.tolist())
+        columns = (boxes.tolist(), scores.tolist(), objectness.tolist(), best.tolist())
         found += [DETECTION(BOX(*box), head.classes, *rest) for box, *rest in zip(*columns, strict=True)]
     return found
 
@@ -100,7 +97,7 @@ def do_nms_sort(dets: list[DETECTION], num: int, classes: int, thresh: float) ->
     xyxy = _xyxy(dets)
     for class_id in range(classes):
         scores = np.array([one.prob[class_id] if class_id < one.classes else 0 for one in dets])
-        for box_index in losers(xyxy, scores, thresh):
+        for box_index in suppressed_indices(xyxy, scores, thresh):
             dets[box_index].prob[class_id] = 0.0
 
 
@@ -108,7 +105,7 @@ def do_nms_obj(dets: list[DETECTION], num: int, classes: int, thresh: float) -> 
     """Sort by objectness, and zero every score of a box that a better one of any class overlaps."""
     dets[:num] = sorted(dets[:num], key=lambda one: -one.objectness)
     ranked = dets[:num]
-    kept = set(survivors(_xyxy(ranked), np.array([one.objectness for one in ranked]), thresh))
+    kept = set(_core.non_max_suppression(_xyxy(ranked), np.array([one.objectness for one in ranked]), thresh))
     for index, one in enumerate(ranked):
         if index not in kept:
             one.objectness, one.prob = 0.0, [0.0] * one.classes

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError
-from duskdet._inference import heads
 from duskdet._inference.engine import check_fraction
 from duskdet.darknet._c_types import float_array, float_count, store_int
 from duskdet.darknet._candidates import DETECTION, DETNUMPAIR, Prediction, candidates
@@ -24,7 +23,7 @@ class LastLayerOutput:
 
     @cached_property
     def _values(self) -> NDArray[np.float32]:
-        return np.ravel(heads.own_output(self._head, self._x, self._x.shape[1:]) if self._head else self._x)
+        return np.ravel(_core.activate_head(self._head, self._x) if self._head else self._x)
 
     def __len__(self) -> int:
         return self._x.size

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from duskdet import _core
 from duskdet._errors import ArgumentError, CfgError
 from duskdet._image.opencv import opencv
 from duskdet._inference.engine import as_size, check_fraction
-from duskdet._inference.nms import survivors
 from duskdet.dnn._net import Blob, Net, readNet
 
 Scalar: TypeAlias = float | Sequence[float]
@@ -136,7 +136,7 @@ class DetectionModel:
             kept = [
                 member[index]
                 for member in members
-                for index in survivors(xyxy[member], scores[member], nmsThreshold)
+                for index in _core.non_max_suppression(xyxy[member], scores[member], nmsThreshold)
             ]
         return (class_ids[kept], scores[kept], boxes[kept]) if kept else ((), (), ())
 

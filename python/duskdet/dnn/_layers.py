@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._geometry import corners
-from duskdet._inference import heads as heads_module
-from duskdet._inference.nms import losers
+from duskdet._inference.nms import suppressed_indices
 
 # OpenCV's prefix for a layer's name, and its type.
 _SECTIONS = {
@@ -102,14 +101,7 @@ def head_rows(
     section, is_region = model.sections[head.layer + 1], head.kind == "region"
     threshold = section.real("thresh", _REGION_THRESHOLD if is_region else _YOLO_THRESHOLD)
     nms = _REGION_NMS if is_region else section.real("nms_threshold", 0)
-    slots = heads_module.decode(head, x, x.shape[1:], size)
-    rows = np.zeros((*slots.boxes.shape[:2], 5 + head.classes), np.float32)
-    rows[:, :, :4], rows[:, :, 4:5] = slots.boxes, slots.objectness
-    # A score is at most the slot's confidence where the classes have probabilities.
-    bounded = head.softmax or head.kind in ("yolo", "Gaussian_yolo")
-    likely = np.nonzero(slots.confidence[:, :, 0] > (threshold if bounded else -np.inf))
-    scores = heads_module.scores(head, slots.confidence[likely], slots.class_inputs[likely])
-    rows[:, :, 5:][likely] = np.where(scores > threshold, scores, 0)
+    rows = _core.decode_head(head, x, *size, threshold)
     if nms_in_head and nms > 0:
         for image in rows:
             _suppress(image, nms)
@@ -119,4 +111,4 @@ def head_rows(
 def _suppress(rows: NDArray[np.float32], threshold: float) -> None:
     xyxy = corners(rows[:, :4].astype(np.float64))
     for scores in rows[:, 5:].T:
-        scores[losers(xyxy, scores, threshold)] = 0
+        scores[suppressed_indices(xyxy, scores, threshold)] = 0

@@ -55,7 +55,7 @@ def write_report(
     conditions = Conditions(
         data=str(data.path),
         cfg=str(loaded.cfg),
-        weights=str(loaded.weights),
+        weights=str(loaded.weights or ""),
         width=loaded.model.width,
         height=loaded.model.height,
         letterbox=run.letterbox,
@@ -65,7 +65,8 @@ def write_report(
         score_floor=run.postprocessing.score_threshold,
         nms=run.postprocessing.nms,
     )
-    history = history or find_history(data, loaded.cfg, loaded.weights)
+    if history is None and loaded.weights is not None:
+        history = find_history(data, loaded.cfg, loaded.weights)
     content = analyse(run, conditions, read_training_curves(history) if history and ranks.is_first else None)
     page = folder / _PAGE
     if ranks.is_first:

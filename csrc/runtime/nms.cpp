@@ -1,11 +1,11 @@
-#include "cpu/detection/nms.h"
+#include "runtime/nms.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <vector>
 
-namespace duskdet::cpu {
+namespace duskdet {
 namespace {
 
 constexpr std::size_t kFewDetections = 100;  // For these, trying every pair is faster than building a tree.
@@ -126,4 +126,15 @@ std::size_t non_max_suppression(std::span<Detection> detections, NmsRule rule, f
   return kept;
 }
 
-}  // namespace duskdet::cpu
+std::vector<int> kept_indices(std::span<const Box> boxes, std::span<const float> scores, NmsRule rule,
+                              float threshold) {
+  std::vector<Detection> detections;
+  for (int i = 0; i < std::ssize(boxes); ++i)
+    detections.push_back(
+        {.box = boxes[i], .score = std::isnan(scores[i]) ? -INFINITY : scores[i], .slot = i});
+  std::vector<int> kept(non_max_suppression(detections, rule, threshold, 1));
+  std::ranges::transform(std::span(detections).first(kept.size()), kept.begin(), &Detection::slot);
+  return kept;
+}
+
+}  // namespace duskdet

@@ -1,65 +1,29 @@
-"""Decoding every slot of a head, for the formats that hold them all: OpenCV's, darknet.py's and ONNX.
-
-The engine decodes only the slots that pass a threshold. The formulas here use nothing but arithmetic, slices
-and `Functions`, so that they serve NumPy arrays and the values of an ONNX graph alike.
-"""
+"""The heads of `csrc/math/heads.h` in ONNX's ops. The first axis is the batch, of any length."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core
-
-Tensor: TypeAlias = Any
-"""An array, or a value of a graph. Its first axis is the batch, whose length may be unknown."""
+from duskdet._export.graph import Value
 
 _TOWARD_CENTRE = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}
-
-
-class Functions(Protocol):
-    """`softmax` and `concatenate` work along the last axis."""
-
-    def sigmoid(self, x: Tensor) -> Tensor: ...
-    def exp(self, x: Tensor) -> Tensor: ...
-    def softmax(self, x: Tensor) -> Tensor: ...
-    def concatenate(self, parts: Sequence[Tensor]) -> Tensor: ...
-
-
-class _NumPy:
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return 1 / (1 + self.exp(-x))
-
-    def exp(self, x: Tensor) -> Tensor:
-        with np.errstate(over="ignore"):
-            return np.exp(x)
-
-    def softmax(self, x: Tensor) -> Tensor:
-        powers = np.exp(x - x.max(axis=-1, keepdims=True))
-        return powers / powers.sum(axis=-1, keepdims=True)
-
-    def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
-        return np.concatenate(parts, axis=-1)
-
-
-NUMPY: Functions = _NumPy()
 
 
 class Slots(NamedTuple):
     """Each is N × slots × k, with the slots of a cell together and the cells row by row."""
 
-    boxes: Tensor
+    boxes: Value
     """Centre and size, as fractions of the network's input."""
-    objectness: Tensor
-    confidence: Tensor
+    objectness: Value
+    confidence: Value
     """The factor of each class's probability in its score."""
-    class_inputs: Tensor
+    class_inputs: Value
 
 
-def decode(
-    head: _core.Head, x: Tensor, shape: Sequence[int], network_size: tuple[int, int], f: Functions = NUMPY
-) -> Slots:
+def decode(head: _core.Head, x: Value, shape: Sequence[int], network_size: tuple[int, int]) -> Slots:
     """The slots of `x`, the tensor that feeds `head`, one image of which has the (C, H, W) `shape`."""
     rows, columns = (head.side, head.side) if head.kind == "detection" else shape[1:]
     if head.kind == "detection":
@@ -71,7 +35,7 @@ def decode(
         offsets, confidence = box[:, :, :2], objectness
         sizes = box[:, :, 2:] * box[:, :, 2:] if head.square_sizes else box[:, :, 2:]
     else:
-        entries = _activate(head, x, shape, f)
+        entries = _activate(head, x, shape)
         objectness, class_inputs = entries.objectness, entries.class_inputs
         offsets, confidence = entries.offsets, objectness
         if entries.uncertainties is not None:
@@ -81,7 +45,7 @@ def decode(
         anchors = np.array([head.anchors[index] for index in head.mask], np.float32) / np.array(
             unit, np.float32
         )
-        growth = entries.sizes * entries.sizes * 4 if head.new_coords else f.exp(entries.sizes)
+        growth = entries.sizes * entries.sizes * 4 if head.new_coords else x.graph.exp(entries.sizes)
         sizes = growth * np.tile(anchors, (rows * columns, 1))
 
     centres = (offsets + _cell_corners(rows, columns, head.slots)) * (
@@ -89,53 +53,55 @@ def decode(
     )
     if shift := _TOWARD_CENTRE[head.point]:
         centres = centres + sizes * shift
-    return Slots(f.concatenate([centres, sizes]), objectness, confidence, class_inputs)
+    return Slots(x.graph.concatenate([centres, sizes]), objectness, confidence, class_inputs)
 
 
-def scores(head: _core.Head, confidence: Tensor, class_inputs: Tensor, f: Functions = NUMPY) -> Tensor:
-    """The score of each class. It is most of the work, so it stands apart and can take a few slots only."""
-    return confidence * _probabilities(head, class_inputs, f)
+def scores(head: _core.Head, confidence: Value, class_inputs: Value) -> Value:
+    """The score of each class."""
+    return confidence * _probabilities(head, class_inputs)
 
 
-def _probabilities(head: _core.Head, class_inputs: Tensor, f: Functions) -> Tensor:
+def _probabilities(head: _core.Head, class_inputs: Value) -> Value:
     if head.softmax:
-        return f.softmax(class_inputs)
+        return class_inputs.graph.softmax(class_inputs)
     return (
-        class_inputs if head.new_coords or head.kind in ("region", "detection") else f.sigmoid(class_inputs)
+        class_inputs
+        if head.new_coords or head.kind in ("region", "detection")
+        else class_inputs.graph.sigmoid(class_inputs)
     )
 
 
-def own_output(head: _core.Head, x: Tensor, shape: Sequence[int], f: Functions = NUMPY) -> Tensor:
+def own_output(head: _core.Head, x: Value, shape: Sequence[int]) -> Value:
     """The head's own output tensor, which a later layer may read."""
     channels, rows, columns = shape
     if head.kind == "detection":
         cells, slots = head.side**2, head.side**2 * head.slots
         lengths = (cells * head.classes, slots, 4 * slots)
         class_inputs, objectness, box = _yolov1_parts(head, x, shape)
-        parts = zip((_probabilities(head, class_inputs, f), objectness, box), lengths, strict=True)
-        return f.concatenate([part.reshape(-1, length) for part, length in parts]).reshape(-1, *shape)
-    offsets, sizes, uncertainties, objectness, class_inputs = _activate(head, x, shape, f)
-    box = f.concatenate([offsets, sizes])
+        parts = zip((_probabilities(head, class_inputs), objectness, box), lengths, strict=True)
+        return x.graph.concatenate([part.reshape(-1, length) for part, length in parts]).reshape(-1, *shape)
+    offsets, sizes, uncertainties, objectness, class_inputs = _activate(head, x, shape)
+    box = x.graph.concatenate([offsets, sizes])
     if uncertainties is not None:
-        box = f.concatenate([part[:, :, i : i + 1] for i in range(4) for part in (box, uncertainties)])
-    entries = f.concatenate([box, objectness, _probabilities(head, class_inputs, f)])
+        box = x.graph.concatenate([part[:, :, i : i + 1] for i in range(4) for part in (box, uncertainties)])
+    entries = x.graph.concatenate([box, objectness, _probabilities(head, class_inputs)])
     return entries.reshape(-1, rows, columns, channels).transpose(0, 3, 1, 2)
 
 
 class _Entries(NamedTuple):
-    offsets: Tensor
-    sizes: Tensor
-    uncertainties: Tensor | None
-    objectness: Tensor
-    class_inputs: Tensor
+    offsets: Value
+    sizes: Value
+    uncertainties: Value | None
+    objectness: Value
+    class_inputs: Value
 
 
-def _activate(head: _core.Head, x: Tensor, shape: Sequence[int], f: Functions) -> _Entries:
+def _activate(head: _core.Head, x: Value, shape: Sequence[int]) -> _Entries:
     channels, rows, columns = shape
     raw = x.transpose(0, 2, 3, 1).reshape(-1, rows * columns * head.slots, channels // head.slots)
 
-    def squash(part: Tensor) -> Tensor:
-        return part if head.new_coords else f.sigmoid(part)
+    def squash(part: Value) -> Value:
+        return part if head.new_coords else x.graph.sigmoid(part)
 
     # A Gaussian head follows each of the four coordinates with its uncertainty.
     step = 2 if head.kind == "Gaussian_yolo" else 1
@@ -151,7 +117,7 @@ def _activate(head: _core.Head, x: Tensor, shape: Sequence[int], f: Functions) -
     )
 
 
-def _yolov1_parts(head: _core.Head, x: Tensor, shape: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _yolov1_parts(head: _core.Head, x: Value, shape: Sequence[int]) -> tuple[Value, Value, Value]:
     """The class inputs of each cell, and the objectness and box of each slot."""
     cells, slots = head.side**2, head.side**2 * head.slots
     flat, split = x.reshape(-1, shape[0] * shape[1] * shape[2]), cells * head.classes
