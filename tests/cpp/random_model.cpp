@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "passes/fold.h"
 
 namespace duskdet::testing {
 namespace {
@@ -145,14 +144,6 @@ ParameterValues random_values(const darknet::Model& model, std::uint32_t seed) {
     }
   }
   return values;
-}
-
-FoldedModel fold(const darknet::Model& model, ParameterValues values) {
-  FoldedModel folded{model.graph, std::move(values), model.heads};
-  std::vector<ValueId> observable;
-  for (const darknet::Layer& layer : model.layers) observable.push_back(layer.output);
-  fold_parameters(folded.graph, folded.values, observable, model.input);
-  return folded;
 }
 
 TemporaryFile::TemporaryFile() {

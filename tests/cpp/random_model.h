@@ -42,8 +42,6 @@ int network_count();
 // Weights that roughly keep the size of a layer's input.
 ParameterValues random_values(const darknet::Model& model, std::uint32_t seed);
 
-FoldedModel fold(const darknet::Model& model, ParameterValues values);
-
 // A path in the temporary folder that is this process's own. Its file is removed at the end.
 class TemporaryFile {
  public:

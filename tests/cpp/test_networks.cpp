@@ -51,7 +51,7 @@ void check_against_reference(const std::string& cfg, std::uint32_t seed) {
   CAPTURE(cfg);
   Random random(seed);
   const darknet::Model model = darknet::parse_model(cfg, "random.cfg");
-  const FoldedModel folded = fold(model, random_values(model, seed));
+  const FoldedModel folded = fold_for_inference(model, random_values(model, seed));
   Shape input = model.input;
   input.n = random.pick({1, 1, 2, 3});
   const std::vector<float> x = random.values(input.values(), 0, 1);
@@ -137,7 +137,7 @@ TEST_CASE("threads and batches do not change an image's result") {
       darknet::parse_model(net(60, 52, 3) + layer(16, 3) + layer(48, 3) + layer(48, 3, 2) +
                                layer(48, 3, 1, "mish", 48) + layer(20, 1),
                            "test.cfg");
-  const FoldedModel folded = fold(model, random_values(model, 0));
+  const FoldedModel folded = fold_for_inference(model, random_values(model, 0));
   std::vector<float> x = Random(0).values(model.input.values(), 0, 1);
   const std::vector<int> last = model.default_outputs();
   const std::vector<float> alone =
@@ -150,7 +150,7 @@ TEST_CASE("threads and batches do not change an image's result") {
 
 TEST_CASE("kernels and precisions that cannot run are refused") {
   const darknet::Model model = darknet::parse_model(net(8, 8, 3) + layer(4, 1), "test.cfg");
-  const FoldedModel folded = fold(model, random_values(model, 0));
+  const FoldedModel folded = fold_for_inference(model, random_values(model, 0));
   CHECK_THROWS_WITH_AS(make_cpu_backend(folded, {.kernels = "sse9"}),
                        doctest::Contains("portable, reference"), ArgumentError);
   CHECK_THROWS_AS(make_cpu_backend(folded, {.precision = Precision::kFp16}), DeviceError);
