@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.26)
-project(duskdet LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+project(duskdet VERSION ${version} LANGUAGES CXX)
 
+option(DUSKDET_PYTHON "Build the Python module. Without it, build libduskdet for C and C++" ON)
 set(GPU AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(CUDNN AUTO CACHE STRING "Let the CUDA back end use cuDNN 9: AUTO, ON or OFF")
 
@@ -17,12 +20,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
-# DLPack's header comes with the build requirement apache-tvm-ffi, or else from the system. Nothing is linked.
-execute_process(OUTPUT_VARIABLE tvm_ffi_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
-  "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])")
-find_path(dlpack_folder dlpack/dlpack.h HINTS ${tvm_ffi_folder}/include NO_CACHE REQUIRED)
+if(DUSKDET_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+endif()
 
 include(cmake/FindCudaParts.cmake)
 if(with_gpu)
@@ -43,6 +44,16 @@ target_link_libraries(duskdet_settings INTERFACE Threads::Threads)
 add_subdirectory(csrc)
 add_subdirectory(cuda)
 link_back_end(duskdet_gpu)
+add_subdirectory(csrc/c)
+if(NOT DUSKDET_PYTHON)
+  leave_out_training(duskdet_core duskdet_cpu duskdet_gpu)
+  return()
+endif()
+
+# DLPack's header comes with the build requirement apache-tvm-ffi, or else from the system. Nothing is linked.
+execute_process(OUTPUT_VARIABLE tvm_ffi_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
+  "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])")
+find_path(dlpack_folder dlpack/dlpack.h HINTS ${tvm_ffi_folder}/include NO_CACHE REQUIRED)
 
 # Core, back ends and bindings are one shared library, so no two parts can disagree about how they were built.
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)

@@ -12,5 +12,14 @@ function(link_back_end library)
   target_link_libraries(${library} INTERFACE $<LINK_ONLY:duskdet_core>)
 endfunction()
 
+# For a build that only detects: the trainer takes longest to compile.
+function(leave_out_training)
+  foreach(library ${ARGN})
+    get_target_property(sources ${library} SOURCES)
+    list(FILTER sources EXCLUDE REGEX "(^|/csrc/|/csrc/cpu/)training/|/differentiate\\.cpp$")
+    set_target_properties(${library} PROPERTIES SOURCES "${sources}")
+  endforeach()
+endfunction()
+
 add_subdirectory(cpu)
 link_back_end(duskdet_cpu)

@@ -10,7 +10,7 @@ GpuBuild gpu_build() { return {}; }
 GpuSurvey survey_gpus() {
   return {.problem =
               "this build of duskdet has no GPU support. Put nvcc on the PATH and reinstall it with "
-              "`-C cmake.define.GPU=ON`"};
+              "`-C cmake.define.GPU=ON` (for the C library, `-DGPU=ON`)"};
 }
 
 [[noreturn]] static void refuse() {
@@ -18,7 +18,9 @@ GpuSurvey survey_gpus() {
 }
 
 std::unique_ptr<Backend> make_gpu_backend(FoldedModel, const BackendOptions&) { refuse(); }
-std::unique_ptr<training::Device> training::make_gpu_device(const BackendOptions&, const ProcessGroup&) { refuse(); }
+std::unique_ptr<training::Device> training::make_gpu_device(const BackendOptions&, const ProcessGroup&) {
+  refuse();
+}
 std::string training::make_nccl_id(std::span<const std::filesystem::path>) { refuse(); }
 
 }  // namespace duskdet

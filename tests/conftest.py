@@ -7,7 +7,9 @@ import pytest
 from reference_cases import DATA
 from toy_model import write_model
 
-MISSING_TOOL = re.compile("could not import|needs xvfb|no (MPI|OpenCV 4)|(font|locale).* installed")
+MISSING_TOOL = re.compile(
+    "could not import|needs xvfb|is not built|no (MPI|OpenCV 4|pkg-config|cmake)|(font|locale).* installed"
+)
 """The reasons of skips that `.ci/run` prevents by installing something."""
 
 

@@ -21,6 +21,7 @@ MAY_USE = {
     "csrc/cpu": ["csrc/runtime"],
     "csrc/cpu/training": ["csrc/cpu", "csrc/training"],
     "csrc/bindings": ["csrc/engine", "csrc/training"],
+    "csrc/c": ["csrc/engine"],
     "cuda/device": ["csrc/runtime"],
     "cuda/ops": ["cuda/device"],
     "cuda/convolution": ["cuda/ops"],
