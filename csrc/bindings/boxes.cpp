@@ -5,6 +5,7 @@
 
 #include "core/errors.h"
 #include "engine/head_tensors.h"
+#include "math/resize.h"
 #include "runtime/nms.h"
 
 namespace duskdet::bindings {
@@ -41,6 +42,20 @@ std::vector<int> suppress(const FloatArray& xyxy, const FloatArray& scores, floa
   return kept_indices(boxes, values_of(scores), model ? model->nms : NmsRule{}, threshold);
 }
 
+FloatArray undo_letterbox(const FloatArray& boxes, std::pair<int, int> image, std::pair<int, int> network) {
+  if (boxes.size() % 4 != 0 || std::min({image.first, image.second, network.first, network.second}) < 1)
+    throw ArgumentError("undoing a letterbox needs rows of centre and size, and positive sizes.");
+  const Size outer{network.first, network.second},
+      fitted = fit_image({image.first, image.second}, outer, true).size;
+  FloatArray array(std::vector<py::ssize_t>{boxes.size() / 4, 4});
+  float* out = array.mutable_data();
+  for (auto rest = values_of(boxes); !rest.empty(); rest = rest.subspan(4)) {
+    const auto [x, y, w, h] = box_in_image({rest[0], rest[1], rest[2], rest[3]}, fitted, outer);
+    for (const float value : {x, y, w, h}) *out++ = value;
+  }
+  return array;
+}
+
 FloatArray decode_head(const Head& head, const FloatArray& x, int width, int height, float threshold) {
   const Shape shape = shape_of_nchw(x);
   FloatArray rows(std::vector<py::ssize_t>{shape.n, count_slots(head, shape), 5 + head.layout.classes});
@@ -75,6 +90,7 @@ void bind_boxes(py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Row, x, y, w, h, score, objectness, class_id, slot);
   module.def("edges", edges, "rows"_a, "width"_a, "height"_a, "clip"_a);
   module.def("non_max_suppression", suppress, "xyxy"_a, "scores"_a, "threshold"_a, "model"_a = py::none());
+  module.def("undo_letterbox", undo_letterbox, "boxes"_a, "image_size"_a, "network_size"_a);
   module.def("decode_head", decode_head, "head"_a, "x"_a, "width"_a, "height"_a, "threshold"_a);
   module.def("activate_head", head_output, "head"_a, "x"_a);
 }

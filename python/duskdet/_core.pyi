@@ -157,6 +157,11 @@ def decode_head(
     above `threshold`, else 0. The slots of a cell lie together, and the cells row by row.
     """
 
+def undo_letterbox(
+    boxes: NDArray[np.float32], image_size: tuple[int, int], network_size: tuple[int, int]
+) -> NDArray[np.float32]:
+    """N×4 centres and sizes, from fractions of the network's input to fractions of the image fitted in it."""
+
 def activate_head(head: Head, x: NDArray[np.float32]) -> NDArray[np.float32]:
     """The head's own output tensor."""
 

@@ -57,6 +57,29 @@ def test_ctrl_c_ends_a_long_call_and_the_model_still_works(name, toy, request):
     assert threading.active_count() == threads
 
 
+def test_the_interpreter_exits_cleanly_with_a_daemon_thread_inside_the_engine(toy):
+    """The thread is made to come back for the GIL while the interpreter shuts down."""
+    script = """if True:
+        import sys, threading, time, duskdet, numpy
+        detector = duskdet.Detector("toy.cfg", "toy.weights", device="cpu", size=1024)
+        started = threading.Event()
+        def loop():
+            while True:
+                detector.detect(numpy.zeros((8, 8, 3), "u1"))
+                started.set()
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+        threading.Thread(target=loop, daemon=True).start()
+        started.wait()
+        sys.slow_exit = SlowExit()
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=child_environment(), capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def start_long_command(*flags):
     Path("list.txt").write_text(f"{save_board('a.png', ('red', 0, 0))}\n" * 20_000)
     words = [*COMMAND, *DETECT, "list.txt", "-ext_output", *flags]

@@ -65,25 +65,12 @@ def candidates(
         scores[:, [class_id for class_id in skipped_classes if class_id < head.classes]] = 0
         best = np.where(scores.any(axis=1), scores.argmax(axis=1), -1)
         if letterboxed:
-            boxes = undo_letterbox(boxes, image_size, prediction.size)
+            boxes = _core.undo_letterbox(boxes, image_size, prediction.size)
         if not relative:
             boxes = boxes * (image_size * 2)
         columns = (boxes.tolist(), scores.tolist(), objectness.tolist(), best.tolist())
         found += [DETECTION(BOX(*box), head.classes, *rest) for box, *rest in zip(*columns, strict=True)]
     return found
-
-
-def undo_letterbox(
-    boxes: NDArray[np.float32], image_size: tuple[int, int], network_size: tuple[int, int]
-) -> NDArray[np.float32]:
-    """From fractions of the network's input to fractions of the image that was fitted into it."""
-    (width, height), (outer_width, outer_height) = image_size, network_size
-    fitted = (
-        min(outer_width, width * outer_height // height),
-        min(outer_height, height * outer_width // width),
-    )
-    scale = (np.array(network_size) / np.maximum(fitted, 1)).astype(np.float32)
-    return np.hstack([(boxes[:, :2] - np.float32(0.5)) * scale + np.float32(0.5), boxes[:, 2:] * scale])
 
 
 def _xyxy(dets: list[DETECTION]) -> NDArray[np.float64]:

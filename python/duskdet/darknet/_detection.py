@@ -6,11 +6,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from duskdet import _core
 from duskdet._detections import Rows
 from duskdet._errors import ArgumentError
 from duskdet._inference.engine import check_fraction
 from duskdet.darknet._c_types import CPath
-from duskdet.darknet._candidates import do_nms_obj, undo_letterbox
+from duskdet.darknet._candidates import do_nms_obj
 from duskdet.darknet._image import IMAGE, checked_image, read_image
 from duskdet.darknet._network import METADATA, NetworkHandle, checked_detector, checked_network
 from duskdet.darknet._prediction import get_network_boxes, predict_image, predict_image_letterbox
@@ -92,7 +93,7 @@ def _detect_boxes(
         )
     boxes = np.stack([rows[field] for field in "xywh"], axis=1)
     if letterbox and pixels is None:
-        boxes = undo_letterbox(boxes, (image.w, image.h), network.size)
+        boxes = _core.undo_letterbox(boxes, (image.w, image.h), network.size)
     return rows, boxes
 
 
