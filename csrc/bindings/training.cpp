@@ -65,6 +65,14 @@ FloatArray rows_of(const std::vector<Truths>& truths) {
   return FloatArray({std::ssize(rows) / 6, py::ssize_t{6}}, rows.data());
 }
 
+// The result may be copied and destroyed without the GIL.
+std::shared_ptr<py::object> keep_alive(const py::object& object) {
+  return {new py::object(object), [](py::object* held) {
+            const py::gil_scoped_acquire acquired;
+            delete held;
+          }};
+}
+
 training::HostImage image_of(const Pixels& pixels, const Trainer& trainer) {
   constexpr py::ssize_t kLongestSide = 1 << 20;
   const int channels = trainer.model().input.c;
@@ -74,7 +82,8 @@ training::HostImage image_of(const Pixels& pixels, const Trainer& trainer) {
                              "), at most ", kLongestSide, " pixels a side."));
   }
   return {{pixels.data(), static_cast<std::size_t>(pixels.size())},
-          {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))}};
+          {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))},
+          keep_alive(pixels)};
 }
 
 training::HostImages images_of(const std::map<int, Pixels>& arrays, const Trainer& trainer) {
@@ -86,11 +95,7 @@ training::HostImages images_of(const std::map<int, Pixels>& arrays, const Traine
 // The result may be called, copied and destroyed without the GIL.
 std::function<void(std::span<float>)> wrap_all_reduce(const py::object& callable) {
   if (callable.is_none()) return {};
-  const std::shared_ptr<py::object> held(new py::object(callable), [](py::object* object) {
-    const py::gil_scoped_acquire acquired;
-    delete object;
-  });
-  return [held](std::span<float> values) {
+  return [held = keep_alive(callable)](std::span<float> values) {
     const py::gil_scoped_acquire acquired;
     (*held)(py::array_t<float>(std::ssize(values), values.data(), py::none()));
   };
@@ -121,6 +126,14 @@ StepReport step_on(Trainer& trainer, const FloatArray& x, const BoxRows& boxes) 
   const Shape shape = shape_of_nchw(x);
   const std::vector<Truths> truths = truths_of(boxes, shape.n, trainer.model());
   return without_gil([&] { return trainer.step_on(shape, values_of(x), truths); });
+}
+
+std::shared_ptr<darknet::Weights> snapshot(Trainer& trainer, int samples, const py::object& load) {
+  const auto source = [&](const std::vector<int>& indices) {
+    const py::gil_scoped_acquire acquired;
+    return images_of(load(indices).cast<std::map<int, Pixels>>(), trainer);
+  };
+  return without_gil([&] { return std::make_shared<darknet::Weights>(trainer.snapshot(samples, source)); });
 }
 
 py::dict state_of(Trainer& trainer) {
@@ -217,6 +230,7 @@ void bind_trainer(py::module_& module) {
       .def_property_readonly("iteration", locking(&Trainer::iteration))
       .def_property_readonly("has_average", locking(&Trainer::has_average))
       .def_property_readonly("peak_bytes", locking(&Trainer::peak_bytes))
+      .def_property_readonly("borrows_images", &Trainer::borrows_images)
       .def("rate", &Trainer::rate, "iteration"_a)
       .def("step_on", step_on, "x"_a, "boxes"_a)
       .def(
@@ -252,10 +266,14 @@ void bind_trainer(py::module_& module) {
           "iteration"_a, "images"_a)
       .def(
           "save_weights",
-          [](Trainer& trainer, const std::string& path, bool average) {
-            trainer.save_weights(path, average);
+          [](Trainer& trainer, const std::string& path, const darknet::Weights* weights, bool average) {
+            weights ? darknet::write_weights(trainer.model(), *weights, path)
+                    : trainer.save_weights(path, average);
           },
-          "path"_a, py::kw_only(), "average"_a = false, ReleaseGil())
+          "path"_a, "weights"_a = py::none(), py::kw_only(), "average"_a = false, ReleaseGil())
+      .def("snapshot", snapshot, "samples"_a = 0, "load"_a = py::none())
+      .def("time_step", &Trainer::time_step, ReleaseGil())
+      .def("profile", &Trainer::profile, ReleaseGil())
       .def("state", state_of)
       .def("restore", restore, "state"_a);
 }
@@ -267,8 +285,14 @@ void bind_training(py::module_& module) {
       .def_readonly("iteration", &StepReport::iteration)
       .def_readonly("loss", &StepReport::loss)
       .def_readonly("rate", &StepReport::rate)
+      .def_readonly("has_exploded", &StepReport::has_exploded)
       .def_property_readonly("width", [](const StepReport& report) { return report.size.width; })
       .def_property_readonly("height", [](const StepReport& report) { return report.size.height; });
+  py::class_<training::JobProfile>(module, "JobProfile")
+      .def_readonly("name", &training::JobProfile::name)
+      .def_readonly("layer", &training::JobProfile::layer)
+      .def_readonly("shapes", &training::JobProfile::shapes)
+      .def_readonly("seconds", &training::JobProfile::seconds);
   bind_trainer(module);
   module.def(
       "nccl_id",

@@ -33,6 +33,10 @@ void bind_training_config(py::module_& module) {
       .def_property_readonly("max_batches",
                              [](const TrainingConfig& config) { return config.schedule.max_batches; })
       .def_property_readonly("burn_in", [](const TrainingConfig& config) { return config.schedule.burn_in; })
+      .def_property_readonly(
+          "is_affine", [](const TrainingConfig& config) { return config.augmentation.affine.has_value(); })
+      .def_property_readonly("size_range",
+                             [](const TrainingConfig& config) { return config.augmentation.size_range; })
       .def_property_readonly("max_boxes",
                              [](const TrainingConfig& config) { return config.augmentation.max_boxes; });
   module.def("inspect_weights", inspect_weights, "model"_a, "path"_a, ReleaseGil());

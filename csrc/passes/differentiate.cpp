@@ -141,6 +141,32 @@ class BackwardPass {
   std::vector<std::vector<char>> written_;  // By owner and channel.
 };
 
+// Only the update needs a convolution's weight gradient. One that is too small to fill a GPU can run beside
+// the rest of the backward pass, at the cost of keeping its two tensors for longer.
+void defer_weight_gradients(TrainingPlan& plan, std::size_t value_bytes) {
+  constexpr std::size_t kMaxBytesOfOne = 64 << 20, kMaxBytesKept = 256 << 20;
+  std::vector<TrainingInstruction> instructions;
+  std::size_t kept = 0;
+  const auto await = [&] {
+    if (std::exchange(kept, 0) > 0) instructions.push_back({Kind::kAwaitDeferred});
+  };
+  for (TrainingInstruction instruction : plan.instructions) {
+    const Node& node = plan.schedule.nodes[instruction.node];
+    if (instruction.kind == Kind::kBackwardWeights && is_one_of<Convolution>(node.op)) {
+      const std::vector<Shape>& shapes = plan.schedule.shapes;
+      const std::size_t bytes =
+          (shapes[instruction.node].values() + shapes[node.inputs[0]].values()) * value_bytes;
+      instruction.is_deferred = bytes <= kMaxBytesOfOne;
+      // Layers may share weights, so no two of these instructions run at once.
+      if (!instruction.is_deferred || kept + bytes > kMaxBytesKept) await();
+      if (instruction.is_deferred) kept += bytes;
+    }
+    instructions.push_back(instruction);
+  }
+  await();
+  plan.instructions = std::move(instructions);
+}
+
 std::size_t saved_bytes(const Node& node, Shape output) {
   const std::size_t channels = round_up(output.c, kTrainingAlignment);
   const auto bytes = Overloaded{
@@ -174,8 +200,17 @@ void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const Tr
   };
   use(buffers.size() - 1, request.input_scratch_bytes);
   use_tensor(0, 0);
+  std::vector<ValueId> deferred;
   for (const TrainingInstruction& instruction : plan.instructions) {
     ++now;
+    if (instruction.is_deferred) deferred.push_back(instruction.node);
+    if (instruction.kind == Kind::kAwaitDeferred) {
+      for (const ValueId id : std::exchange(deferred, {})) {
+        use_tensor(gradients, id);
+        use_tensor(0, schedule.nodes[id].inputs[0]);
+      }
+      continue;
+    }
     const Node& node = schedule.nodes[instruction.node];
     const Shape shape = schedule.shapes[instruction.node];
     if (instruction.kind != Kind::kForward) use_tensor(gradients, instruction.node);
@@ -227,6 +262,7 @@ TrainingPlan differentiate(const Graph& graph, const TrainingRequest& request) {
       plan.instructions.push_back({Kind::kForward, id});
   }
   BackwardPass(graph, request, placements, plan).append();
+  if (request.defers_weight_gradients) defer_weight_gradients(plan, request.value_bytes);
   lay_out(plan, placements, request);
   return plan;
 }

@@ -28,12 +28,14 @@ struct TrainingInstruction {
              // written.
     kBackwardWeights,  // Adds to the gradients of the node's parameters.
     kBackward,         // Passes the node's gradient on to its input number `index`.
+    kAwaitDeferred,    // Waits for the deferred instructions.
   };
 
   Kind kind = Kind::kForward;
   ValueId node = 0;
   int index = 0, channels = 0;
-  bool accumulate = false;  // An earlier instruction has written the same gradient.
+  bool accumulate = false;   // An earlier instruction has written the same gradient.
+  bool is_deferred = false;  // It may run beside later ones. What it reads stays until it is awaited.
 };
 
 struct TrainingRequest {
@@ -44,6 +46,7 @@ struct TrainingRequest {
   bool input_gradient = false;
   std::size_t value_bytes = sizeof(float);
   std::size_t input_scratch_bytes = 0;  // Wanted before the first instruction.
+  bool defers_weight_gradients = false;
 };
 
 // Offsets are in bytes, within one arena.

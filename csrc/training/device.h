@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "runtime/backend.h"
 #include "training/jobs.h"
@@ -37,7 +39,13 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::string description() const = 0;
-  virtual std::size_t free_bytes() const = 0;
+
+  // The bytes of images that it can hold without going short of room for anything else.
+  virtual std::size_t room_for_images() const = 0;
+
+  // Where its kernels can read host memory as it lies, if they can.
+  virtual std::optional<Address> borrow(std::span<const std::byte> memory) const = 0;
+  bool can_borrow() const { return borrow({}).has_value(); }
 
   // Whether work goes on after the call that queued it has returned.
   virtual bool is_asynchronous() const = 0;
@@ -46,11 +54,14 @@ class Device {
   virtual void upload(std::span<const std::byte> source, Address target) = 0;
   virtual void download(Address source, std::span<std::byte> target) = 0;
 
-  // Queues the copy of one float. The result waits for it.
-  virtual std::function<float()> download_later(Address source) = 0;
+  // Queues the copy. The result waits for it.
+  virtual std::function<LossState()> download_later(Address loss_state) = 0;
 
   // The same jobs on the same data give the same bits each time.
   virtual Task compile(std::span<const Job> jobs) = 0;
+
+  // The seconds of each kernel of each job. The jobs run several times, and not always in order.
+  virtual std::vector<std::vector<double>> time_kernels(std::span<const Job> jobs) = 0;
 
   // Filled with zeros, and aligned to a cache line.
   Memory allocate(std::size_t bytes);

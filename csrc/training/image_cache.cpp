@@ -32,10 +32,21 @@ DeviceImage ImageCache::upload(const HostImage& image, Address target) {
   return {target.bits, image.size, mean_colour(image)};
 }
 
+DeviceImage ImageCache::borrow(const HostImage& image) const {
+  return {device_.borrow(std::as_bytes(image.pixels))->bits, image.size, mean_colour(image)};
+}
+
 bool ImageCache::cache(int index, const HostImage& image) {
   constexpr std::size_t kMinBlockBytes = 2 << 20, kMaxBlockBytes = 128 << 20;
   if (is_cached(index)) return true;
   const std::size_t bytes = image.pixels.size();
+  if (device_.can_borrow()) {
+    if (bytes > budget_ - held_) return false;
+    held_ += bytes;
+    borrowed_.push_back(image.owner);
+    cached_[index] = borrow(image);
+    return true;
+  }
   if (blocks_.empty() || block_used_ + bytes > blocks_.back().bytes) {
     if (held_ + bytes > budget_) return false;
     const std::size_t ample = std::max(bytes, std::clamp(held_, kMinBlockBytes, kMaxBlockBytes));
@@ -55,6 +66,13 @@ bool ImageCache::cache(int index, const HostImage& image) {
 
 void ImageCache::stage(const HostImages& images) {
   staged_.clear();
+  if (device_.can_borrow()) {
+    for (const auto& [index, image] : images) {
+      if (!is_cached(index)) staged_[index] = borrow(image);
+    }
+    borrowed_while_staged_ = images;
+    return;
+  }
   std::size_t bytes = 0;
   for (const auto& [index, image] : images) bytes += is_cached(index) ? 0 : image.pixels.size();
   if (bytes > staging_.bytes) {

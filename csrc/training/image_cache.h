@@ -1,8 +1,9 @@
-// Decoded training images in a device's memory.
+// Decoded training images where a device can read them: copied to a GPU, and borrowed by a CPU.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -15,6 +16,7 @@ namespace duskdet::training {
 struct HostImage {
   std::span<const std::uint8_t> pixels;
   Size size;
+  std::shared_ptr<const void> owner;  // Of the pixels, which must not change while it lives.
 };
 
 using HostImages = std::map<int, HostImage>;  // By their numbers in the training set.
@@ -23,6 +25,7 @@ class ImageCache {
  public:
   ImageCache(Device& device, std::size_t budget_bytes) : device_(device), budget_(budget_bytes) {}
 
+  std::size_t borrowed_bytes() const { return device_.can_borrow() ? held_ : 0; }
   bool is_cached(int index) const { return cached_.contains(index); }
 
   // False if there is no room. Nothing is evicted: images are drawn uniformly, so none is worth more than
@@ -37,11 +40,14 @@ class ImageCache {
 
  private:
   DeviceImage upload(const HostImage& image, Address target);
+  DeviceImage borrow(const HostImage& image) const;
 
   Device& device_;
   std::size_t budget_, held_ = 0, block_used_ = 0;
   std::vector<Memory> blocks_;
   Memory staging_;
+  std::vector<std::shared_ptr<const void>> borrowed_;
+  HostImages borrowed_while_staged_;
   std::unordered_map<int, DeviceImage> cached_, staged_;
 };
 

@@ -43,6 +43,7 @@ struct LossState {
   float loss = 0;  // Of the last one.
   float loss_scale = 1;
   int overflowed = 0;
+  int has_exploded = 0;
   float clip_factor = 1;  // What brings the gradient's norm down to its limit.
 };
 
@@ -85,7 +86,11 @@ struct BoundNode {
 struct Forward : BoundNode {};
 
 // Adds to the gradients of the node's parameters. It comes before the node's Backward jobs.
-struct BackwardWeights : BoundNode {};
+struct BackwardWeights : BoundNode {
+  bool is_deferred = false;  // It may run beside later jobs, up to the next AwaitDeferred.
+};
+
+struct AwaitDeferred {};
 
 struct Backward : BoundNode {
   int input = 0;
@@ -164,7 +169,7 @@ struct Update {
   float max_gradient_norm = 0;
 };
 
-using Job = std::variant<Forward, BackwardWeights, Backward, Clear, Import, Export, Augment, Loss, Assign,
-                         AlignedLoss, AllReduce, Update>;
+using Job = std::variant<Forward, BackwardWeights, AwaitDeferred, Backward, Clear, Import, Export, Augment,
+                         Loss, Assign, AlignedLoss, AllReduce, Update>;
 
 }  // namespace duskdet::training

@@ -1,6 +1,7 @@
 #include "training/parameters.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace duskdet::training {
 namespace {
@@ -22,6 +23,8 @@ UpdateRule rule_for(const Parameter& parameter, const LayerRules& layer, const O
           .decays = adam || weights,
           .averaged = optimizer.ema_decay != 0 && (layer.convolutional || optimizer.ema_ramp > 0)};
 }
+
+bool rolls(const UpdateRule& rule) { return rule.kind == UpdateRule::Kind::kRolling && rule.uses > 0; }
 
 }  // namespace
 
@@ -82,6 +85,28 @@ void Parameters::write(const ParameterValues& values, Address buffer) {
 void Parameters::clear_gradients() {
   const std::vector<float> zeros(buffers_.count + 1);
   device_.upload(std::as_bytes(std::span(zeros)), buffers_.gradients);
+}
+
+bool Parameters::has_rolling_statistics() const { return std::ranges::any_of(rules_, rolls); }
+
+void Parameters::read_statistics(int mini_batches, ParameterValues& values) const {
+  const ParameterValues sums = read(buffers_.gradients);
+  for (std::size_t id = 0; id < rules_.size(); ++id) {
+    if (!rolls(rules_[id])) continue;
+    // Each use of the statistic has added it with its `rolling_weight`.
+    const double total_weight = mini_batches * (1 - std::pow(double{kRollingDecay}, rules_[id].uses));
+    std::ranges::transform(sums[id], values[id].begin(),
+                           [&](float sum) { return static_cast<float>(sum / total_weight); });
+  }
+}
+
+float Parameters::largest_magnitude(const ParameterValues& values) const {
+  float largest = 0;
+  for (std::size_t id = 0; id < rules_.size(); ++id) {
+    if (rules_[id].kind == UpdateRule::Kind::kRolling) continue;
+    for (const float value : values[id]) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
 }
 
 float Parameters::loss_scale() const {

@@ -24,6 +24,15 @@ class Parameters {
 
   void clear_gradients();
 
+  bool has_rolling_statistics() const;
+
+  // Sets those in `values` to their means over the mini-batches, each the last of its iteration, that have
+  // run since the gradients were last empty.
+  void read_statistics(int mini_batches, ParameterValues& values) const;
+
+  // The largest of those that learn.
+  float largest_magnitude(const ParameterValues& values) const;
+
   float loss_scale() const;
   void set_loss_scale(float scale);
 

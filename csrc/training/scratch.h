@@ -7,7 +7,7 @@
 
 namespace duskdet::training {
 
-enum class ScratchUse { kWeights, kResult, kSums, kPackedWeights };
+enum class ScratchUse { kWeights, kResult, kSums, kDeferredSums, kPackedWeights };
 
 // Memory whose contents do not outlast one run of a program, and that all programs of a device therefore
 // share.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/errors.h"
+#include "core/overloaded.h"
 #include "training/loss/assignment.h"
 
 namespace duskdet::training {
@@ -146,8 +147,9 @@ TrainingPlan Session::plan(Shape shape, int stop_layer, bool input_gradient) {
   std::vector<ValueId> outputs;
   for (const Head& head : heads_) outputs.push_back(head.input);
   if (outputs.empty()) outputs.push_back(static_cast<ValueId>(graph_.nodes.size()) - 1);
-  TrainingPlan planned = differentiate(graph_, {shape, outputs, config_.layers, stop_layer, input_gradient,
-                                                value_bytes(), blur_scratch_bytes(shape)});
+  TrainingPlan planned =
+      differentiate(graph_, {shape, outputs, config_.layers, stop_layer, input_gradient, value_bytes(),
+                             blur_scratch_bytes(shape), device_->is_asynchronous()});
   grow(arena_, planned.bytes);
   return planned;
 }
@@ -208,7 +210,8 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
     const BoundNode& bound = bound_nodes[instruction.node];
     switch (instruction.kind) {
       case Kind::kForward: jobs.push_back(Forward{bound}); break;
-      case Kind::kBackwardWeights: jobs.push_back(BackwardWeights{bound}); break;
+      case Kind::kBackwardWeights: jobs.push_back(BackwardWeights{bound, instruction.is_deferred}); break;
+      case Kind::kAwaitDeferred: jobs.push_back(AwaitDeferred{}); break;
       case Kind::kBackward: jobs.push_back(Backward{bound, instruction.index, instruction.accumulate}); break;
       case Kind::kClear: {
         const auto [data, shape, stride] = bound.gradient;
@@ -233,11 +236,15 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
 void Session::run(const MiniBatch& batch) {
   const DeviceBatch device_batch = load(batch);
   const Shape shape = batch.shape;
-  const Key key{shape.n, shape.h, shape.w, batch.stop_layer, batch.images.index() == 0, batch.updates};
+  const Key key{shape.n,       shape.h,           shape.w, batch.stop_layer, batch.images.index() == 0,
+                batch.updates, batch.only_forward};
   if (!programs_.contains(key)) {
     if (programs_.size() >= kMaxPrograms) programs_.clear();
     std::vector<Job> jobs = jobs_of(plan(shape, batch.stop_layer), batch, device_batch);
-    if (batch.updates) {
+    if (batch.only_forward) {
+      const auto is_later = [](const Job& job) { return !std::holds_alternative<Forward>(job); };
+      jobs.erase(std::find_if(jobs.begin() + 1, jobs.end(), is_later), jobs.end());
+    } else if (batch.updates) {
       if (is_distributed_) jobs = with_all_reduces(jobs, parameters_.buffers(), device_->is_asynchronous());
       jobs.push_back(parameters_.update(device_batch.batch_info));
     }
@@ -249,6 +256,34 @@ void Session::run(const MiniBatch& batch) {
     }
   }
   programs_.at(key)();
+}
+
+std::vector<JobProfile> Session::profile(const MiniBatch& batch) {
+  const DeviceBatch device_batch = load(batch);
+  const TrainingPlan planned = plan(batch.shape, batch.stop_layer);
+  const std::vector<Job> jobs = jobs_of(planned, batch, device_batch);
+  const auto of_node = [&](const BoundNode& node, std::string_view pass) {
+    std::string op(name_of(node.op));
+    if (const auto* convolution = std::get_if<Convolution>(&node.op)) {
+      op = text(convolution->groups > 1 ? "grouped " : "", op, " ", convolution->window.y.size, "x",
+                convolution->window.x.size);
+    }
+    return JobProfile{text(op, ", ", pass), text(node.inputs[0].shape, " to ", node.output.shape),
+                      planned.schedule.nodes[node.number].layer};
+  };
+  const auto describe =
+      Overloaded{[&](const Forward& job) { return of_node(job, "forward"); },
+                 [&](const BackwardWeights& job) { return of_node(job, "weight gradient"); },
+                 [&](const Backward& job) { return of_node(job, "input gradient"); },
+                 [](const Augment&) { return JobProfile{"augmentation"}; },
+                 [](const Clear&) { return JobProfile{"clearing"}; },
+                 [](const auto&) { return JobProfile{"loss"}; }};
+  const std::vector<std::vector<double>> seconds = device_->time_kernels(jobs);
+  std::vector<JobProfile> profiles;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    if (!seconds[i].empty()) profiles.emplace_back(std::visit(describe, jobs[i])).seconds = seconds[i];
+  }
+  return profiles;
 }
 
 void Session::read(const Tensor& tensor, std::span<float> values) {

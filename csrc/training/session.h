@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <tuple>
 #include <variant>
 #include <vector>
@@ -22,8 +23,9 @@ struct MiniBatch {
       images;                      // To be augmented, or in NCHW order.
   std::span<const Truths> truths;  // By image.
   MiniBatchInfo batch_info;
-  int stop_layer = -1;   // Neither this layer nor an earlier one gets a gradient.
-  bool updates = false;  // It is this rank's last of the iteration.
+  int stop_layer = -1;        // Neither this layer nor an earlier one gets a gradient.
+  bool updates = false;       // It is this rank's last of the iteration.
+  bool only_forward = false;  // It just adds batch norm's statistics to their sums.
 };
 
 // What one pass computed, for checks. Tensors are in NCHW order.
@@ -33,6 +35,12 @@ struct Trace {
   std::vector<float> input_gradient;
   ParameterValues parameter_gradients;
   float loss = 0;
+};
+
+struct JobProfile {
+  std::string name, shapes;
+  int layer = -1;
+  std::vector<double> seconds;  // For each of its kernels.
 };
 
 // The graph, the heads and the config must outlive it.
@@ -50,8 +58,11 @@ class Session {
   // Queues the forward and the backward pass, and the update if it is due.
   void run(const MiniBatch& batch);
 
-  // The loss of the update queued last. The result waits for it.
-  std::function<float()> loss_later() { return device_->download_later(parameters_.loss_state()); }
+  // After the update queued last. The result waits for it.
+  std::function<LossState()> loss_state_later() { return device_->download_later(parameters_.loss_state()); }
+
+  // Times both passes, which leaves nonsense in the gradients.
+  std::vector<JobProfile> profile(const MiniBatch& batch);
 
   // Gives the images as the network would see them, in NCHW order.
   void augment(const MiniBatch& batch, std::span<float> images);
@@ -60,7 +71,8 @@ class Session {
   Trace trace(const MiniBatch& batch, std::span<const float> last_gradient);
 
  private:
-  using Key = std::tuple<int, int, int, int, bool, bool>;  // Images, height, width, cut, augmented, updates.
+  // Images, height, width, stop layer, augmented, updates, only forward.
+  using Key = std::tuple<int, int, int, int, bool, bool, bool>;
 
   struct HeadTables {
     Memory anchors, mask, classes;

@@ -132,6 +132,8 @@ Trainer::Trainer(std::shared_ptr<const Model> model, const std::optional<std::fi
     seen_ = std::max<std::int64_t>(start.seen, 0);
   iteration_ = seen_ / config_.batch;
   session_.parameters().write(start.values, session_.parameters().buffers().values);
+  // Sound networks stay below a thousand or so. Weights that work though they were once blown up may go on.
+  max_sound_value_ = std::max(1e6f, 100 * session_.parameters().largest_magnitude(start.values));
 }
 
 float Trainer::rate(std::int64_t iteration) const {
@@ -152,7 +154,7 @@ bool Trainer::has_average() {
 
 std::size_t Trainer::peak_bytes() {
   const std::lock_guard lock(mutex_);
-  return session_.device().peak_bytes();
+  return session_.device().peak_bytes() + (image_cache_ ? image_cache_->borrowed_bytes() : 0);
 }
 
 // A drawn size at which the layers do not join gives way to the cfg's own.
@@ -168,17 +170,39 @@ Shape Trainer::mini_batch_shape(std::int64_t done) const {
   return shape;
 }
 
+Shape Trainer::usual_mini_batch_shape() const {
+  const Shape input = model_->input;
+  return {rank_batch_size() / config_.subdivisions, input.c, input.h, input.w};
+}
+
+void Trainer::run_mini_batch(const training::MiniBatch& batch) {
+  with_memory_advice(*model_, batch.shape.n, config_.subdivisions, [&] { session_.run(batch); });
+}
+
+void Trainer::clear_stale_gradients() {
+  if (has_stale_gradients_) session_.parameters().clear_gradients();
+  has_stale_gradients_ = false;
+}
+
+StepReport Trainer::Pending::wait() {
+  const training::LossState after = state();
+  report.loss = after.loss;
+  report.has_exploded = after.has_exploded;
+  return report;
+}
+
 Trainer::Pending Trainer::queue_update(Shape mini_batch, const ImagesFrom& images,
                                        std::span<const Truths> truths) {
   const int count = mini_batch.n, all = config_.subdivisions * group_.ranks;
   UpdateSettings update = update_settings(config_, iteration_ + 1, seed_);
   update.images = static_cast<float>(count * all);
   update.mini_batches = all;
+  update.max_sound_value = max_sound_value_;
   if (!has_average_ && update.average != UpdateSettings::Average::kIdle) {
     update.average = UpdateSettings::Average::kUpdate;
     update.ema_decay = 0;
   }
-  if (has_stale_gradients_) session_.parameters().clear_gradients();
+  clear_stale_gradients();
   has_stale_gradients_ = true;
   for (int own = 0; own < config_.subdivisions; ++own) {
     const int number = group_.rank * config_.subdivisions + own;
@@ -188,15 +212,13 @@ Trainer::Pending Trainer::queue_update(Shape mini_batch, const ImagesFrom& image
         .later_mini_batches = all - 1 - number,
         .loss_weight = 1 / (update.images * static_cast<float>(model_->heads.size())),
         .update = update};
-    with_memory_advice(*model_, count, config_.subdivisions, [&] {
-      session_.run({mini_batch, images(own * count, count), truths.subspan(own * count, count), batch_info,
+    run_mini_batch({mini_batch, images(own * count, count), truths.subspan(own * count, count), batch_info,
                     last_layer_without_gradient(config_, iteration_), own + 1 == config_.subdivisions});
-    });
   }
   has_stale_gradients_ = false;
   has_average_ |= update.average != UpdateSettings::Average::kIdle;
   seen_ += count * all;
-  return {{++iteration_, 0, update.rate, mini_batch.size()}, session_.loss_later()};
+  return {{++iteration_, 0, update.rate, mini_batch.size()}, session_.loss_state_later()};
 }
 
 StepReport Trainer::step_on(Shape shape, std::span<const float> images, std::span<const Truths> truths) {
@@ -217,8 +239,7 @@ StepReport Trainer::step_on(Shape shape, std::span<const float> images, std::spa
   Pending pending = queue_update(
       shape, [&](int first, int count) { return images.subspan(first * image_values, count * image_values); },
       truths);
-  pending.report.loss = pending.loss();
-  return pending.report;
+  return pending.wait();
 }
 
 void Trainer::set_labels(std::vector<Truths> labels) {
@@ -235,7 +256,7 @@ void Trainer::set_labels(std::vector<Truths> labels) {
     session_.reserve(largest, last_layer_without_gradient(config_, config_.schedule.max_batches));
   });
   training::Device& device = session_.device();
-  image_cache_.emplace(device, image_cache_bytes_ < 0 ? device.free_bytes() / 2 : image_cache_bytes_);
+  image_cache_.emplace(device, image_cache_bytes_ < 0 ? device.room_for_images() : image_cache_bytes_);
   sampler_.emplace(config_.augmentation, config_.batch, seed_, std::move(labels));
 }
 
@@ -251,42 +272,50 @@ bool Trainer::cache_image(int index, const training::HostImage& image) {
   return image_cache_->cache(index, image);
 }
 
-std::vector<int> Trainer::missing_images(std::int64_t iteration) {
-  const std::lock_guard lock(mutex_);
+std::vector<int> Trainer::missing_among(std::int64_t iteration, int first, int count) const {
   std::set<int> missing;
-  for (int i = 0; i < rank_batch_size(); ++i) {
-    for (const int index : sampler().images_of(iteration, group_.rank * rank_batch_size() + i)) {
+  for (int i = first; i < first + count; ++i) {
+    for (const int index : sampler().images_of(iteration, i)) {
       if (!image_cache_->is_cached(index)) missing.insert(index);
     }
   }
   return {missing.begin(), missing.end()};
 }
 
-Trainer::RankBatch Trainer::draw_rank_batch(std::int64_t iteration, const training::HostImages& images) {
+std::vector<int> Trainer::missing_images(std::int64_t iteration) {
+  const std::lock_guard lock(mutex_);
+  return missing_among(iteration, group_.rank * rank_batch_size(), rank_batch_size());
+}
+
+// `shape` is that of a mini-batch, of which the samples may make several.
+Trainer::DrawnBatch Trainer::draw(std::int64_t iteration, int first, int count, Shape shape,
+                                  const training::HostImages& images) {
   const Sampler& source = sampler();
   image_cache_->stage(images);
-  RankBatch rank_batch{mini_batch_shape(iteration)};
-  for (int i = 0; i < rank_batch_size(); ++i) {
-    Sampler::LabelledSample drawn =
-        source.draw(iteration, group_.rank * rank_batch_size() + i, rank_batch.shape.size(), *image_cache_);
-    rank_batch.samples.push_back(drawn.sample);
-    rank_batch.truths.push_back(std::move(drawn.truths));
+  DrawnBatch batch{shape};
+  for (int i = first; i < first + count; ++i) {
+    Sampler::LabelledSample drawn = source.draw(iteration, i, shape.size(), *image_cache_);
+    batch.samples.push_back(drawn.sample);
+    batch.truths.push_back(std::move(drawn.truths));
   }
-  return rank_batch;
+  return batch;
+}
+
+Trainer::DrawnBatch Trainer::draw_rank_batch(std::int64_t iteration, const training::HostImages& images) {
+  return draw(iteration, group_.rank * rank_batch_size(), rank_batch_size(), mini_batch_shape(iteration),
+              images);
 }
 
 std::vector<StepReport> Trainer::collect(std::size_t left_pending) {
   std::vector<StepReport> reports;
-  for (; pending_.size() > left_pending; pending_.erase(pending_.begin())) {
-    reports.push_back(pending_.front().report);
-    reports.back().loss = pending_.front().loss();
-  }
+  for (; pending_.size() > left_pending; pending_.erase(pending_.begin()))
+    reports.push_back(pending_.front().wait());
   return reports;
 }
 
 std::vector<StepReport> Trainer::step(const training::HostImages& images) {
   const std::lock_guard lock(mutex_);
-  const RankBatch rank_batch = draw_rank_batch(iteration_, images);
+  const DrawnBatch rank_batch = draw_rank_batch(iteration_, images);
   pending_.push_back(queue_update(
       rank_batch.shape,
       [&](int first, int count) { return std::span(rank_batch.samples).subspan(first, count); },
@@ -302,7 +331,7 @@ std::vector<StepReport> Trainer::finish() {
 
 AugmentedBatch Trainer::augment(std::int64_t iteration, const training::HostImages& images) {
   const std::lock_guard lock(mutex_);
-  const RankBatch rank_batch = draw_rank_batch(iteration, images);
+  const DrawnBatch rank_batch = draw_rank_batch(iteration, images);
   const std::size_t count = rank_batch.shape.n, values = rank_batch.shape.values();
   AugmentedBatch batch{rank_batch.shape, std::vector<float>(values * config_.subdivisions),
                        rank_batch.truths};
@@ -315,25 +344,6 @@ AugmentedBatch Trainer::augment(std::int64_t iteration, const training::HostImag
                      std::span(batch.images).subspan(part * values, values));
   }
   return batch;
-}
-
-void Trainer::save_weights(const std::filesystem::path& path, bool average) {
-  const std::lock_guard lock(mutex_);
-  if (average && !has_average_) throw ArgumentError("the moving average of the weights has not begun.");
-  const training::Parameters& parameters = session_.parameters();
-  darknet::Weights weights{parameters.read(parameters.buffers().values), seen_,
-                           static_cast<int>(model_->layers.size())};
-  const ParameterValues averages =
-      average ? parameters.read(parameters.buffers().average) : ParameterValues{};
-  for (ParameterId id = 0; id < std::ssize(weights.values); ++id) {
-    if (average && parameters.rule(id).averaged) weights.values[id] = averages[id];
-    if (!std::ranges::all_of(weights.values[id], [](float value) { return std::isfinite(value); })) {
-      throw NumericError(text("training has diverged: layer ", model_->graph.parameters[id].layer,
-                              " holds NaN or infinity, so ", path.string(),
-                              " is not written. Lower `learning_rate`, or lengthen `burn_in`."));
-    }
-  }
-  darknet::write_weights(*model_, weights, path);
 }
 
 std::map<std::string, training::Address> Trainer::state_buffers() {

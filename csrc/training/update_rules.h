@@ -8,6 +8,9 @@ namespace duskdet {
 
 inline constexpr float kMaxLossScale = 1024;  // Of the gradients, in fp16.
 
+// The share of a rolling mean or variance that survives one mini-batch.
+inline constexpr float kRollingDecay = 0.99f;
+
 // What holds for one array of parameters throughout training.
 struct UpdateRule {
   enum class Kind { kFixed, kMomentum, kAdam, kAdamW, kRolling };
@@ -32,6 +35,7 @@ struct UpdateSettings {
   float correction1 = 1, correction2 = 1;  // Adam's 1 / (1 - beta^iteration).
   Average average = Average::kIdle;
   float ema_decay = 0;
+  float max_sound_value = FLT_MAX;  // A parameter that learns has exploded if it grows beyond this.
 };
 
 }  // namespace duskdet

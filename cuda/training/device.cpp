@@ -17,6 +17,7 @@ namespace duskdet::cuda {
 namespace {
 
 using training::Address;
+using training::LossState;
 using Scope = Context::Scope;
 
 TrainingKernels choose_kernels(std::string_view name) {
@@ -74,12 +75,14 @@ class GpuDevice final : public training::Device {
                 kNames[static_cast<int>(state_.kernels)], " kernels");
   }
 
-  std::size_t free_bytes() const override {
+  std::size_t room_for_images() const override {
     const Scope scope(context_);
     std::size_t free = 0, total = 0;
     check(cudaMemGetInfo(&free, &total), "read the GPU's free memory");
-    return free;
+    return free / 2;
   }
+
+  std::optional<Address> borrow(std::span<const std::byte>) const override { return {}; }
 
   bool is_asynchronous() const override { return true; }
 
@@ -114,19 +117,19 @@ class GpuDevice final : public training::Device {
     context_.synchronize();
   }
 
-  std::function<float()> download_later(Address source) override {
+  std::function<LossState()> download_later(Address loss_state) override {
     const Scope scope(context_);
     auto unused = std::ranges::find_if(reports_, [](const auto& report) { return report.use_count() == 1; });
     if (unused == reports_.end())
       unused =
-          reports_.insert(unused, std::make_shared<StagingBuffer>(PinnedBuffer(context_, sizeof(float))));
+          reports_.insert(unused, std::make_shared<StagingBuffer>(PinnedBuffer(context_, sizeof(LossState))));
     const std::shared_ptr<StagingBuffer> report = *unused;
-    cuda::download(context_, pointer_to<const float>(source), report->memory.host<float>());
+    cuda::download(context_, pointer_to<const LossState>(loss_state), report->memory.host<LossState>());
     mark(report->passed);
     return [this, report] {
       const Scope waiting(context_);
       wait_for(report->passed);
-      return report->memory.host<float>()[0];
+      return report->memory.host<LossState>()[0];
     };
   }
 
@@ -142,6 +145,28 @@ class GpuDevice final : public training::Device {
       if (job != jobs.end()) program->stages.back().then = std::get<training::AllReduce>(*job++);
     }
     return [this, program] { run(*program); };
+  }
+
+  // A row of copies of one kernel hides the cost of starting a graph, as a whole program does.
+  std::vector<std::vector<double>> time_kernels(std::span<const training::Job> jobs) override {
+    constexpr int kCopies = 16, kRuns = 3;
+    const Scope scope(context_);
+    const training::Task whole = compile(jobs);
+    whole();  // It leaves the packed filters in their places.
+    ProgramResources resources;
+    std::vector<std::vector<double>> seconds;
+    for (training::Job job : jobs) {
+      if (auto* weights = std::get_if<training::BackwardWeights>(&job)) weights->is_deferred = false;
+      Branches branches;
+      Recorder(state_, branches, resources).record(job);
+      seconds.emplace_back();
+      for (const Work& work : branches.main) {
+        GraphBuilder row(context_);
+        for (int i = 0; i < kCopies; ++i) row.append(work);
+        seconds.back().push_back(time_graph(context_, row.finish(), kRuns) / kCopies);
+      }
+    }
+    return seconds;
   }
 
  private:

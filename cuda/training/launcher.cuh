@@ -182,7 +182,7 @@ class Launcher : public Recorder {
     Grid grid = over_packs(shape.c);
     const unsigned ample =
         properties().multiprocessors * kBlocksPerMultiprocessor / (grid.blocks.y * segments);
-    const int min_pixels = kIsLight || kSums > kLightPixels ? 2 * kLightPixels : 1;  // For each thread.
+    const int min_pixels = kIsLight ? 2 * kLightPixels : kSums > kLightPixels ? 2 : 1;  // For each thread.
     grid.blocks.x = std::clamp(ample, 1u, blocks_for(pixels, grid.threads.y * min_pixels));
     grid.blocks.z = segments;
     const std::size_t bytes = sizeof(float) * segments * kSums * shape.c * grid.blocks.x;

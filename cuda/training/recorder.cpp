@@ -17,14 +17,23 @@ Tensor on_gpu(const training::Tensor& tensor, Precision precision) {
 
 ExecutableGraph Branches::build(const Context& context) const {
   GraphBuilder graph(context);
-  std::vector<int> after;
-  for (std::size_t i = 0; i < main.size(); ++i) {
+  std::vector<int> after, last_deferred;  // Each holds one node at most, between two rounds.
+  const auto add_chain = [&](std::span<const Work> chain, std::span<const int> first_after) {
+    int last = graph.add(chain[0], first_after, false);
+    for (const Work& work : chain.subspan(1)) last = graph.append(work);
+    return last;
+  };
+  auto next_deferred = deferred.begin();
+  for (std::size_t i = 0; i <= main.size(); ++i) {
+    for (; next_deferred != deferred.end() && next_deferred->after == i; ++next_deferred) {
+      last_deferred.insert(last_deferred.end(), after.begin(), after.end());
+      last_deferred = {add_chain(next_deferred->work, last_deferred)};
+    }
+    if (i == main.size()) break;
     const std::size_t own = after.size();
-    for (const Packing* packing : {&forward, &backward}) {
-      if (packing->first_reader != i) continue;
-      int last = graph.add(packing->work[0], {});
-      for (const Work& work : std::span(packing->work).subspan(1)) last = graph.append(work);
-      after.push_back(last);
+    if (awaits.contains(i)) after.insert(after.end(), last_deferred.begin(), last_deferred.end());
+    for (const Packing* packing : {&first_layers, &forward, &backward}) {
+      if (packing->first_reader == i) after.push_back(add_chain(packing->work, {}));
     }
     // A convolution reads its filters before it waits, so the first one must not start early.
     after = {graph.add(main[i], after, after.size() == own)};
@@ -33,7 +42,14 @@ ExecutableGraph Branches::build(const Context& context) const {
 }
 
 void Recorder::record(const training::Job& job) {
-  packing_ = std::holds_alternative<training::Backward>(job) ? &branches_.backward : &branches_.forward;
+  constexpr std::size_t kFirstLayers = 6;
+  if (std::holds_alternative<training::AwaitDeferred>(job)) branches_.awaits.insert(branches_.main.size());
+  const auto* weights = std::get_if<training::BackwardWeights>(&job);
+  is_deferring_ = weights && weights->is_deferred;
+  if (is_deferring_) branches_.deferred.push_back({branches_.main.size()});
+  packing_ = std::holds_alternative<training::Backward>(job) ? &branches_.backward
+             : resources_.packed_filters < kFirstLayers      ? &branches_.first_layers
+                                                             : &branches_.forward;
   const Precision precision = state_.precision;
   const auto record_in = precision == Precision::kFp32   ? record_fp32
                          : precision == Precision::kFp16 ? record_fp16

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "device/features.h"
@@ -35,17 +36,24 @@ struct ProgramResources {
   std::size_t packed_filters = 0;
 };
 
-// The work of one graph. Filters depend on the parameters alone, so they are packed on two branches of their
-// own: those of the forward pass while the images are augmented, and those of the backward pass during the
-// forward one.
+// The work of one graph. Filters depend on the parameters alone, so they are packed on branches of their own:
+// the first few while the images are augmented, the rest of the forward pass's during its first layers, and
+// those of the backward pass during the forward one. Deferred jobs have one more branch.
 struct Branches {
   struct Packing {
     std::vector<Work> work;
     std::optional<std::size_t> first_reader;  // In `main`.
   };
 
+  struct Deferred {
+    std::size_t after;  // It follows so much of `main`, and the deferred job before it.
+    std::vector<Work> work;
+  };
+
   std::vector<Work> main;
-  Packing forward, backward;
+  Packing first_layers, forward, backward;
+  std::vector<Deferred> deferred;
+  std::set<std::size_t> awaits;  // The work in `main` that follows all jobs deferred before it.
 
   ExecutableGraph build(const Context& context) const;
 };
@@ -60,7 +68,9 @@ class Recorder {
   void record(const training::Job& job);
 
   training::Address scratch(training::ScratchUse use, std::size_t bytes) {
-    return state_.scratch.take(use, bytes, resources_.memory);
+    const bool is_apart = is_deferring_ && use == training::ScratchUse::kSums;
+    return state_.scratch.take(is_apart ? training::ScratchUse::kDeferredSums : use, bytes,
+                               resources_.memory);
   }
 
   void convolve(const Convolution& op, training::Address weights, training::Address bias,
@@ -70,14 +80,18 @@ class Recorder {
 
  protected:
   const DeviceProperties& properties() const { return state_.context.properties(); }
-  void add(const Launch& launch) { branches_.main.emplace_back(launch); }
+  void add(const Launch& launch) {
+    (is_deferring_ ? branches_.deferred.back().work : branches_.main).emplace_back(launch);
+  }
   void add_to_packing(const Launch& launch) { packing_->work.emplace_back(launch); }
 
  private:
   DeviceState& state_;
   Branches& branches_;
   ProgramResources& resources_;
-  Branches::Packing* packing_ = nullptr;  // For the job being recorded.
+  // For the job being recorded.
+  Branches::Packing* packing_ = nullptr;
+  bool is_deferring_ = false;
 };
 
 // Each is compiled in a file of its own, so that they build side by side.

@@ -254,12 +254,18 @@ class TrainingConfig:
     burn_in: int
     max_boxes: int
     """The last head's `max`."""
+    is_affine: bool
+    """Whether the cfg has `augment=affine`."""
+    size_range: float
+    """The input size varies by up to this factor."""
     warnings: list[str]
 
 def inspect_weights(model: Model, path: bytes) -> tuple[int, int]:
     """How many leading layers a `Trainer` would take from the file, and the images that it has seen."""
 
 class StepReport:
+    has_exploded: bool
+    """Whether a weight has grown beyond any that training could come back from."""
     iteration: int
     """The count of updates once this one is done."""
     loss: float
@@ -301,6 +307,14 @@ def differentiate(
 def nccl_id(library_folders: Sequence[bytes]) -> bytes:
     """A fresh name for a group of GPUs. One rank makes it, and every rank gives it to its `Trainer`."""
 
+class JobProfile:
+    name: str
+    layer: int
+    """-1 for work that belongs to no layer."""
+    shapes: str
+    seconds: list[float]
+    """For each of its kernels."""
+
 class Trainer:
     """A model in training, on one device. Calls from several threads take turns.
 
@@ -331,7 +345,7 @@ class Trainer:
 
         The iteration is the file's `seen` over `batch`, or 0 with `clear` or if the file lacks some layers.
         For mixed precision choose bf16 from compute capability 8.0, and fp16 (with loss scaling) below.
-        `image_cache_bytes` -1 is half of the memory that the device has free.
+        `image_cache_bytes` -1 is half of the memory that a GPU has free, and no limit on a CPU.
 
         R ranks share the cfg's `batch` and give the result of one process with R times its `subdivisions`.
         On the CPU, each step calls `all_reduce` once, to sum an array over the ranks in place. On GPUs the
@@ -353,6 +367,8 @@ class Trainer:
     """Whether the moving average of `ema_alpha` has begun."""
     peak_bytes: int
     """The most device memory held so far, cached images included."""
+    borrows_images: bool
+    """Whether the image cache refers to the arrays given to it, as on a CPU, instead of copying them."""
     def rate(self, iteration: int) -> float:
         """The learning rate of the update that makes the count `iteration`."""
     def step_on(self, x: NDArray[np.float32], boxes: NDArray[np.float32]) -> StepReport:
@@ -360,7 +376,7 @@ class Trainer:
     def set_labels(self, images: int, boxes: NDArray[np.float64]) -> None:
         """Define the training set: its size, and rows as for `step_on`. This empties the image cache."""
     def cache_image(self, index: int, pixels: NDArray[np.uint8]) -> bool:
-        """Keep a copy of an H×W×C image, RGB or grey, on the device. False if the cache is full."""
+        """Keep an H×W×C image, RGB or grey, for the device. False if the cache is full."""
     def missing_images(self, iteration: int) -> list[int]:
         """The uncached images that this rank needs for the step taken when the count is `iteration`."""
     def step(self, images: Mapping[int, NDArray[np.uint8]]) -> list[StepReport]:
@@ -374,8 +390,22 @@ class Trainer:
         self, iteration: int, images: Mapping[int, NDArray[np.uint8]]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The augmented batch of that step, as `step_on` would take it. Trains nothing."""
-    def save_weights(self, path: bytes, *, average: bool = False) -> None:
-        """Write a Darknet weights file, whole or not at all. Raises `NumericError` rather than write NaN."""
+    def snapshot(
+        self,
+        samples: int = 0,
+        load: Callable[[list[int]], Mapping[int, NDArray[np.uint8]]] | None = None,
+    ) -> Weights:
+        """The weights to detect with: with `ema_ramp`, their average. The training itself is untouched.
+
+        Batch norm's statistics are measured anew on at least `samples` augmented images, except in frozen
+        layers. `load` gives those of them that are not cached. Every rank gets the same result.
+        """
+    def save_weights(self, path: bytes, weights: Weights | None = None, *, average: bool = False) -> None:
+        """Write a snapshot, or else the weights as they stand, whole or not at all. NaN is never written."""
+    def time_step(self) -> float:
+        """The seconds that an iteration will take, judged by a few mini-batches. Trains nothing."""
+    def profile(self) -> list[JobProfile]:
+        """The time of each kernel of one mini-batch, without the update. Trains nothing."""
     def state(self) -> dict[str, NDArray[Any]]:
         """All that an exact resume needs but the seed, weights included, in a form that any device reads."""
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:

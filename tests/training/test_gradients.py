@@ -70,6 +70,8 @@ NETWORKS = {
         conv(12, "groups=12 size=5"),
         conv(12, "groups=12 stride=2"),
     ],
+    "depthwise-strided": [conv(16, "groups=16 size=5 stride=2"), conv(16, "groups=16 size=2 stride=2")],
+    "depthwise-rare": [conv(16, "groups=16 size=7"), conv(16, "groups=16 dilation=2 stride=3")],
     "antialiased": [conv(8, "stride=2 antialiasing=1"), "maxpool size=2 stride=2 antialiasing=2"],
     "shared-weights": [normalised(16), normalised(16, "share_index=0")],
     "connected": [conv(5, "stride=2"), "connected output=7 activation=tanh"],
@@ -237,6 +239,9 @@ def test_each_op_agrees_with_the_plain_kernels(backend, name):
         (384, 13, conv(18, "size=1")),
         (64, 30, conv(64, "size=1")),
         (96, 31, normalised(96, "groups=96")),
+        (200, 23, conv(200, "groups=200 size=5")),
+        (72, 27, conv(72, "groups=72 size=5 stride=2")),
+        (40, 26, conv(40, "groups=40 stride=2")),
     ],
 )
 def test_convolutions_of_real_sizes(backend, channels, side, layer):

@@ -91,7 +91,7 @@ def test_a_signal_saves_and_prints_the_command_that_goes_on(tmp_path, number):
         assert "avg loss" in job.stdout.readline()
         job.send_signal(number)
         _, err = job.communicate(timeout=60)
-    assert job.returncode == 130
+    assert job.returncode == 130 and "stopping after this step" in err and "error" not in err
     iteration = ResumeFile.read(shapes.saved("last", ".resume")).iteration
     shapes.cfg.write_text(shapes_cfg(max_batches=iteration + 4))
     resumed = command(*shlex.split(err.partition("To go on, run:\n")[2].splitlines()[0])[1:])
@@ -232,3 +232,33 @@ def test_a_run_survives_being_killed(tmp_path):
     with start([sys.executable, tool, *shapes.files, "--kills", 3], tmp_path) as job:
         out, err = job.communicate(timeout=300)
     assert job.returncode == 0 and out.startswith("3 kills"), out + err
+
+
+def test_a_second_run_under_the_same_names_is_refused_until_the_first_ends(tmp_path):
+    shapes = write_shape_set(tmp_path, max_batches=LONG_RUN)
+    with start(
+        [*COMMAND, "detector", "train", *shapes.files, "--device", "cpu", "--threads", 1], tmp_path
+    ) as job:
+        try:
+            assert "avg loss" in job.stdout.readline()
+            shapes.cfg.write_text(shapes_cfg())
+            with pytest.raises(duskdet.Error, match=r"another training is writing .*shapes_\*"):
+                train(shapes)
+            duskdet.train(shapes.data, shutil.copy(shapes.cfg, "other.cfg"), device="cpu")
+        finally:
+            job.kill()
+    assert train(shapes).weights.is_file()
+
+
+def test_best_weights_from_after_the_last_checkpoint_are_not_replaced_by_worse(tmp_path):
+    shapes = write_shape_set(tmp_path, images=60, max_batches=200, burn_in=20)
+    interrupted(shapes, 5, evaluate=True)
+    early = {path: path.read_bytes() for path in (tmp_path / "backup").glob("shapes_last.*")}
+    good = train(shapes, shapes.saved("last"), evaluate=True)
+    best = good.best_weights.read_bytes()
+    for path, content in early.items():
+        path.write_bytes(content)
+    shapes.cfg.write_text(shapes_cfg(max_batches=8))
+    with pytest.warns(duskdet.DuskdetWarning, match="cfg has changed"):
+        poor = train(shapes, shapes.saved("last"), evaluate=True)
+    assert poor.map50 < poor.best_map50 == good.best_map50 and poor.best_weights.read_bytes() == best

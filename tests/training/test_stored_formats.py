@@ -28,10 +28,10 @@ def test_a_stopped_run_goes_on_as_if_unbroken(version, tmp_path, monkeypatch):
     last = Path("backup/shapes_last.weights")
     stopped, expected = stored_floats(last), stored_floats("unbroken.weights")
 
-    run = duskdet.train("obj.data", "shapes.cfg", last, device="cpu", on_step=steps.append)
+    duskdet.train("obj.data", "shapes.cfg", last, device="cpu", on_step=steps.append)
 
     assert [step.iteration for step in steps] == [6, 7, 8]
     assert history.read_text().splitlines()[:6] == rows_before
     # Processors round differently. Without the stored momentum and seed, the error would be far larger.
-    error = stored_floats(run.weights) - expected
+    error = stored_floats(last) - expected
     assert np.abs(error).max() < 1e-3 * np.abs(expected - stopped).max()

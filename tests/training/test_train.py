@@ -165,7 +165,7 @@ def test_a_backup_folder_that_cannot_be_made_is_an_error_before_the_first_step(t
 def test_divergence_stops_the_run_and_spares_the_checkpoints(tmp_path, device):
     net = {"policy": "steps", "steps": 6, "scales": "1e30", "max_batches": 50}
     shapes = write_shape_set(tmp_path, data="savelast=5", **net)
-    with pytest.raises(duskdet.Error, match=r"iteration [789]\b.*learning_rate"):
+    with pytest.raises(duskdet.Error, match=r"iteration 6\b.*learning_rate"):
         train(shapes, device=device)
     assert np.fromfile(shapes.saved("last"), "<i4", 4)[3] == 5 * 8
     assert np.isfinite(stored_floats(shapes.saved("last"))).all()

@@ -5,9 +5,6 @@
 
 namespace duskdet {
 
-// What the system has to spare, within the limit of this process's container.
-std::size_t available_memory();
-
 // Null if there is no room. `bytes` is a multiple of `alignment`.
 void* allocate_aligned(std::size_t bytes, std::size_t alignment);
 void free_aligned(void* data) noexcept;

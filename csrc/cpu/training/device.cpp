@@ -1,10 +1,11 @@
 // The CPU as a device that trains.
 #include "training/device.h"
 
+#include <chrono>
 #include <cstring>
+#include <limits>
 
 #include "core/errors.h"
-#include "core/os/memory.h"
 #include "cpu/training/launcher.h"
 #include "training/kernels/record.h"
 #include "training/kernels/reference_convolution.h"
@@ -34,7 +35,11 @@ class CpuDevice final : public training::Device {
                 state_.pool.size(), " threads");
   }
 
-  std::size_t free_bytes() const override { return available_memory(); }
+  std::size_t room_for_images() const override { return std::numeric_limits<std::size_t>::max(); }
+
+  std::optional<Address> borrow(std::span<const std::byte> memory) const override {
+    return Address{reinterpret_cast<std::uintptr_t>(memory.data())};
+  }
 
   bool is_asynchronous() const override { return false; }
 
@@ -46,27 +51,52 @@ class CpuDevice final : public training::Device {
     std::copy_n(static_cast<const std::byte*>(pointer_to(source)), target.size(), target.begin());
   }
 
-  std::function<float()> download_later(Address source) override {
-    return [value = *static_cast<const float*>(pointer_to(source))] { return value; };
+  std::function<training::LossState()> download_later(Address loss_state) override {
+    return [state = *static_cast<const training::LossState*>(pointer_to(loss_state))] { return state; };
   }
 
   training::Task compile(std::span<const training::Job> jobs) override {
     const auto recording = std::make_shared<Recording>();
-    Launcher launcher(state_, *recording);
-    for (const training::Job& job : jobs) {
-      if (const auto* sum = std::get_if<training::AllReduce>(&job)) {
-        const std::span<float> values(static_cast<float*>(pointer_to(sum->data)), sum->count);
-        recording->kernels.push_back([this, values] { all_reduce_(values); });
-      } else if (!reference_ || !training::record_if_convolution(launcher, job)) {
-        training::record_job(launcher, job);
-      }
-    }
+    for (const training::Job& job : jobs) record(job, *recording);
     return [recording] {
       for (const auto& kernel : recording->kernels) kernel();
     };
   }
 
+  // In order, so that each kernel finds in the caches what it would in training.
+  std::vector<std::vector<double>> time_kernels(std::span<const training::Job> jobs) override {
+    using Clock = std::chrono::steady_clock;
+    constexpr int kRuns = 5;
+    std::vector<Recording> recordings(jobs.size());
+    std::vector<std::vector<double>> fastest;
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      record(jobs[i], recordings[i]);
+      fastest.emplace_back(recordings[i].kernels.size(), std::numeric_limits<double>::max());
+    }
+    for (int run = 0; run < kRuns; ++run) {
+      for (std::size_t i = 0; i < jobs.size(); ++i) {
+        for (std::size_t k = 0; k < fastest[i].size(); ++k) {
+          const Clock::time_point start = Clock::now();
+          recordings[i].kernels[k]();
+          fastest[i][k] =
+              std::min(fastest[i][k], std::chrono::duration<double>(Clock::now() - start).count());
+        }
+      }
+    }
+    return fastest;
+  }
+
  private:
+  void record(const training::Job& job, Recording& recording) {
+    Launcher launcher(state_, recording);
+    if (const auto* sum = std::get_if<training::AllReduce>(&job)) {
+      const std::span<float> values(static_cast<float*>(pointer_to(sum->data)), sum->count);
+      recording.kernels.push_back([this, values] { all_reduce_(values); });
+    } else if (!reference_ || !training::record_if_convolution(launcher, job)) {
+      training::record_job(launcher, job);
+    }
+  }
+
   training::Memory acquire(std::size_t bytes) override {
     const auto buffer = std::make_shared<Buffer>(ceil_div(bytes, sizeof(float)));
     std::memset(buffer->data(), 0, bytes);

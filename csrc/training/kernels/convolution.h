@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "training/kernels/depthwise.h"
 #include "training/kernels/view.h"
 #include "training/scratch.h"
 
@@ -16,14 +17,6 @@ namespace duskdet::training {
 
 inline Address bias_of(const Convolution& op, const BoundNode& node) {
   return op.bias ? node.parameters.value(*op.bias) : Address{};
-}
-
-// The output along an axis whose tap number `tap` reads `position`, or -1.
-DUSKDET_PORTABLE int reader_of(const Axis& axis, int position, int tap) {
-  const int start = position + axis.pad_before - tap * axis.dilation;
-  if (axis.stride == 1) return start;
-  if (axis.stride == 2) return start & 1 ? -1 : start >> 1;  // Spares the common case a division.
-  return start % axis.stride == 0 ? start / axis.stride : -1;
 }
 
 template <class Launcher>
@@ -35,10 +28,6 @@ void add_bias_gradient(Launcher& launcher, const Convolution& op, const Backward
       gradient.shape, SumOver::kBatch,
       DUSKDET_KERNEL(Coord coord, Pack * sums) { sums[0] = sums[0] + gradient.pack(coord); },
       DUSKDET_KERNEL(int, int c, const double* sums) { bias_gradient[c] += static_cast<float>(sums[0]); });
-}
-
-inline bool is_depthwise(const Convolution& op, const BoundNode& node) {
-  return op.groups > 1 && op.groups == op.filters && op.groups == node.inputs[0].shape.c;
 }
 
 // The gradient of a convolution's input is a convolution, at stride 1, of the gradient of its output. At
@@ -129,65 +118,6 @@ void gather_phases(Launcher& launcher, const TransposedConvolution plan, const V
     launcher.fill_values(
         node.target(), node.accumulate,
         DUSKDET_KERNEL(Coord coord) { return static_cast<float>(*plan.find(result, coord)); });
-  }
-}
-
-// With phases a depthwise convolution would no longer be one, so each input gathers from its readers instead.
-template <class Launcher>
-void strided_depthwise_input_gradient(Launcher& launcher, const Convolution& op, const Backward& node) {
-  const Window window = op.window;
-  const int channels = op.filters, row = round_up(channels, kPack), taps = window.taps();
-  const Array<const float> weights{node.parameters.value(op.weights)};
-  const Array<float> by_tap{launcher.scratch(ScratchUse::kResult, sizeof(float) * taps * row)};
-  launcher.for_each(
-      std::int64_t{taps} * row, DUSKDET_KERNEL(std::int64_t index) {
-        by_tap[index] = index % row < channels ? weights[index % row * taps + index / row] : 0;
-      });
-  const ViewOn<Launcher> gradient = node.gradient;
-  launcher.fill_packs(
-      node.target(), node.accumulate, DUSKDET_KERNEL(Coord coord) {
-        Pack sum{};
-        for (int u = 0; u < window.y.size; ++u) {
-          const int y = reader_of(window.y, coord.y, u);
-          for (int v = 0; v < window.x.size && y >= 0; ++v) {
-            const int x = reader_of(window.x, coord.x, v);
-            if (!gradient.contains(y, x)) continue;
-            sum = sum + gradient.pack(gradient.pixel(coord.n, y, x), coord.c) *
-                            by_tap.pack((u * window.x.size + v) * row + coord.c);
-          }
-        }
-        return sum;
-      });
-}
-
-// One pass over the batch for each square of 3x3 taps, whose sums fit the registers.
-template <class Launcher>
-void add_depthwise_weight_gradient(Launcher& launcher, const Convolution& op, const BackwardWeights& node) {
-  constexpr int kSide = 3;
-  const ViewOn<Launcher> in = node.inputs[0], gradient = node.gradient;
-  const Array<float> weight_gradients{node.parameters.gradient(op.weights)};
-  const Window window = op.window;
-  for (int top = 0; top < window.y.size; top += kSide) {
-    for (int left = 0; left < window.x.size; left += kSide) {
-      launcher.template sum<kSide * kSide>(
-          gradient.shape, SumOver::kBatch,
-          DUSKDET_KERNEL(Coord coord, Pack * sums) {
-            const Pack own = gradient.pack(coord);
-            DUSKDET_UNROLLED
-            for (int i = 0; i < kSide * kSide; ++i) {
-              const int y = window.y.source(coord.y, top + i / kSide),
-                        x = window.x.source(coord.x, left + i % kSide);
-              if (in.contains(y, x)) sums[i] = sums[i] + own * in.pack(in.pixel(coord.n, y, x), coord.c);
-            }
-          },
-          DUSKDET_KERNEL(int, int c, const double* sums) {
-            for (int i = 0; i < kSide * kSide; ++i) {
-              const int u = top + i / kSide, v = left + i % kSide;
-              if (u >= window.y.size || v >= window.x.size) continue;
-              weight_gradients[c * window.taps() + u * window.x.size + v] += static_cast<float>(sums[i]);
-            }
-          });
-    }
   }
 }
 

@@ -138,12 +138,15 @@ void record(Launcher& launcher, const Update& job) {
         if (rule.averaged && settings.average == UpdateSettings::Average::kCopyToWeights)
           value = average.pack(i);
         store_pack(&values[i], value);
+        const bool learns = rule.kind != UpdateRule::Kind::kFixed && rule.kind != UpdateRule::Kind::kRolling;
+        if (!is_within(value, learns ? settings.max_sound_value : FLT_MAX)) loss_state->has_exploded = 1;
       });
   launcher.for_each(
       1, DUSKDET_KERNEL(std::int64_t) {
         const float scale =
             next_loss_scale(loss_state->loss_scale, loss_state->overflowed, batch_info->update.iteration);
-        loss_state[0] = {loss[0], scales_loss ? scale : 1, 0};
+        loss_state[0] = {
+            .loss = loss[0], .loss_scale = scales_loss ? scale : 1, .has_exploded = loss_state->has_exploded};
         loss[0] = 0;
       });
 }

@@ -50,6 +50,10 @@ void record(Launcher&, const AllReduce&) {
   throw std::logic_error("the device must sum over the ranks itself");
 }
 
+// A launcher that runs everything in order has nothing to wait for.
+template <class Launcher>
+void record(Launcher&, const AwaitDeferred&) {}
+
 template <class Launcher>
 void record_job(Launcher& launcher, const Job& job) {
   std::visit([&](const auto& specific) { record(launcher, specific); }, job);

@@ -10,8 +10,13 @@
 
 namespace duskdet {
 
-// The share of a rolling mean or variance that survives one mini-batch.
-inline constexpr float kRollingDecay = 0.99f;
+// False for NaN.
+DUSKDET_PORTABLE bool is_within(const Pack& value, float bound) {
+  const Pack within = where_greater(value, bound, 0, where_greater(value, -bound, 1, 0));
+  float count = 0;
+  for (int lane = 0; lane < kPack; ++lane) count += within[lane];
+  return count == kPack;
+}
 
 DUSKDET_PORTABLE Pack clipped(const Pack& value, float bound) {
   return minimum(maximum(value, -bound), bound);

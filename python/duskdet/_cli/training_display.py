@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
+from duskdet._cli.interrupts import acknowledging_stop_signals
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import printable
 from duskdet._training.results import Step, Training
@@ -14,12 +15,13 @@ from duskdet._training.results import Step, Training
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}"
 
 
-def training_display(
-    first_iteration: int, length: int, ranks: Ranks
-) -> contextlib.AbstractContextManager[Callable[[Step], None]]:
+@contextlib.contextmanager
+def training_display(first_iteration: int, length: int, ranks: Ranks) -> Iterator[Callable[[Step], None]]:
     # Open MPI gives its ranks a terminal even when its own output goes to a file.
     is_watched = sys.stdout.isatty() and ranks.size == 1
-    return _progress_bar(first_iteration, length) if is_watched else contextlib.nullcontext(_log)
+    display = _progress_bar(first_iteration, length) if is_watched else contextlib.nullcontext(_log)
+    with acknowledging_stop_signals(), display as show:
+        yield show
 
 
 def _log(step: Step) -> None:

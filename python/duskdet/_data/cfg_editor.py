@@ -58,12 +58,15 @@ class CfgEditor:
 
     def set_schedule(self, iterations: int) -> None:
         """Warm up for a tenth of the run, at most 1,000 iterations, and let the rate fall by its end."""
+        net = self.model.net
         settings: dict[str, object] = {"max_batches": iterations, "burn_in": min(1000, iterations // 10)}
-        if self.model.net.word("policy", "") not in ("sgdr", "poly"):
+        if net.word("policy", "") not in ("sgdr", "poly"):
             steps = f"{iterations * 8 // 10},{iterations * 9 // 10}"
             settings |= {"policy": "steps", "steps": steps, "scales": "0.1,0.1"}
-        elif "sgdr_cycle" in self.model.net:
+        elif "sgdr_cycle" in net:
             settings["sgdr_cycle"] = iterations
+        if "augment_until" in net and (length := net.integer("max_batches", 0)):
+            settings["augment_until"] = net.integer("augment_until", 0) * iterations // length
         self.set_keys({NET: settings})
 
     def set_classes(self, boxes_per_class: Sequence[int]) -> None:

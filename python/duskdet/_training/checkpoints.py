@@ -5,15 +5,18 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from duskdet import _core
 from duskdet._errors import DataError, FileError
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import copy_file, prepare_folder
+from duskdet._io.files import copy_file, file_digest, prepare_folder
 from duskdet._training.history import History
-from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity, file_digest
+from duskdet._training.options import Options
+from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity
 from duskdet._training.start import Start
+from duskdet._warnings import warn
 
 _USUAL_LAST_PERIOD = 100
 # On a fast GPU, saving every hundred iterations would take a fifth of the time.
@@ -21,7 +24,7 @@ _SECONDS_BETWEEN_LASTS = 30
 
 
 class Checkpoints:
-    def __init__(self, data: DataFile, cfg: Path) -> None:
+    def __init__(self, data: DataFile, cfg: Path, options: Options) -> None:
         self.folder = data.output_folder("backup", "backup").absolute()
         nearest = next(path for path in (self.folder, *self.folder.parents) if os.path.lexists(path))
         if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
@@ -32,14 +35,40 @@ class Checkpoints:
             )
         self.base = cfg.name.partition(".")[0] or "model"
         self._numbered_period, self._last_period = (_period(data, key) for key in ("saveweights", "savelast"))
+        self._numbered_period = options.numbered_period or self._numbered_period
+        self._saves_numbered = options.numbered_checkpoints
         self._last_saved_at = time.monotonic()
 
     def path(self, label: str | int, suffix: str = ".weights") -> Path:
         return self.folder / f"{self.base}_{label}{suffix}"
 
-    def prepare(self) -> None:
-        """Make the folder, and clear away the drafts of an earlier run that was killed while saving."""
-        prepare_folder(self.folder)
+    @contextlib.contextmanager
+    def owning(self) -> Iterator[None]:
+        """Make the folder, and keep other runs from our names in it. The lock ends with the process."""
+        import filelock
+
+        path = prepare_folder(self.folder) / f".{self.base}.lock"
+        lock = filelock.FileLock(path, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise FileError(
+                f"another training is writing {self.path('*')}. Wait for it to end, or give this one "
+                "another `backup` folder or cfg name."
+            ) from None
+        except (OSError, NotImplementedError) as error:
+            warn(f"{path} cannot be locked ({error}). Make sure that no other training writes there.")
+        try:
+            self._remove_drafts()
+            yield
+        finally:
+            if lock.is_locked:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+                lock.release()
+
+    def _remove_drafts(self) -> None:
+        """Those of an earlier run that was killed while saving."""
         draft = re.compile(rf"{re.escape(self.base)}_([0-9]+|last|best|ema|final)\.(weights|resume)\..*part")
         for path in self.folder.iterdir():
             if draft.fullmatch(path.name):
@@ -90,7 +119,8 @@ class Checkpoints:
         return archive
 
     def is_numbered_due(self, iteration: int, max_batches: int) -> bool:
-        return iteration % (self._numbered_period or (1000 if max_batches < 10_000 else 10_000)) == 0
+        period = self._numbered_period or (1000 if max_batches < 10_000 else 10_000)
+        return self._saves_numbered and iteration % period == 0
 
     def is_last_due(self, iteration: int) -> bool:
         if self._last_period:
@@ -98,8 +128,9 @@ class Checkpoints:
         is_time = time.monotonic() - self._last_saved_at > _SECONDS_BETWEEN_LASTS
         return is_time and iteration % _USUAL_LAST_PERIOD == 0
 
-    def save(self, trainer: _core.Trainer, label: str | int) -> None:
-        trainer.save_weights(os.fsencode(self.path(label)), average=label == "ema")
+    def save(self, trainer: _core.Trainer, label: str | int, weights: _core.Weights | None = None) -> None:
+        """Without `weights`, the trainer's as they stand."""
+        trainer.save_weights(os.fsencode(self.path(label)), weights, average=label == "ema")
 
     def save_last(self, trainer: _core.Trainer, identity: RunIdentity, history: History) -> None:
         """Two files cannot change at once, so the resume file goes first and answers for either weights."""

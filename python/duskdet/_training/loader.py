@@ -14,7 +14,10 @@ _MAX_BYTES_AHEAD = 1 << 30
 
 
 class ImageLoader:
-    """An image lies on the GPU if there is room, else in the store, else it is decoded a few steps early."""
+    """An image lies on the GPU if there is room, else in the store, else it is decoded a few steps early.
+
+    A CPU trainer reads the store's images where they lie, so each is held once and handed over once.
+    """
 
     def __init__(self, trainer: _core.Trainer, paths: Sequence[Path], store: ImageStore) -> None:
         self._trainer, self._paths, self._store = trainer, paths, store
@@ -35,15 +38,16 @@ class ImageLoader:
         while len(self._planned) <= self._steps_ahead:
             wanted = self._trainer.missing_images(self._trainer.iteration + len(self._planned))
             self._planned.append({index: self._request(self._paths[index]) for index in wanted})
-        images = {
-            index: item.result() if isinstance(item, Future) else item
-            for index, item in self._planned.popleft().items()
-        }
+        images = _awaited(self._planned.popleft())
         for index, pixels in images.items():
             self._try_to_cache(index, pixels)
         step_bytes = sum(pixels.nbytes for pixels in images.values())
         self._steps_ahead = min(_MAX_STEPS_AHEAD, max(1, _MAX_BYTES_AHEAD // max(step_bytes, 1)))
         return images
+
+    def load(self, indices: Sequence[int]) -> dict[int, Pixels]:
+        """Images that no step has planned for."""
+        return _awaited({index: self._request(self._paths[index]) for index in indices})
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -53,8 +57,15 @@ class ImageLoader:
         return self._pool.submit(self._store.load, path) if pixels is None else pixels
 
     def _try_to_cache(self, index: int, pixels: Pixels) -> None:
-        if self._has_room and index not in self._cached:
-            self._has_room = self._trainer.cache_image(index, pixels)
-            if self._has_room:
-                self._cached.add(index)
-                self._store.forget(self._paths[index])
+        borrows, path = self._trainer.borrows_images, self._paths[index]
+        if not self._has_room or index in self._cached or (borrows and self._store.kept(path) is not pixels):
+            return
+        self._has_room = self._trainer.cache_image(index, pixels)
+        if self._has_room:
+            self._cached.add(index)
+            if not borrows:
+                self._store.forget(path)
+
+
+def _awaited(requests: dict[int, Pixels | Future[Pixels]]) -> dict[int, Pixels]:
+    return {index: item.result() if isinstance(item, Future) else item for index, item in requests.items()}

@@ -26,8 +26,16 @@ class Options:
     exif: bool = True
     cache_gb: float | None = None
 
+    iterations: int | None = None
+    """In place of the cfg's `max_batches`. The schedule is fitted to it as `init` does."""
+    batch: int | None = None
     map_epochs: int = 4
-    charts: tuple[Path, ...] = ()
+    map_period: int | None = None
+    """The iterations between two scores, in place of `map_epochs`."""
+    numbered_checkpoints: bool = True
+    numbered_period: int | None = None
+    """In place of the .data file's `saveweights`."""
+    charts: tuple[Path, ...] | None = None
     """By default there is one, in the backup folder."""
     stop_signals: tuple[signal.Signals, ...] = (signal.SIGINT,)
 

@@ -26,7 +26,8 @@ class ProgressFiles:
     def update(self) -> None:
         if len(self._history) > self._rows_written:
             self._extend_csv()
-            self._draw_charts()
+            if self._charts:
+                self._draw_charts()
         self._updated = time.monotonic()
 
     def _extend_csv(self) -> None:

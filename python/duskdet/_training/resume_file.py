@@ -1,6 +1,5 @@
 """The file beside `_last.weights` from which a run goes on exactly. docs/training.md describes its format."""
 
-import hashlib
 import json
 import os
 import zipfile
@@ -20,7 +19,6 @@ SUFFIX = ".resume"
 VERSION = 1
 _FORMAT = "duskdet resume file"
 _TRAINER = "trainer/"
-_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -77,11 +75,3 @@ class ResumeFile:
             raise unreadable(path, error) from None
         except (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile):
             raise WeightsError(f"{path} is damaged. Copy it again, or {way_out}.") from None
-
-
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -11,7 +11,7 @@ import numpy as np
 
 from duskdet import _core
 from duskdet._data.image_lists import ListedImage
-from duskdet._errors import DataError
+from duskdet._errors import DataError, NumericError, WeightsError
 from duskdet._evaluation.result import Evaluation
 from duskdet._geometry import Floats
 from duskdet._inference.devices import choose_gpu
@@ -19,29 +19,41 @@ from duskdet._io.ranks import Ranks
 from duskdet._training.history import History
 from duskdet._training.loader import ImageLoader
 from duskdet._training.options import Options
+from duskdet._training.pace import Pace
 from duskdet._training.progress_files import ProgressFiles
 from duskdet._training.results import Step, Training
 from duskdet._training.resume_file import RunIdentity
 from duskdet._training.setup import Setup
 from duskdet._training.start import warn_of_changes
 from duskdet._training.stopping import StopRequest
-from duskdet._training.trainer import open_trainer, require_finite
+from duskdet._training.trainer import open_trainer, require_stable
 from duskdet._training.validator import Validator
 
 OnStep = Callable[[Step], object]
 
 # The time left is judged by so many of the latest iterations.
 _PACE_WINDOW = 500
+# Batch norm's statistics are measured on so many samples. It costs as much as training on a third of them.
+_STATISTICS_SAMPLES = 256
 
 
 class Run:
-    """Every rank makes one and takes the same steps. Only the first writes files."""
+    """Every rank makes one and takes the same steps. Only the first writes files.
+
+    It owns its names in the backup folder until `train` or `close` returns.
+    """
 
     def __init__(self, setup: Setup, options: Options, ranks: Ranks) -> None:
         self._setup, self._options, self._ranks = setup, options, ranks
         self._checkpoints, self._length = setup.checkpoints, setup.config.max_batches
-        if ranks.is_first:
-            self._checkpoints.prepare()
+        with contextlib.ExitStack() as self._resources:
+            if ranks.is_first:
+                self._resources.enter_context(self._checkpoints.owning())
+            self._open()
+            self._resources = self._resources.pop_all()
+
+    def _open(self) -> None:
+        setup, options, ranks = self._setup, self._options, self._ranks
         labels, resume = _label_table(setup.samples), setup.start.resume
         self._identity = RunIdentity(
             resume.identity.seed if resume else int(options.seed),
@@ -68,6 +80,8 @@ class Run:
             warn_of_changes(resume.identity, self._identity, options.seed)
             self.trainer.restore(resume.trainer)
         self.trainer.set_labels(len(setup.samples), labels)
+        self._loader = ImageLoader(self.trainer, [one.image for one in setup.samples], setup.training_store)
+        self._resources.callback(self._loader.close)
         self._history = History(resume.history if resume else None)
         self._best_map = self._history.best_map()
         self._validator = setup.validation and Validator(setup.validation, setup, options, ranks)
@@ -75,24 +89,36 @@ class Run:
         self._recent_seconds: deque[float] = deque(maxlen=_PACE_WINDOW)
         self._clock = time.perf_counter()
         self.saved_on_stopping = False
+        self.has_stopped = False
+        """Whether all ranks have met a request to stop, between two steps."""
         base = self._checkpoints.base
-        charts = options.charts or [self._checkpoints.folder / f"chart_{base}.png"]
+        charts = (
+            (self._checkpoints.folder / f"chart_{base}.png",) if options.charts is None else options.charts
+        )
         self._progress_files = ProgressFiles(
             self._history, self._checkpoints.path("history", ".csv"), charts, base, self._length
         )
         self.earlier_run = self._checkpoints.archive_earlier_run(setup.start) if ranks.is_first else None
 
+    def close(self) -> None:
+        self._resources.close()
+
+    def pace(self) -> Pace:
+        """Every rank must call it, or none."""
+        return Pace.of(self.trainer, self._ranks)
+
     def train(self, on_step: OnStep | None) -> Training:
         """Ctrl-C, an exception from `on_step` and an image that can no longer be read each save first."""
-        trainer, setup = self.trainer, self._setup
-        loader = ImageLoader(trainer, [sample.image for sample in setup.samples], setup.store)
-        with contextlib.closing(loader):
+        trainer = self.trainer
+        with self._resources:
             if self._validator and choose_gpu(self._options.device) >= 0:
                 self._validator.warm_up(trainer)
+            if self._validator and self._setup.start.resume:
+                self._score_saved_best(self._validator)
             first_iteration, self._clock = trainer.iteration, time.perf_counter()
             began = self._clock
             with self._stop.listening(self._options.stop_signals):
-                self._loop(loader, on_step)
+                self._loop(on_step)
         if self._stop.reason:
             raise self._stop.reason
         best = self._checkpoints.path("best")
@@ -105,12 +131,12 @@ class Run:
             peak_bytes=trainer.peak_bytes,
         )
 
-    def _loop(self, loader: ImageLoader, on_step: OnStep | None) -> None:
+    def _loop(self, on_step: OnStep | None) -> None:
         trainer, stop = self.trainer, self._stop
         try:
             while trainer.iteration < self._length:
                 with stop.catching():
-                    images = loader.next_images()
+                    images = self._loader.next_images()
                 if self._ranks.any(stop.reason is not None):
                     self._notify(self._record(trainer.finish()), on_step)
                     self._save_before_stopping()
@@ -127,16 +153,19 @@ class Run:
         """Save and measure what is due. Only then does the loop wait for the device."""
         trainer, checkpoints, iteration = self.trainer, self._checkpoints, self.trainer.iteration
         is_end, writes = iteration == self._length, self._ranks.is_first
-        labels: list[str | int] = [iteration] if checkpoints.is_numbered_due(iteration, self._length) else []
-        labels += ["final"] * is_end
+        is_numbered = checkpoints.is_numbered_due(iteration, self._length)
         saves_last = is_end or checkpoints.is_last_due(iteration)
         validator = self._validator if self._validator and self._validator.is_due(iteration) else None
-        steps = self._record(reports + trainer.finish() if labels or saves_last or validator else reports)
-        if writes:
-            for label in labels:
-                checkpoints.save(trainer, label)
-        if validator:
-            steps[-1] = replace(steps[-1], evaluation=self._measure(validator))
+        steps = self._record(
+            reports + trainer.finish() if is_numbered or saves_last or validator else reports
+        )
+        if writes and is_numbered:
+            checkpoints.save(trainer, iteration)
+        if (is_end or validator) and (weights := self._weights_for_detection()):
+            if writes and is_end:
+                checkpoints.save(trainer, "final", weights)
+            if validator:
+                steps[-1] = replace(steps[-1], evaluation=self._score(validator, weights))
         if writes:
             if is_end or self._progress_files.is_due():
                 self._progress_files.update()
@@ -145,14 +174,30 @@ class Run:
                 checkpoints.save_last(trainer, self._identity, self._history)
         return steps
 
-    def _measure(self, validator: Validator) -> Evaluation:
-        evaluation = validator.score(self.trainer)
+    def _weights_for_detection(self) -> _core.Weights | None:
+        """None if an image can no longer be read, which stops the run once it is saved."""
+        weights = None
+        with self._stop.catching():
+            weights = self.trainer.snapshot(_STATISTICS_SAMPLES, self._loader.load)
+        if isinstance(self._stop.reason, NumericError):
+            raise self._stop.reason
+        return None if self._ranks.any(weights is None) else weights
+
+    def _score(self, validator: Validator, weights: _core.Weights) -> Evaluation:
+        evaluation = validator.score(weights)
         self._history.set_last_map(evaluation.map50)
         if self._best_map is None or evaluation.map50 >= self._best_map:
             self._best_map = evaluation.map50
             if self._ranks.is_first:
-                self._checkpoints.save(self.trainer, "best")
+                self._checkpoints.save(self.trainer, "best", weights)
         return evaluation
+
+    def _score_saved_best(self, validator: Validator) -> None:
+        """A killed run may have saved better weights than the history that it is resumed with knows of."""
+        if self._ranks.is_first and (best := self._checkpoints.path("best")).is_file():
+            with contextlib.suppress(WeightsError, NumericError):
+                self._best_map = validator.score_file(best).map50
+        self._best_map = self._ranks.gather(self._best_map)[0]
 
     def _record(self, reports: list[_core.StepReport]) -> list[Step]:
         if not reports:
@@ -160,7 +205,7 @@ class Run:
         now, history, steps = time.perf_counter(), self._history, []
         seconds, self._clock = (now - self._clock) / len(reports), now
         for report in reports:
-            require_finite(report)
+            require_stable(report)
             history.add(report.iteration, report.loss, report.rate, history.last("seconds") + seconds)
             self._recent_seconds.append(seconds)
             pace = sum(self._recent_seconds) / len(self._recent_seconds)
@@ -193,6 +238,7 @@ class Run:
             self._progress_files.update()
             self.saved_on_stopping = True
         self._ranks.gather(None)
+        self.has_stopped = True
 
 
 def _label_table(samples: Sequence[ListedImage]) -> Floats:

@@ -1,23 +1,27 @@
 """The check of a training set-up, which `duskdet check` reports and every run makes first."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet import _core
+from duskdet._data.cfg_editor import CfgEditor
 from duskdet._data.copies import fingerprint, report_leaks
 from duskdet._data.faults import Faults
 from duskdet._data.image_lists import UNREADABLE_IMAGE, ListedImage, read_labelled_list
-from duskdet._data.image_store import ImageStore, machine_memory
+from duskdet._data.image_store import ImageStore
 from duskdet._data.statistics import Statistics
 from duskdet._errors import CfgError, DataError, Error
 from duskdet._evaluation.predictions import OnProgress
 from duskdet._evaluation.scoring import MetricSettings
 from duskdet._evaluation.validation import ValidationSet
+from duskdet._image.loading import Pixels
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import as_path
+from duskdet._io.memory import machine_memory
 from duskdet._io.ranks import Ranks
 from duskdet._training.checkpoints import Checkpoints
 from duskdet._training.options import Options
@@ -27,6 +31,8 @@ from duskdet._warnings import warn
 _IMAGES_AHEAD = 64
 # Of the machine's memory. The rest is for the network, the steps in flight and other programs.
 _CACHE_SHARE = 0.25
+# The affine augmentation shows an image at up to about this many times the input size.
+_AFFINE_MAGNIFICATION = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,9 @@ class Setup:
     statistics: Statistics
     validation: ValidationSet | None
     store: ImageStore
-    """Holds the images that the check decoded, as far as they fit."""
+    """Holds the validation images that the check decoded, as far as they fit."""
+    training_store: ImageStore
+    """The same for the training images. It is `store` itself unless they are shrunk."""
 
 
 def check_setup(
@@ -50,12 +58,12 @@ def check_setup(
 ) -> Setup | None:
     """Look at every file, going on past each fault. The result is None if one of them is an error."""
     cfg = as_path(options.cfg, "cfg")
-    model = faults.attempt(load_model, cfg)
+    model = faults.attempt(_load_with_overrides, cfg, options)
     config = model and faults.attempt(_read_config, model, cfg)
     start = model and config and faults.attempt(find_start, options, model, config)
     if (data := faults.attempt(DataFile, options.data)) is None:
         return None
-    checkpoints = faults.attempt(Checkpoints, data, cfg)
+    checkpoints = faults.attempt(Checkpoints, data, cfg, options)
     # A faulty cfg need not hide the faults of the labels.
     classes = (model and model.classes) or faults.attempt(data.integer, "classes")
     if not classes:
@@ -70,11 +78,22 @@ def check_setup(
     budget = options.cache_bytes
     if budget is None:
         budget = int(machine_memory() * _CACHE_SHARE / ranks.local_size)
-    store = ImageStore(model.channels if model else 3, options.exif, ranks.threads, budget)
-    sizes, fingerprints = _decode_all([*listed, *held_out], store, faults, on_progress)
+    channels, needed_size = model.channels if model else 3, model and config and _needed_size(model, config)
+    store = training_store = ImageStore(channels, options.exif, ranks.threads, budget, needed_size)
+    survey = _ImageSurvey(len(listed) + len(held_out), faults, on_progress)
+    if needed_size:
+        survey.decode(listed, training_store)
+        # Scores are those of the images as they are.
+        store = ImageStore(channels, options.exif, ranks.threads, training_store.free_bytes)
+    survey.decode(held_out if needed_size else [*listed, *held_out], store)
     report_leaks(
-        (one.image for one in listed), (one.image for one in held_out), fingerprints, store.load, faults
+        (one.image for one in listed),
+        (one.image for one in held_out),
+        survey.fingerprints,
+        store.load,
+        faults,
     )
+    sizes = survey.sizes
     samples = [sample for sample in listed if sample.image in sizes]
     for key, group in (("train", listed), ("valid", held_out)):
         if any(len(one.boxes) for one in group) and not any(len(s.boxes) for s in group if s.image in sizes):
@@ -84,7 +103,30 @@ def check_setup(
 
     statistics = Statistics(samples, sizes, held_out, model, names)
     statistics.find_faults(config.max_boxes, faults)
-    return Setup(cfg, model, config, start, checkpoints, names, samples, statistics, validation, store)
+    return Setup(
+        cfg, model, config, start, checkpoints, names, samples, statistics, validation, store, training_store
+    )
+
+
+def _load_with_overrides(cfg: Path, options: Options) -> _core.Model:
+    if options.iterations is None and options.batch is None:
+        return load_model(cfg)
+    editor = CfgEditor(cfg)
+    # An edit may add lines, so faults are looked for while they still have the file's line numbers.
+    _core.TrainingConfig(editor.model)
+    if options.batch is not None:
+        editor.set_batch(options.batch)
+    if options.iterations is not None:
+        editor.set_schedule(options.iterations)
+    return editor.model
+
+
+def _needed_size(model: _core.Model, config: _core.TrainingConfig) -> tuple[float, float] | None:
+    """Darknet's augmentation gets the pixels as they are, so that its results do not change."""
+    if not config.is_affine:
+        return None
+    magnification = _AFFINE_MAGNIFICATION * config.size_range
+    return model.width * magnification, model.height * magnification
 
 
 def _read_config(model: _core.Model, cfg: Path) -> _core.TrainingConfig:
@@ -119,18 +161,24 @@ def _read_config(model: _core.Model, cfg: Path) -> _core.TrainingConfig:
     return config
 
 
-def _decode_all(
-    samples: Sequence[ListedImage], store: ImageStore, faults: Faults, on_progress: OnProgress | None
-) -> tuple[dict[Path, tuple[int, int]], dict[Path, int]]:
+class _ImageSurvey:
     """The size and fingerprint of each image that can be read. Only decoding shows that one is cut off."""
-    paths, sizes, fingerprints = list(dict.fromkeys(sample.image for sample in samples)), {}, {}
-    with contextlib.closing(store.load_ahead(paths, _IMAGES_AHEAD)) as loading:
-        for done, (path, pixels) in enumerate(zip(paths, loading, strict=True), start=1):
-            if isinstance(pixels, Error):
-                faults.add(UNREADABLE_IMAGE, str(pixels))
-            else:
-                sizes[path] = pixels.shape[1], pixels.shape[0]
-                fingerprints[path] = fingerprint(pixels)
-            if on_progress:
-                on_progress(done, len(paths))
-    return sizes, fingerprints
+
+    def __init__(self, total: int, faults: Faults, on_progress: OnProgress | None) -> None:
+        self.sizes: dict[Path, tuple[int, int]] = {}
+        self.fingerprints: dict[Path, int] = {}
+        self._done, self._total, self._faults, self._on_progress = 0, total, faults, on_progress
+
+    def decode(self, samples: Sequence[ListedImage], store: ImageStore) -> None:
+        mentions = Counter(sample.image for sample in samples)
+        with contextlib.closing(store.load_ahead(mentions, _IMAGES_AHEAD, self._note)) as loading:
+            for count, pixels in zip(mentions.values(), loading, strict=True):
+                if isinstance(pixels, Error):
+                    self._faults.add(UNREADABLE_IMAGE, str(pixels))
+                self._done += count
+                if self._on_progress:
+                    self._on_progress(self._done, self._total)
+
+    def _note(self, path: Path, pixels: Pixels) -> None:
+        self.sizes[path] = pixels.shape[1], pixels.shape[0]
+        self.fingerprints[path] = fingerprint(pixels)

@@ -7,8 +7,9 @@ from pathlib import Path
 from duskdet import _core
 from duskdet._errors import WeightsError
 from duskdet._inference.engine import weights_file
+from duskdet._io.files import file_digest
 from duskdet._training.options import Options
-from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity, file_digest
+from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity
 from duskdet._warnings import warn
 
 

@@ -82,7 +82,7 @@ class Trainer:
         """
         images = as_input(x, self._model.channels)
         report = self._core.step_on(images, _as_boxes(boxes, len(images), self._model.classes))
-        require_finite(report)
+        require_stable(report)
         return report.loss
 
     def save(self, path: AnyPath) -> None:
@@ -113,7 +113,8 @@ def open_trainer(
         raise DeviceError("some ranks have a GPU and some have none. Give each one, or pass --device cpu.")
     if gpu >= 0 and precision == "auto":
         has_bf16 = _core.survey_gpus().devices[gpu].compute_capability >= _FIRST_GPU_WITH_BF16
-        chosen["precision"] = "bf16" if has_bf16 else "fp16"
+        # fp16 gradients carry a loss scale and bf16 ones do not, so their sum would mean nothing.
+        chosen["precision"] = "bf16" if all(ranks.gather(has_bf16)) else "fp16"
     group = b""
     if gpu >= 0 and ranks.size > 1:
         group = ranks.gather(_core.nccl_id(chosen["library_folders"]) if ranks.is_first else b"")[0]
@@ -128,8 +129,7 @@ def open_trainer(
         kernels=chosen["kernels"],
         cache_folder=chosen["cache_folder"],
         library_folders=chosen["library_folders"],
-        # On the CPU the core reads the caller's images where they lie, so a cache would be a second copy.
-        image_cache_bytes=gpu_cache_bytes if gpu >= 0 else 0,
+        image_cache_bytes=gpu_cache_bytes if gpu >= 0 else -1,
         rank=ranks.rank,
         ranks=ranks.size,
         all_reduce=ranks.sum_in_place if gpu < 0 and ranks.size > 1 else None,
@@ -137,13 +137,15 @@ def open_trainer(
     )
 
 
-def require_finite(report: _core.StepReport) -> None:
-    if not math.isfinite(report.loss):
-        raise NumericError(
-            f"the loss became {report.loss} at iteration {report.iteration}, at a rate of {report.rate:.3g}. "
-            "Lower `learning_rate`, lengthen `burn_in`, raise `batch`, set `max_delta` in each [yolo], "
-            "or train in fp32. Weights that were saved earlier are untouched."
-        )
+def require_stable(report: _core.StepReport) -> None:
+    if math.isfinite(report.loss) and not report.has_exploded:
+        return
+    symptom = "the weights exploded" if math.isfinite(report.loss) else f"the loss became {report.loss}"
+    raise NumericError(
+        f"{symptom} at iteration {report.iteration}, at a rate of {report.rate:.3g}. Lower `learning_rate`, "
+        "lengthen `burn_in`, raise `batch`, set `clip_norm` in [net], or train in fp32. "
+        "Weights that were saved earlier are untouched."
+    )
 
 
 def _as_boxes(boxes: ArrayLike, images: int, classes: int) -> NDArray[np.float32]:

@@ -1,10 +1,7 @@
 """Measuring the mAP of a model while it trains."""
 
 import contextlib
-import os
-import tempfile
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 from duskdet import _core
@@ -21,11 +18,12 @@ _MIN_PERIOD = 100
 
 
 class Validator:
-    """It scores saved weights with the ordinary engine, so `detector map` gives the same figure later."""
+    """It scores weights with the ordinary engine, so `detector map` gives the same figure later."""
 
     def __init__(self, validation: ValidationSet, setup: Setup, options: Options, ranks: Ranks) -> None:
         self._validation, self._setup, self._options, self._ranks = validation, setup, options, ranks
-        self._period = max(_MIN_PERIOD, options.map_epochs * len(setup.samples) // setup.config.batch)
+        by_epochs = options.map_epochs * len(setup.samples) // setup.config.batch
+        self._period = options.map_period or max(_MIN_PERIOD, by_epochs)
 
     def is_due(self, iteration: int) -> bool:
         config = self._setup.config
@@ -37,20 +35,21 @@ class Validator:
         # Untrained weights may well overflow, which says nothing of the trained ones.
         with warnings.catch_warnings(), contextlib.suppress(NumericError):
             warnings.simplefilter("ignore")
-            with self._snapshot(trainer) as loaded:
-                warm_up(loaded)
+            warm_up(self._load(trainer.snapshot()))
 
-    def score(self, trainer: _core.Trainer) -> Evaluation:
-        with self._snapshot(trainer) as loaded:
-            return self._validation.score(loaded, self._setup.store, loaded.model.letterbox, self._ranks)
+    def score(self, weights: _core.Weights) -> Evaluation:
+        """All ranks share the work."""
+        return self._score(weights, self._ranks)
 
-    @contextlib.contextmanager
-    def _snapshot(self, trainer: _core.Trainer) -> Iterator[LoadedModel]:
+    def score_file(self, weights: Path) -> Evaluation:
+        """This rank does it alone, since the others may not see the file."""
+        return self._score(weights, Ranks())
+
+    def _score(self, weights: _core.Weights | Path, ranks: Ranks) -> Evaluation:
+        loaded = self._load(weights)
+        return self._validation.score(loaded, self._setup.store, loaded.model.letterbox, ranks)
+
+    def _load(self, weights: _core.Weights | Path) -> LoadedModel:
         setup, options = self._setup, self._options
         threads = options.threads or self._ranks.threads
-        with tempfile.TemporaryDirectory(prefix="duskdet-") as folder:
-            weights = Path(folder, f"iteration-{trainer.iteration}.weights")
-            trainer.save_weights(os.fsencode(weights))
-            yield LoadedModel(
-                setup.cfg, weights, options.device, options.precision, threads, model=setup.model
-            )
+        return LoadedModel(setup.cfg, weights, options.device, options.precision, threads, model=setup.model)

@@ -12,12 +12,14 @@ Examples:
 """
 
 import argparse
+import contextlib
 import shlex
-import signal
 from dataclasses import replace
 from pathlib import Path
 
+from duskdet._cli import INTERRUPTED
 from duskdet._cli.device_flags import add_device_flags
+from duskdet._cli.interrupts import STOP_SIGNALS
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.list_flags import add_exif_flag, image_counter
 from duskdet._cli.parser import Parser, integer_from
@@ -27,12 +29,10 @@ from duskdet._io.filekind import FileKind
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
 from duskdet._training.options import Options
+from duskdet._training.pace import forecast
 from duskdet._training.previews import write_previews
 from duskdet._training.run import Run
 from duskdet._training.setup import Setup, check_setup
-
-# Schedulers send SIGTERM or SIGUSR1 before they end a job, and a terminal that closes sends SIGHUP.
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 def add_setup_arguments(parser: Parser) -> None:
@@ -58,6 +58,19 @@ def configure(parser: Parser) -> None:
         "-show_imgs",
         action="store_true",
         help="write the first augmented batch, with its boxes, as aug_*.jpg",
+    )
+    add(
+        "--iterations",
+        type=integer_from(1),
+        metavar="N",
+        help="train so long, with the warm-up and schedule that init would write (default: the cfg's)",
+    )
+    add("--batch", type=integer_from(1), metavar="N", help="images in one iteration (default: the cfg's)")
+    add(
+        "-save_weights",
+        type=integer_from(1),
+        metavar="N",
+        help="iterations between numbered weights files (default: the .data file's `saveweights`)",
     )
     add("--seed", type=integer_from(0), default=0, metavar="N", help="for every random choice (default: 0)")
     add(
@@ -96,7 +109,10 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
         exif=args.exif,
         cache_gb=args.cache_gb,
         map_epochs=args.mAP_epochs,
-        stop_signals=_STOP_SIGNALS,
+        iterations=args.iterations,
+        batch=args.batch,
+        numbered_period=args.save_weights,
+        stop_signals=STOP_SIGNALS,
     )
     options.check()
     faults = Faults()
@@ -104,24 +120,35 @@ def _train(args: argparse.Namespace, ranks: Ranks) -> int:
         checked = check_setup(options, faults, ranks, count)
     setup = faults.unwrap(checked)
     charts = Path("chart.png"), Path(f"chart_{setup.checkpoints.base}.png")
-    training = Run(setup, replace(options, charts=charts), ranks)
-    if not ranks.is_first:
-        training.train(None)
-        return 0
+    with contextlib.closing(Run(setup, replace(options, charts=charts), ranks)) as training:
+        try:
+            if ranks.is_first:
+                _train_and_show(training, setup, args, ranks)
+            else:
+                training.pace()
+                training.train(None)
+        except KeyboardInterrupt:
+            if not training.has_stopped:
+                raise
+            return INTERRUPTED
+    return 0
 
+
+def _train_and_show(training: Run, setup: Setup, args: argparse.Namespace, ranks: Ranks) -> None:
     _introduce(setup, training, ranks)
+    first, length = training.trainer.iteration, setup.config.max_batches
+    report("note", forecast(training.pace(), length - first))
     if args.show_imgs:
         paths = write_previews(training.trainer, setup, Path())
         report("note", f"the first batch is drawn in {paths[0]} to {paths[-1]}.")
     try:
-        with training_display(training.trainer.iteration, setup.config.max_batches, ranks) as show:
+        with training_display(first, length, ranks) as show:
             result = training.train(show)
     finally:
         if training.saved_on_stopping:
             resume = _resuming_command(args, setup.checkpoints.path("last"))
             report("note", f"saved at iteration {training.trainer.iteration:,}. To go on, run:\n  {resume}")
     report("note", closing_lines(result, args.data, args.cfg))
-    return 0
 
 
 def _introduce(setup: Setup, training: Run, ranks: Ranks) -> None:
