@@ -61,6 +61,8 @@ pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_compile_definitions(_core PRIVATE DUSKDET_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 target_include_directories(_core SYSTEM PRIVATE ${dlpack_folder})
 target_compile_options(_core PRIVATE -O1)
+# Most of the time for a file of bindings goes into pybind11 itself, so they are compiled as one.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE duskdet_core duskdet_settings)
 # Another library in the process, such as PyTorch, has its own CUDA runtime: ours must stay private.
 # Only ELF linkers export the symbols of static libraries unasked, and only they have this flag.
