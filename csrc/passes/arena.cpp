@@ -1,7 +1,6 @@
 #include "passes/arena.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
 namespace duskdet {
@@ -10,7 +9,9 @@ namespace duskdet {
 ArenaPlan pack_buffers(std::span<const Lifetime> buffers) {
   std::vector<std::size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return buffers[i].bytes; });
+  std::ranges::sort(order, [&](std::size_t a, std::size_t b) {
+    return buffers[a].bytes != buffers[b].bytes ? buffers[a].bytes > buffers[b].bytes : a < b;
+  });
 
   ArenaPlan plan{.offsets = std::vector<std::size_t>(buffers.size())};
   const auto offset_of = [&](std::size_t i) { return plan.offsets[i]; };
