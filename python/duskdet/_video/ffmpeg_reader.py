@@ -12,10 +12,10 @@ from pathlib import Path
 import av
 
 from duskdet._errors import ImageError
+from duskdet._video.completeness import Completeness
 from duskdet._video.conversion import Converter
 from duskdet._video.decoder import Decoder
 from duskdet._video.demuxer import (
-    Completeness,
     Packet,
     has_known_length,
     is_format,
@@ -37,17 +37,17 @@ def _cause(error: av.FFmpegError) -> str:
 
 class FfmpegReader:
     def __init__(self, location: Path | str, threads: int) -> None:
-        name, self._is_remote = video_name(location), isinstance(location, str)
+        name, self._file = video_name(location), location if isinstance(location, Path) else None
         try:
             container = self._container = open_container(location)
         except av.FFmpegError as error:
-            remedy = _STREAM_REMEDY if self._is_remote else _FILE_REMEDY
+            remedy = _FILE_REMEDY if self._file else _STREAM_REMEDY
             raise ImageError(f"{name} cannot be opened ({_cause(error)}). {remedy}") from None
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context:
             container.close()
             raise ImageError(f"{name} cannot be opened: it holds no video that FFmpeg can decode.")
-        is_live = self._is_remote and not has_known_length(container, stream)
+        is_live = not self._file and not has_known_length(container, stream)
         rate, aspect = stream.guessed_rate or stream.average_rate, stream.sample_aspect_ratio
         self.info = VideoInfo(
             name,
@@ -71,7 +71,7 @@ class FfmpegReader:
         self._was_damaged = self._has_reported = False
 
     def frames(self) -> Iterator[DecodedFrame | Notice]:
-        name, completeness = self.info.name, Completeness(self._container, self._stream)
+        name, completeness = self.info.name, Completeness(self._container, self._stream, self._file)
         broken_off = None
         try:
             yield from self._read(completeness)
@@ -87,7 +87,9 @@ class FfmpegReader:
             raise ImageError(f"{name} broke off ({broken_off or 'the connection was closed'}).")
         self.info.has_ended = True
         if shortfall := completeness.shortfall():
-            yield self._loss(f"{name} ended after {shortfall}. It is cut off: copy or download it again.")
+            yield self._loss(
+                f"{name} ended after {shortfall}. It is cut off or damaged: copy or download it again."
+            )
         elif broken_off:
             yield self._loss(f"{name} broke off after {self._number} frames ({broken_off}).")
         elif lost := self._decoder.lost_at_the_end:
@@ -104,10 +106,8 @@ class FfmpegReader:
             if packet is None or completeness.follows_a_hole(packet):
                 yield from self._hole(packet)
             if packet is not None and packet.stream_index == self._stream.index:
-                # The others flag only a last packet that is cut short, which the decoder reports.
-                if packet.is_corrupt and is_format(self._container, "mpegts"):
-                    yield from self._hole(packet)
-                self._decoder.has_met_damage |= packet.is_corrupt
+                # A transport stream sets this flag at a join too.
+                self._decoder.has_met_damage |= packet.is_corrupt and not is_format(self._container, "mpegts")
                 for frame, lost in self._decoder.decode(packet):
                     yield from self._deliver(frame, lost)
                     silent_since = time.monotonic()
@@ -118,8 +118,9 @@ class FfmpegReader:
     def _hole(self, packet: Packet | None) -> Iterator[Notice]:
         """The container has lost data, and does not say how many frames it held."""
         self._decoder.has_met_damage = True
-        stamp = None if packet is None or self._start is None else packet.pts
-        near = self._time if stamp is None else seconds(stamp - (self._start or 0), self._stream)
+        near = self._time
+        if packet is not None and packet.stream and packet.pts is not None and self._start is not None:
+            near = seconds(packet.pts, packet.stream) - seconds(self._start, self._stream)
         if abs(near - self._last_hole) > 1:
             self._last_hole = near
             yield self._loss(

@@ -47,7 +47,9 @@ class _Track:
             self._last_dts = packet.dts
             packet.pts = packet.dts = packet.dts - self._offset
             packet.stream = self._stream
-            self._output.mux(packet)
+            # The muxer parses AAC from a transport stream, and refuses a damaged packet.
+            with contextlib.suppress(av.InvalidDataError, av.PatchWelcomeError):
+                self._output.mux(packet)
 
     def finish(self) -> None:
         if not self._is_copied:

@@ -1,0 +1,132 @@
+"""What a container's structure tells of missing packets.
+
+FFmpeg steps over much damage, and tells of it only in its log, which belongs to the whole process. It tells
+of no file's early end.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+from av.stream import Stream
+
+from duskdet._video.demuxer import Packet, is_format, seconds
+
+# Matroska's own headers between two packets are shorter than this.
+_MAX_HEADER_BYTES = 64
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
+# FFmpeg flags a break in a transport stream this many video packets before it.
+_PACKETS_BEFORE_A_BREAK = 2
+_MIN_HOLE_IN_SOUND_SECONDS = 0.15
+
+
+@dataclass
+class _Track:
+    count: int = 0
+    time: float = 0.0
+    longest_step: float = 0.0
+    has_skipped_bytes: bool = False
+    """Whether bytes of the file have been passed over since its last packet."""
+
+
+class Completeness:
+    """Compares the packets that were read with what their file states."""
+
+    def __init__(self, container: InputContainer, video: Stream, file: Path | None) -> None:
+        self._container, self._video, self._file = container, video, file
+        # An alpha channel lies between the packets.
+        self._watches_bytes = is_format(container, "matroska") and not any(
+            key.lower() == "alpha_mode" for key in video.metadata
+        )
+        self._is_transport_stream, self._is_asf = is_format(container, "mpegts"), is_format(container, "asf")
+        self._tracks = {stream.index: _Track() for stream in (video, *container.streams.audio)}
+        self._last_position = self._next_position = self._last_tick = self._packets_to_break = 0
+        self._end = 0.0
+
+    def follows_a_hole(self, packet: Packet) -> bool:
+        """Call with each packet. True if something is missing before it."""
+        stream = packet.stream
+        assert stream is not None
+        tick = packet.dts if packet.pts is None else packet.pts
+        self._end = max(self._end, seconds((tick or 0) + (packet.duration or 0), stream))
+        if self._watches_bytes and self._skips_bytes(packet):
+            for other in self._tracks.values():
+                other.has_skipped_bytes = True
+        if (track := self._tracks.get(stream.index)) is None:
+            return False
+        is_video = stream.index == self._video.index
+        time = seconds(packet.dts if self._is_transport_stream else tick, stream)
+        step = max(0.0, time - track.time) if track.count else 0.0
+        is_late = step > 1.5 * track.longest_step > 0 and (is_video or step > _MIN_HOLE_IN_SOUND_SECONDS)
+        # Time alone proves nothing, as a rate may vary. But ASF's sound never pauses.
+        is_hole = is_late and (track.has_skipped_bytes or (self._is_asf and not is_video))
+        track.count, track.time, track.has_skipped_bytes = track.count + 1, max(time, track.time), False
+        if not is_hole:
+            track.longest_step = max(track.longest_step, step, seconds(packet.duration, stream))
+        if is_video:
+            self._last_tick = packet.dts or 0
+            is_hole |= self._is_transport_stream and self._follows_a_break(packet, is_late)
+        return is_hole
+
+    def shortfall(self) -> str | None:
+        """At the end: how much was read, such as "274 of 300 frames", if that is not all."""
+        container, video = self._container, self._video
+        track = self._tracks[video.index]
+        if is_format(container, "mov"):
+            # An edit list takes frames out of the index, but not out of the stated number.
+            if track.count < (stated := len(video.index_entries)):
+                return f"{track.count} of {stated} frames"
+            return f"{track.count} frames" if self._file and _has_broken_fragments(self._file) else None
+        if self._is_transport_stream:
+            size = container.size if self._file else 0
+            is_cut = self._packets_to_break or all((size or 0) % unit for unit in _TRANSPORT_PACKET_BYTES)
+            return f"{track.count} frames" if is_cut else None
+        if is_format(container, "avi"):
+            # The stated number includes empty frames, which give no packet and may stand at the end.
+            is_whole = self._last_tick + 1 + track.longest_step / seconds(1, video) > video.frames + 0.5
+            return None if is_whole else f"{self._last_tick + 1} of {video.frames} frames"
+        if is_format(container, "matroska", "flv", "asf") and container.duration:
+            duration = container.duration / av.time_base
+            if self._end + 1.5 * track.longest_step + 0.05 < duration:
+                return f"{self._end:.1f} of {duration:.1f} s"
+        return None
+
+    def _skips_bytes(self, packet: Packet) -> bool:
+        if (position := packet.pos) is None:
+            return False
+        skips = False
+        # Several packets of sound may share a block, and so its position.
+        if position != self._last_position:
+            skips = 0 < self._next_position < position - _MAX_HEADER_BYTES
+            self._last_position = self._next_position = position
+        self._next_position += packet.size
+        return skips
+
+    def _follows_a_break(self, packet: Packet, is_late: bool) -> bool:
+        """Two recordings that were joined also break the count of packets, but go on with a keyframe."""
+        if self._packets_to_break:
+            self._packets_to_break -= 1
+            if is_late or (packet.is_keyframe and not packet.is_corrupt):
+                self._packets_to_break = 0
+                return is_late
+            return self._packets_to_break == 0
+        self._packets_to_break = _PACKETS_BEFORE_A_BREAK * packet.is_corrupt
+        return False
+
+
+def _has_broken_fragments(path: Path) -> bool:
+    """A fragmented MP4 has no index to compare with, so its boxes must fill the file."""
+    position, end, is_fragmented = 0, path.stat().st_size, False
+    with path.open("rb", buffering=0) as file:
+        while position + 8 <= end:
+            file.seek(position)
+            size, kind, long_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+            size = {0: end - position, 1: long_size}.get(size, size)
+            if size < 8 or not kind.replace(b" ", b"").isalnum():
+                break
+            position, is_fragmented = position + size, is_fragmented or kind == b"moof"
+    return is_fragmented and position != end
