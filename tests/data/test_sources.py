@@ -339,6 +339,41 @@ def test_a_table_of_boxes_is_read(text):
     assert init().status == 0 and edges_of(0) == [[0, 1.5, 2, 11.5, 22]]
 
 
+@pytest.mark.parametrize(
+    ("last", "classes", "message"),
+    [
+        ("1.png,e\u0301 ,1,2,3,4", "é", ""),
+        ("1.png,É.,1,2,3,4", "É., é", "differ only in case or punctuation"),
+        ('1.png,é,1,2,"1,024",4', None, "labels.csv:3: the comma in 1,024"),
+        ("1.png,é,1,2,N/A,4", None, "labels.csv:3: 'N/A' is not a finite number"),
+    ],
+)
+def test_a_table_as_people_type_it(last, classes, message):
+    photo(0).save("source"), photo(1).save("source")
+    write("source/labels.csv", lines(["image,class,xmin,ymin,xmax,ymax", "0.png,é,1,2,3,4", last]))
+    result = init()
+    assert message in result.err if message else result.err == ""
+    assert f"classes: {classes}\n" in result.out if classes else result.status == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("val.csv", "image,xmin\n0.png,1", "in a layout that is not known (1)"),
+        (
+            "val.json",
+            '{"images": [], "categories": [], "annotations": []}',
+            "without an entry for an image (1)",
+        ),
+        ("data.yaml", "train: images\nval: empty.txt", "split without images (1)"),
+    ],
+)
+def test_a_validation_set_that_comes_to_nothing_is_a_warning(name, text, message):
+    coco_file("train.json", range(5))
+    write(f"source/{name}", text), write("source/empty.txt", "")
+    assert message in init().err
+
+
 def test_voc_in_a_namespace_with_polygons_and_parts():
     voc_folder(range(3))
     outline = "<polygon><x1>2</x1><y1>3</y1><x2>12</x2><y2>3</y2><x3>7</x3><y3>13</y3></polygon>"

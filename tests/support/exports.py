@@ -158,6 +158,17 @@ def roboflow_csv(photos):
         write(f"source/{ROBOFLOW[part]}/_annotations.csv", lines(rows))
 
 
+def roboflow_keras(photos):
+    for part, group in parts_of(photos).items():
+        rows = []
+        for one in group:
+            one.save(f"source/{ROBOFLOW[part]}")
+            boxes = (",".join(map(str, (*edges, NAMES.index(name)))) for name, *edges in one.boxes)
+            rows.append(" ".join([one.name, *boxes]))
+        write(f"source/{ROBOFLOW[part]}/_annotations.txt", lines(rows))
+        write(f"source/{ROBOFLOW[part]}/_classes.txt", lines(NAMES))
+
+
 def cvat_yolo(photos):
     for part, group in parts_of(photos).items():
         folder = f"obj_{CVAT[part]}_data"
@@ -279,6 +290,7 @@ ONE_FOLDER = (cvat_voc, label_studio_json, makesense_vgg, darkmark)
 """These cannot have two images of one name."""
 WRITERS = (
     *ONE_FOLDER,
+    roboflow_keras,
     *(ultralytics, ultralytics_polygons, roboflow_yolo, roboflow_darknet, roboflow_coco, roboflow_csv),
     *(cvat_yolo, cvat_coco, cvat_xml, label_studio_coco, label_img_voc, label_img_create_ml, makesense_yolo),
 )

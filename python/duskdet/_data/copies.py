@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from duskdet._data.faults import Fault, Faults
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._io.files import file_digest, file_stamp
 
 _ROW_STEP = 16

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet._data.faults import Faults
-from duskdet._data.formats import fddb, yolo
+from duskdet._data.formats import fddb, keras, yolo
 from duskdet._data.formats.layouts import LAYOUTS, LabelFiles
 from duskdet._data.source.annotations import Labels, kept
 from duskdet._data.source.balance import Balance, strike_balance, warn_of_losses
@@ -115,6 +115,8 @@ def _read_labels(
     if layout == "fddb":
         return fddb.read({fold: path for path, fold in found.items()}, source)
     names = given or find_names(source, descriptions, found, faults)
+    if layout == "keras":
+        return keras.read(found, names)
     return yolo.read(found, source, names, any(one.has_keypoints for one in descriptions), faults)
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from duskdet._data.faults import Faults
-from duskdet._data.formats import coco, create_ml, cvat, fddb, label_studio, table, vgg, voc, yolo
+from duskdet._data.formats import coco, create_ml, cvat, fddb, keras, label_studio, table, vgg, voc, yolo
 from duskdet._data.formats.documents import MALFORMED, PARSERS, Documents
 from duskdet._data.source.annotations import Labels, Reason
 from duskdet._data.source.inventory import Source
+from duskdet._data.source.words import split_named_in
 from duskdet._errors import DataError, Error
 from duskdet._io.paths import FOLDER_MARK
 
@@ -40,14 +41,22 @@ LAYOUTS = {
     "createml": Layout("Create ML", ".json", "JSON file of Create ML", create_ml.recognises, create_ml.read),
     "vgg": Layout("VGG's JSON", ".json", "JSON file with `regions`", vgg.recognises, vgg.read),
     "csv": Layout("CSV", ".csv", "CSV file of images, classes and boxes", table.recognises, table.read),
+    "keras": Layout("YOLO for Keras", ".txt", keras.FILE_NAME),
     "yolo": Layout("YOLO", ".txt", "label files: a NAME.txt for each image, with the names in classes.txt"),
 }
 
 _UNREADABLE = Reason("unreadable", "If they hold labels, correct them.")
-_UNKNOWN = Reason("in a layout that is not known", "Export them as YOLO, VOC or COCO.")
+_UNKNOWN = Reason("in a layout that is not known", "If they hold boxes, export them as YOLO, VOC or COCO.")
 _NOT_INSTANCES = Reason("beside COCO's files of instances", is_loss=False)
 _DARKMARK = Reason("DarkMark's own, beside its .txt files", is_loss=False)
 _FOR_SCORING = Reason("of a training folder's difficult objects", "Import the original source to keep them.")
+
+
+def _is_named_like_labels(path: Path) -> bool:
+    name = path.stem.lower()
+    return "image_info" not in name and (
+        "annotation" in name or "labels" in name or bool(split_named_in(name))
+    )
 
 
 class LabelFiles:
@@ -68,6 +77,8 @@ class LabelFiles:
             self._sort(source.with_suffix(*PARSERS))
         if folds := fddb.find_folds(source.files):
             self.by_layout["fddb"] = {path: fold for fold, path in folds.items()}
+        if lists := [path for path in source.with_suffix(keras.FILE_NAME) if path.name == keras.FILE_NAME]:
+            self.by_layout["keras"] = dict.fromkeys(lists)
         is_training_folder = (source.root / FOLDER_MARK).is_file()
         for path, images in yolo.find_label_files(source).items():
             if is_training_folder and path.is_relative_to(source.root / "difficult"):
@@ -92,7 +103,7 @@ class LabelFiles:
             )
             if name := next(names, None):
                 self.by_layout[name][path] = document
-            elif self._source.index.has_stem(path.stem):
+            elif self._source.index.has_stem(path.stem) or _is_named_like_labels(path):
                 is_darkmarks = isinstance(document, dict) and bool(
                     {"mark", "completely_empty"} & document.keys()
                 )
@@ -121,7 +132,7 @@ class LabelFiles:
         """About how many images it labels."""
         files, read = self.by_layout[name], LAYOUTS[name].read
         if read is None:
-            return len(self._source.images if name == "fddb" else files)
+            return len(self._source.images if name != "yolo" else files)
         return max(len(files), len(read(files, Faults()).annotations))
 
     def _why_none(self, wanted: str | None, present: list[str]) -> str:

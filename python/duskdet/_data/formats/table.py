@@ -30,6 +30,7 @@ _FIXED_COLUMNS = (
     ["image", "left", "top", "right", "bottom", "class"],
 )
 _MAX_TITLE_ROWS = 10
+_THOUSANDS = re.compile(r"[1-9],\d{3}")
 
 
 def recognises(rows: Rows) -> bool:
@@ -72,6 +73,10 @@ def _read_file(path: Path, rows: Rows) -> Iterator[Annotation]:
             if any(cells[len(columns) :]):
                 raise ValueError(f"the row has {len(cells)} cells, but there are {len(columns)} columns")
             row = dict(zip(columns, cells, strict=False))
+            if doubtful := [cell for column, cell in row.items() if column and _THOUSANDS.fullmatch(cell)]:
+                raise ValueError(
+                    f"the comma in {doubtful[0]} could mark decimals or thousands. Use a point, or none"
+                )
             image, subset = key = row["image"], row.get("subset") or path.stem
             if key not in annotations:
                 size = stated_size(row.get("image width"), row.get("image height"))

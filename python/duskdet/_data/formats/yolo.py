@@ -67,7 +67,9 @@ def read(
         if images[1:]:
             faults.add(_SHARED, f"{path} goes with {images[0]} and {images[1]}")
         # The earlier place wins, as it does in training.
-        matches = [Match([image], (*EXACT, -label_candidates(image).index(path))) for image in images]
+        matches: list[Match | None] = [
+            Match([image], (*EXACT, -label_candidates(image).index(path))) for image in images
+        ]
         for match in matches or [None]:
             annotations.append(_annotation(path, list(map(_shape, lines)), match))
     reader.finish(source.given, f"Correct them, or name every class: {names.origin} has {len(names.names)}.")

@@ -1,6 +1,8 @@
 """What the reader of each format returns."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +13,8 @@ from duskdet._data.source.matching import Match, Reference
 Size: TypeAlias = tuple[float, float]
 Edges: TypeAlias = tuple[float, float, float, float]
 """Left, top, right, bottom."""
+
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -115,17 +119,25 @@ def kept(annotations: Iterable[Annotation]) -> list[Annotation]:
     return [annotation for annotation in annotations if not annotation.left_out]
 
 
+def normalised(name: str) -> str:
+    """A class name as it can stand on one line of a .names file, with one way to write each accent."""
+    return " ".join(_CONTROL.sub(" ", unicodedata.normalize("NFC", name)).split())
+
+
 def clean_name(name: object) -> str:
-    """A class name as it can stand on one line of a .names file."""
-    if not isinstance(name, str | int | float) or not (cleaned := " ".join(str(name).split())):
+    if not isinstance(name, str | int | float) or not (cleaned := normalised(str(name))):
         raise ValueError("a class lacks its name")
     return cleaned
 
 
 def number(value: str | float) -> float:
     """A finite number, which may have a decimal comma."""
-    if not math.isfinite(result := float(value.replace(",", ".") if isinstance(value, str) else value)):
-        raise ValueError(f"{value} is not a finite number")
+    try:
+        result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise ValueError(f"{value!r:.40} is not a finite number")
     return result
 
 

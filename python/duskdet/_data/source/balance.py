@@ -13,7 +13,7 @@ from duskdet._data.source.inventory import Source, is_image
 from duskdet._io.paths import label_candidates
 
 UNLABELLED = Reason("without labels", is_loss=False)
-_EMPTY = Reason("without an entry for an image", is_loss=False)
+_EMPTY = Reason("without an entry for an image", "If they should have some, export them again.")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,10 @@ def warn_of_losses(
             add("Images", reason, str(path))
     for path, reason in unread.items():
         add("Label files", reason, details.get(path, str(path)))
+    with_entries = {one.file for one in labels.annotations}
+    for path in labels.files:
+        if path not in with_entries:
+            add("Label files", _EMPTY, str(path))
     for one in labels.annotations:
         if one.left_out:
             add("Labels" if one.file else "Images", one.left_out, one.detail)

@@ -1,13 +1,15 @@
 """The class names: those that the user gives, those that the source lists, or those that its labels use."""
 
 import os
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet._data.faults import Fault, Faults
-from duskdet._data.source.annotations import CROWD, DIFFICULT, Labels, Reason, kept
+from duskdet._data.source.annotations import CROWD, DIFFICULT, Labels, Reason, kept, normalised
 from duskdet._data.source.descriptions import Description
 from duskdet._data.source.inventory import Source
 from duskdet._errors import DataError
@@ -21,9 +23,10 @@ _SHOWN_NAMES = 6
 
 _NOT_NAMED = Reason("of a class that the names lack", "Add the class to the names to keep them.")
 _DISAGREE = Fault("Lists of class names that disagree", "If the other is right, give it with --names.")
-_BLANK = Fault("Blank lines among the class names", "Each keeps its id, as a class named by that number.")
-_CASE_ONLY = Fault(
-    "Class names that differ only in case", "They become separate classes. If they are one, spell them alike."
+_BLANK = Fault("Blank class names", "Each keeps its id, as a class named by that number.")
+_ALIKE = Fault(
+    "Class names that differ only in case or punctuation",
+    "They become separate classes. If they are one, spell them alike.",
 )
 
 
@@ -85,20 +88,18 @@ def choose_names(labels: Labels, given: ClassNames | None, faults: Faults) -> Cl
         used = {str(shape.label) for shape in shapes if shape.left_out in (None, DIFFICULT)}
         chosen = ClassNames(sorted(used), "the labels, in alphabetical order")
 
-    names = [" ".join(name.split()) or str(number) for number, name in enumerate(chosen.names)]
+    names = [normalised(name) or str(number) for number, name in enumerate(chosen.names)]
     if blank := {number for number, name in enumerate(chosen.names) if not name.strip()}:
-        where = f"{chosen.origin}:{min(blank) + 1}"
+        where = f"{chosen.origin}: the name of class {min(blank)} is blank"
         if any(shape.label in blank for shape in shapes):
-            raise DataError(
-                f"{where}: the line is blank, but labels use its class id. Write one name per line."
-            )
+            raise DataError(f"{where}, but labels use that id. Name it, or remove the blank line.")
         faults.add(_BLANK, where)
     spellings = defaultdict(set)
     for name in names:
-        spellings[name.casefold()].add(name)
+        spellings[re.sub(r"[ _-]|\.$", "", unicodedata.normalize("NFKC", name).casefold())].add(name)
     for alike in spellings.values():
         if len(alike) > 1:
-            faults.add(_CASE_ONLY, " and ".join(sorted(alike)))
+            faults.add(_ALIKE, " and ".join(sorted(alike)))
     known = set(names)
     for shape in shapes:
         if (

@@ -16,7 +16,7 @@ from duskdet._io.filekind import FileKind, file_kind
 from duskdet._io.text import read_lines
 
 _AMBIGUOUS = Fault("Listed names that fit several images", "They are skipped. Write their folders too.")
-_ONLY_CACHE = Fault("Lists that name only copies in DarkMark's cache", "They say nothing of the originals.")
+_NO_IMAGES = Fault("Parts of a stated split without images", "Tiles in DarkMark's cache do not count.")
 # A line of DarkMark's resized.txt: the original and its size, then the copy and its size.
 _RESIZED = re.compile(r"(?:#\d+: )?(.+?) \[\d+x\d+\] -> (.+?) \[\d+x\d+\]")
 _CLASS_MARK = re.compile(r"\s+(-?1|0)$")
@@ -117,7 +117,10 @@ def _read_split(
     claims: dict[Path, list[tuple[tuple[int, ...], str, str]]] = defaultdict(list)
     for split, paths in places.items():
         for path in paths:
-            for where, match in _read_place(path, source, bases if source.entry else (), faults):
+            entries = list(_read_place(path, source, bases if source.entry else ()))
+            if not entries and split != TEST:
+                faults.add_once(_NO_IMAGES, str(path))
+            for where, match in entries:
                 if match is None:
                     faults.add_once(ABSENT_IMAGE, where)
                 elif len(match.images) > 1:
@@ -135,9 +138,7 @@ def _read_split(
     return stated
 
 
-def _read_place(
-    path: Path, source: Source, bases: Sequence[Path], faults: Faults
-) -> Iterator[tuple[str, Match | None]]:
+def _read_place(path: Path, source: Source, bases: Sequence[Path]) -> Iterator[tuple[str, Match | None]]:
     if path.is_dir():
         yield from ((str(image), Match([image], (*EXACT, 1))) for image in source.images_beneath(path))
         return
@@ -151,8 +152,6 @@ def _read_place(
         ]
     if any(DARKMARK_CACHE in text for _, text in entries) and source.sets_cache_aside:
         entries = list(_with_originals(entries, source))
-        if not entries:
-            faults.add_once(_ONLY_CACHE, str(path))
     references = [Reference(path, text, path.stem) for _, text in entries]
     matches = source.locate(references, [path.parent, *bases] if bases else ())
     for (line, text), match in zip(entries, matches, strict=True):
