@@ -20,16 +20,20 @@ from duskdet._inference.results import Frame
 # Loaded on first use, so that a program which only detects starts sooner.
 _LAZY_MODULES = {
     "Evaluation": "_evaluation.result",
+    "FitResult": "_fit.result",
     "Step": "_training.results",
     "Trainer": "_training.trainer",
     "Training": "_training.results",
     "evaluate": "_evaluation.evaluate",
+    "fit": "_fit.fit",
     "train": "_training.train",
 }
 __version__: str
 if _typing.TYPE_CHECKING:
     from duskdet._evaluation.evaluate import evaluate
     from duskdet._evaluation.result import Evaluation
+    from duskdet._fit.fit import fit
+    from duskdet._fit.result import FitResult
     from duskdet._training.results import Step, Training
     from duskdet._training.train import train
     from duskdet._training.trainer import Trainer
@@ -55,6 +59,7 @@ __all__ = [
     "DuskdetWarning",
     "Error",
     "Evaluation",
+    "FitResult",
     "Frame",
     "Network",
     "Step",
@@ -63,5 +68,6 @@ __all__ = [
     "build_info",
     "detect",
     "evaluate",
+    "fit",
     "train",
 ]

@@ -21,6 +21,7 @@ from duskdet._warnings import WarningFilter
 # The words that start a command: its module, and a summary for the overview.
 COMMANDS: dict[str, tuple[str, str]] = {
     "detect": ("detect", "find objects in images, folders, lists, videos or a camera"),
+    "fit": ("fit", "train a detector on your own labelled images, in one command"),
     "detector test": ("detector_test", "Darknet's command for one image, or for paths on standard input"),
     "detector demo": ("detector_demo", "Darknet's command for a video or a camera"),
     "detector train": ("detector_train", "train a model, or resume a run"),

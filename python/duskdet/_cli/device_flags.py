@@ -5,7 +5,7 @@ import argparse
 from duskdet._cli.parser import Parser, integer_from
 
 
-def add_device_flags(parser: Parser) -> None:
+def add_device_flags(parser: Parser, *, with_precision: bool = True) -> None:
     """Adds `args.device`, `args.precision` and `args.threads`, in the form that the Python API takes."""
     group = parser.add_argument_group("device")
     group.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
@@ -25,12 +25,13 @@ def add_device_flags(parser: Parser) -> None:
         default=argparse.SUPPRESS,
         help="use the CPU",
     )
-    group.add_argument(
-        "--precision",
-        default="auto",
-        choices=["auto", "fp32", "fp16", "bf16"],
-        help="auto (default) is fp32 on a CPU and 16-bit on a GPU",
-    )
+    if with_precision:
+        group.add_argument(
+            "--precision",
+            default="auto",
+            choices=["auto", "fp32", "fp16", "bf16"],
+            help="auto (default) is fp32 on a CPU and 16-bit on a GPU",
+        )
     group.add_argument(
         "--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)"
     )

@@ -13,13 +13,17 @@ from duskdet._io.terminal import printable
 from duskdet._training.results import Step, Training
 
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}"
+_SPARSE_LINES = 20
 
 
 @contextlib.contextmanager
-def training_display(first_iteration: int, length: int, ranks: Ranks) -> Iterator[Callable[[Step], None]]:
+def training_display(
+    first_iteration: int, length: int, ranks: Ranks, log: Callable[[Step], None] | None = None
+) -> Iterator[Callable[[Step], None]]:
+    """`log` takes the place of Darknet's lines."""
     # Open MPI gives its ranks a terminal even when its own output goes to a file.
     is_watched = sys.stdout.isatty() and ranks.size == 1
-    display = _progress_bar(first_iteration, length) if is_watched else contextlib.nullcontext(_log)
+    display = _progress_bar(first_iteration, length) if is_watched else contextlib.nullcontext(log or _log)
     with acknowledging_stop_signals(), display as show:
         yield show
 
@@ -33,6 +37,16 @@ def _log(step: Step) -> None:
     )
     if step.evaluation:
         print(printable(f"\n{step.evaluation.report}\n"), flush=True)
+
+
+def log_now_and_then(step: Step) -> None:
+    if step.evaluation or step.iteration % max(step.max_batches // _SPARSE_LINES, 1) == 0:
+        score = f", mAP@0.5 {step.evaluation.map50:.1%}" if step.evaluation else ""
+        left = tqdm.format_interval(step.seconds_left)
+        print(
+            f"{step.iteration}/{step.max_batches}: loss {step.average_loss:.4g}{score}, {left} left",
+            flush=True,
+        )
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ from duskdet import _core
 from duskdet._errors import DataError, FileError
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import copy_file, file_digest, prepare_folder
+from duskdet._io.locks import owning
 from duskdet._training.history import History
 from duskdet._training.options import Options
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity
 from duskdet._training.start import Start
-from duskdet._warnings import warn
 
 _USUAL_LAST_PERIOD = 100
 # On a fast GPU, saving every hundred iterations would take a fifth of the time.
@@ -45,27 +45,13 @@ class Checkpoints:
     @contextlib.contextmanager
     def owning(self) -> Iterator[None]:
         """Make the folder, and keep other runs from our names in it. The lock ends with the process."""
-        import filelock
-
-        path = prepare_folder(self.folder) / f".{self.base}.lock"
-        lock = filelock.FileLock(path, thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise FileError(
-                f"another training is writing {self.path('*')}. Wait for it to end, or give this one "
-                "another `backup` folder or cfg name."
-            ) from None
-        except (OSError, NotImplementedError) as error:
-            warn(f"{path} cannot be locked ({error}). Make sure that no other training writes there.")
-        try:
+        refusal = (
+            f"another training is writing {self.path('*')}. Wait for it to end, or give this one another "
+            "`backup` folder or cfg name."
+        )
+        with owning(prepare_folder(self.folder) / f".{self.base}.lock", refusal):
             self._remove_drafts()
             yield
-        finally:
-            if lock.is_locked:
-                with contextlib.suppress(OSError):
-                    path.unlink()
-                lock.release()
 
     def _remove_drafts(self) -> None:
         """Those of an earlier run that was killed while saving."""

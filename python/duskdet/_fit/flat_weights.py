@@ -1,0 +1,40 @@
+"""Darknet weights files as flat arrays of floats."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duskdet import _core
+
+_HEADER = struct.Struct("<3iq")
+_VERSION = 0, 2, 5
+_BATCH_NORM_EPSILON = 1e-5
+
+
+def encode(floats: NDArray[np.float32], images_seen: int = 0) -> bytes:
+    return _HEADER.pack(*_VERSION, images_seen) + floats.astype("<f4").tobytes()
+
+
+def with_unit_variances(model: _core.Model, weights: Path) -> bytes:
+    """The same function, from a file that we wrote, with each convolution scaled to a variance of 1.
+
+    Engines add different constants to batch norm's variance: Darknet 1e-5, OpenCV 1e-6. That decides the
+    output of a pretrained backbone's faint channels, and no longer matters once no variance is small.
+    """
+    content = weights.read_bytes()
+    floats = np.frombuffer(content, "<f4", offset=_HEADER.size).copy()
+    sections = model.sections[1:]
+    if any("share_index" in section for section in sections):
+        return content
+    layers = np.split(floats, np.cumsum(model.layer_parameters()))
+    for section, values in zip(sections, layers, strict=False):
+        if section.name == "convolutional" and section.flag("batch_normalize"):
+            filters = section.integer("filters", 1)
+            _, _, mean, variance = values[: 4 * filters].reshape(4, filters)
+            deviation = np.sqrt(variance + _BATCH_NORM_EPSILON)
+            values[4 * filters :].reshape(filters, -1)[...] /= deviation[:, None]
+            mean /= deviation
+            variance[:] = 1 - _BATCH_NORM_EPSILON
+    return content[: _HEADER.size] + floats.tobytes()
