@@ -81,18 +81,22 @@ def download(backbone: Pretrained) -> Path:
 @contextlib.contextmanager
 def _quiet_hub() -> Iterator[None]:
     """The hub's library draws a progress bar, and logs its retries, unasked."""
-    from huggingface_hub import utils
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
-    logger, had_bars = logging.getLogger("huggingface_hub"), not utils.are_progress_bars_disabled()
+    logger, had_bars = logging.getLogger("huggingface_hub"), not are_progress_bars_disabled()
     level = logger.level
     logger.setLevel(logging.CRITICAL)
-    utils.disable_progress_bars()
+    disable_progress_bars()
     try:
         yield
     finally:
         logger.setLevel(level)
         if had_bars:
-            utils.enable_progress_bars()
+            enable_progress_bars()
 
 
 def read_tensors(path: Path) -> Tensors:
