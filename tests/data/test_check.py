@@ -100,6 +100,13 @@ def test_each_fault_is_named(tmp_path, files, status, message):
     assert outcome.status == status and re.search(message, outcome.out), outcome.out
 
 
+def test_anchors_need_not_fit_under_aligned_assignment(tmp_path):
+    shapes = write_shape_set(tmp_path, images=2)
+    (tmp_path / "shapes.cfg").write_text(shapes_cfg(head="anchors=1,1", assignment="aligned"))
+    outcome = command("check", *shapes.files)
+    assert outcome.status == 0 and "every anchor" not in outcome.out
+
+
 def test_training_with_map_never_falls_back_on_the_training_list(tmp_path):
     shapes = write_shape_set(tmp_path)
     shapes.data.write_text("train=train.txt\nnames=shapes.names")

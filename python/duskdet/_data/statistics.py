@@ -55,6 +55,11 @@ class Statistics:
                 faults.add(crowded, f"{sample.image} has {len(sample.boxes):,}")
         for index in np.unique(self._image_of_box[self._sizes.min(axis=1) < 1]).tolist():
             faults.add(_TINY, str(self._train[index].image))
+        # Task-aligned assignment picks slots by what they predict, whatever their anchors.
+        if self._model.net.word("assignment", "darknet") != "aligned":
+            self._find_misfits(faults)
+
+    def _find_misfits(self, faults: Faults) -> None:
         poor = np.flatnonzero(self._best_iou < _POOR_IOU).tolist()
         if len(poor) > _SHARE_THAT_MAY_FIT_POORLY * len(self._best_iou):
             misfit = Fault(
