@@ -55,6 +55,27 @@ def test_every_export_comes_back_whole(write, seed):
     assert sorted(path.name for path in Path().iterdir() if path.suffix != ".zip") == ["out", "source"]
 
 
+@pytest.mark.filterwarnings("ignore:Label files left out, without an entry")
+@pytest.mark.parametrize("seed", range(3))
+def test_fddbs_folds_come_back_whole(seed):
+    photos = exports.random_photos(seed, repeat_names=False)
+    exports.fddb(photos)
+    import_data_set("source", "out")
+    for listing, part in zip(("train.txt", "valid.txt"), exports.parts_of(photos).values(), strict=True):
+        found = [sorted(box[1:] for box in boxes) for boxes in read_back(listing).values()]
+        assert sorted(found) == sorted(sorted(box[1:] for box in photo.boxes) for photo in part)
+
+
+@pytest.mark.parametrize("write", exports.WRITERS)
+def test_a_suffix_may_be_in_capitals(write):
+    photos = exports.random_photos(6, repeat_names=False)
+    write(photos)
+    for path in list(Path("source").rglob("*.*")):
+        path.rename(path.with_suffix(path.suffix.upper()))
+    import_data_set("source", "out")
+    assert_same(photos)
+
+
 @pytest.mark.parametrize("write", exports.WRITERS)
 @pytest.mark.parametrize("loss", ["deleted", "damaged"])
 def test_a_lost_image_is_counted_and_its_labels_go_to_no_other(write, loss):

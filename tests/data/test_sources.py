@@ -184,6 +184,48 @@ def test_names_choose_and_order_the_classes_of_named_labels():
     assert edges_of(1) == [[1, 10, 10, 31, 30]] and "of a class that the names lack (1)" in result.err
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "names", "warning"),
+    [
+        ("classes.txt", "dog\ncat\n", ["dog", "cat"], ""),
+        ("data.yaml", "names: [dog, cat]", ["dog", "cat"], ""),
+        ("classes.txt", "cat\ncat\n", ["cat", "cat"], "listed twice (1)"),
+        ("labelmap.txt", "# label:color_rgb:parts:actions\ncat:1,2,3::\n", ["cat"], ""),
+    ],
+)
+def test_a_list_of_names_orders_the_classes_of_named_labels(name, text, names, warning):
+    voc_folder(range(5)), write(f"source/{name}", text)
+    err = init().err
+    assert Path("out/obj.names").read_text().split() == names and edges_of(0)[0][0] == names.index("cat")
+    assert warning in err and "disagree" not in err
+
+
+@pytest.mark.parametrize("is_coco", [False, True])
+def test_a_list_of_names_that_named_labels_contradict_is_pointed_out(is_coco):
+    coco_file("all.json", range(5)) if is_coco else voc_folder(range(5))
+    if not is_coco:
+        write("source/Annotations/0.xml", voc_text(photo(0)).replace("cat", "owl"))
+    write("source/classes.txt", "dog\ncat\n")
+    result = init()
+    assert "is used, not source/classes.txt (dog, cat)" in result.err and "5 found, 5 used" in result.out
+
+
+@pytest.mark.parametrize("name", ["[net]", "<html>"])
+def test_names_that_training_could_not_read_back_leave_no_folder(name):
+    yolo_folder("all", range(3)), write("names.yaml", f"names: {[name, *NAMES]}")
+    assert "Rename the first" in refusal(init("--names", "names.yaml"))
+
+
+def test_eval_names_a_validation_set():
+    coco_file("train.json", range(4)), coco_file("eval.json", (4, 5, 6))
+    assert init().status == 0 and stems("valid") == [4, 5, 6]
+
+
+def test_a_yaml_file_says_that_it_stands_only_for_yolo_labels():
+    voc_folder(range(3)), write("source/data.yaml", "train: JPEGImages\nnames: [cat]")
+    assert "give their folder" in refusal(init(source="source/data.yaml"))
+
+
 def test_a_name_that_fits_two_folders_is_not_guessed():
     voc_folder(range(4))
     photo(9, "3").save("source/second"), Path("source/first").mkdir()
@@ -417,6 +459,13 @@ def test_a_line_break_in_a_name_breaks_no_list_and_forges_no_line():
     assert "3 training images" in result.out and "not found" not in result.out
 
 
+def test_a_line_break_in_a_path_forges_no_line_of_check():
+    yolo_folder("all", range(3)), init()
+    folder = Path("out").rename("out\n0 errors")
+    (folder / "obj.names").unlink()
+    assert "\n0 errors" not in command("check", folder / "obj.data", folder / "small.cfg").out
+
+
 def test_saving_over_a_copy_leaves_the_source_as_it_is():
     yolo_folder("all", range(3))
     before = Path("source/all/0.png").read_bytes()
@@ -482,6 +531,8 @@ def test_xml_entities_and_other_archives_are_refused():
     assert "cannot be a source" in refusal(init(source=shutil.make_archive("set", "gztar", "source")))
     write("source/Annotations/1.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>')
     assert "1.xml defines XML entities" in refusal(init())
+    write("source/Annotations/1.xml", "<annotation>" * 65 + "</annotation>" * 65)
+    assert "1.xml is nested too deeply" in refusal(init())
 
 
 def test_check_finds_a_copy_in_another_format():

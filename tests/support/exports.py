@@ -286,6 +286,20 @@ def darkmark(photos):
     write("source/set.data", lines(f"{key} = /home/me/nn/set/{name}" for key, name in keys.items()))
 
 
+def fddb(photos):
+    """It has one class, so it is not among the `WRITERS`."""
+    parts, folds = parts_of(photos), {fold: [] for fold in range(1, 11)}
+    for part, numbers in (("train", range(1, 9)), ("val", (9, 10))):
+        for k, one in enumerate(parts[part]):
+            one.save("source/originalPics/2002", f"{one.stem}.jpg")
+            faces = [
+                f"{(r - x) / 2} {(b - y) / 2} 0 {(x + r) / 2} {(y + b) / 2} 1" for _, x, y, r, b in one.boxes
+            ]
+            folds[numbers[k % len(numbers)]] += [f"2002/{one.stem}", len(faces), *faces]
+    for fold, entries in folds.items():
+        write(f"source/FDDB-folds/FDDB-fold-{fold:02}-ellipseList.TXT", lines(entries))
+
+
 ONE_FOLDER = (cvat_voc, label_studio_json, makesense_vgg, darkmark)
 """These cannot have two images of one name."""
 WRITERS = (

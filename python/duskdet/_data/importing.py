@@ -18,13 +18,15 @@ from duskdet._data.source.boxes import box_of
 from duskdet._data.source.class_names import read_given_names
 from duskdet._data.source.inventory import Source
 from duskdet._data.source.words import shared_depth
-from duskdet._errors import ArgumentError
+from duskdet._errors import ArgumentError, DataError
 from duskdet._geometry import Floats
 from duskdet._io.datafile import Names
+from duskdet._io.filekind import HEAD_BYTES, FileKind, kind_of_content
 from duskdet._io.files import AnyPath, as_path, unreadable
 from duskdet._io.paths import FOLDER_MARK
 
 _DATA_FILE = "obj.data"
+_NAME_LIST_KINDS = (FileKind.TEXT, FileKind.DATA)
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ def import_data_set(
 
     with drafting(folder, last=_DATA_FILE) as (draft, scratch):
         data_set = read_data_set(Source(given, scratch), layout, given_names, valid_fraction, seed)
-        split, class_ids = data_set.split, {name: k for k, name in enumerate(data_set.names.names)}
+        split = data_set.split
+        # Of two classes with one name, labels that give only the name get the first.
+        class_ids = {name: k for k, name in reversed(list(enumerate(data_set.names.names)))}
         paths = _paths_of_copies([*split.train, *split.valid], data_set.labels.keeps_written_paths)
         train, valid = (
             [LabelledImage(folder / "images" / paths[one], one.size, _boxes(one, class_ids)) for one in part]
@@ -135,6 +139,10 @@ def _write_lists(
     data_set: DataSet, paths: Mapping[Annotation, PurePosixPath], class_ids: Mapping[str, int], draft: Path
 ) -> None:
     names, split = data_set.names.names, data_set.split
+    if (kind := kind_of_content(_lines(names).encode(errors="replace")[:HEAD_BYTES])) not in _NAME_LIST_KINDS:
+        raise DataError(
+            f"a list of the classes from {data_set.names} would be taken for {kind.value}. Rename the first."
+        )
     files = {
         "names": ("obj.names", _lines(names)),
         "train": ("train.txt", _lines(f"images/{paths[one]}" for one in split.train)),

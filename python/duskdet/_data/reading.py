@@ -10,7 +10,7 @@ from duskdet._data.formats.layouts import LAYOUTS, LabelFiles
 from duskdet._data.source.annotations import Labels, kept
 from duskdet._data.source.balance import Balance, strike_balance, warn_of_losses
 from duskdet._data.source.boxes import check_boxes, measure_images
-from duskdet._data.source.class_names import ClassNames, choose_names, find_names
+from duskdet._data.source.class_names import ClassNames, apply_names, find_names, order_names
 from duskdet._data.source.descriptions import Description, read_descriptions
 from duskdet._data.source.inventory import Source
 from duskdet._data.source.lists import described_splits, image_set_splits, listed_splits
@@ -82,7 +82,11 @@ def _read(
         labels.annotations.sort(key=lambda one: one.image if one.match else one.reference.holder)
 
     try:
-        names = choose_names(labels, given, faults)
+        if given or not LAYOUTS[layout].read:
+            chosen = given or ClassNames(labels.names or [], labels.names_origin)
+        else:
+            chosen = order_names(labels, source, descriptions, faults)
+        names = apply_names(labels, chosen, faults)
         measure_images(labels.annotations, faults)
         check_boxes(labels.annotations, faults)
         usable = kept(labels.annotations)

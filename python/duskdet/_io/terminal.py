@@ -24,10 +24,13 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
+def as_one_message(message: str) -> str:
+    """Later lines are indented, so that a line break in a file's name cannot pass for another message."""
+    return re.sub(r"\n(?=[^ \n])", "\n  ", printable(message))
+
+
 def report(level: str, message: str) -> None:
     """Print an error, a warning or a note to standard error."""
     # A progress bar may be on the current line.
     erase_line = "\r\x1b[K" if sys.stderr.isatty() else ""
-    # Later lines are indented, so that a line break in a file's name cannot pass for another message.
-    indented = re.sub(r"\n(?=[^ \n])", "\n  ", printable(message))
-    print(f"{erase_line}duskdet: {level}: {indented}", file=sys.stderr, flush=True)
+    print(f"{erase_line}duskdet: {level}: {as_one_message(message)}", file=sys.stderr, flush=True)

@@ -126,19 +126,22 @@ def read(documents: Documents, faults: Faults) -> Labels:
         if (content := faults.attempt(_interpret, document, path))
     }
     annotations = [one for content in contents.values() for one in content.annotations]
-    ids = _merge_categories(contents, faults)
+    roots = [one.names[one.empty_root] for one in contents.values() if one.empty_root is not None]
+    is_root_empty = bool(roots) and len(roots) == len(contents)
+    ids = _merge_categories(contents, is_root_empty, faults)
     first = next(iter(documents))
     origin = f"the categories of {first}"
-    if roots := [one.names[one.empty_root] for one in contents.values() if one.empty_root is not None]:
+    if is_root_empty:
         origin += f", without Roboflow's empty root category {roots[0]}"
     return Labels(
         list(documents), annotations, list(ids), origin, ground_truth=functools.partial(_valid_json, ids)
     )
 
 
-def _merge_categories(contents: Mapping[Path, _Content], faults: Faults) -> dict[str, int]:
+def _merge_categories(
+    contents: Mapping[Path, _Content], is_root_empty: bool, faults: Faults
+) -> dict[str, int]:
     """The id of each class, in the order of the classes."""
-    is_root_empty = all(content.empty_root is not None for content in contents.values())
     ids: dict[str, int] = {}
     for path, content in contents.items():
         own: dict[str, int] = {}

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.source.annotations import Annotation
 from duskdet._data.source.inventory import DOCUMENT_SUFFIXES
-from duskdet._errors import DataError, Error
-from duskdet._io.documents import read_json
+from duskdet._errors import DataError, Error, LimitError
+from duskdet._io.documents import MAX_DEPTH, read_json
 from duskdet._io.files import read_bytes
 from duskdet._io.text import decode_text, read_text
 
@@ -43,9 +43,13 @@ def read_xml(path: Path) -> ElementTree.Element:
         root = ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, UnicodeError) as error:
         raise DataError(f"{path}: this is not valid XML ({error}).") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    return root
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise LimitError(f"{path} is nested too deeply; the limit is {MAX_DEPTH} levels. Export it again.")
 
 
 def read_csv(path: Path) -> Rows:

@@ -17,8 +17,8 @@ TRAINING_FOLDS, VALIDATION_FOLDS = range(1, 9), range(9, 11)
 
 
 def find_folds(paths: Iterable[Path]) -> dict[int, Path]:
-    by_name = {path.name: path for path in paths}
-    names = {fold: f"FDDB-fold-{fold:02}-ellipseList.txt" for fold in (*TRAINING_FOLDS, *VALIDATION_FOLDS)}
+    by_name = {path.name.lower(): path for path in paths}
+    names = {fold: f"fddb-fold-{fold:02}-ellipselist.txt" for fold in (*TRAINING_FOLDS, *VALIDATION_FOLDS)}
     return {fold: by_name[name] for fold, name in names.items() if name in by_name}
 
 

@@ -64,7 +64,7 @@ class LabelFiles:
 
     def __init__(self, source: Source, is_described: bool) -> None:
         """`is_described` if the source is a YAML or .data file, which can only stand for YOLO's labels."""
-        self._source = source
+        self._source, self._is_described = source, is_described
         self.by_layout: dict[str, dict[Path, Any]] = defaultdict(dict)
         """With what its layout's reader needs of each file: mostly its parsed content."""
         self.unread: dict[Path, Reason] = {}
@@ -77,8 +77,8 @@ class LabelFiles:
             self._sort(source.with_suffix(*PARSERS))
         if folds := fddb.find_folds(source.files):
             self.by_layout["fddb"] = {path: fold for fold, path in folds.items()}
-        if lists := [path for path in source.with_suffix(keras.FILE_NAME) if path.name == keras.FILE_NAME]:
-            self.by_layout["keras"] = dict.fromkeys(lists)
+        if lists := [path for path in source.files if path.name.lower() == keras.FILE_NAME]:
+            self.by_layout["keras"] = dict.fromkeys(sorted(lists))
         is_training_folder = (source.root / FOLDER_MARK).is_file()
         for path, images in yolo.find_label_files(source).items():
             if is_training_folder and path.is_relative_to(source.root / "difficult"):
@@ -137,6 +137,11 @@ class LabelFiles:
 
     def _why_none(self, wanted: str | None, present: list[str]) -> str:
         source = self._source
+        if self._is_described and not present:
+            return (
+                f"{source.given} leads to no YOLO labels, a NAME.txt for each image. If the labels are in "
+                "another layout, give their folder as the source."
+            )
         if wanted:
             found = " and ".join(f"{LAYOUTS[name].title} (`{name}`)" for name in present)
             hint = f" Its labels are in another layout: {found}." if found else ""

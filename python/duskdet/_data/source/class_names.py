@@ -1,10 +1,11 @@
 """The class names: those that the user gives, those that the source lists, or those that its labels use."""
 
+import contextlib
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from duskdet._data.faults import Fault, Faults
 from duskdet._data.source.annotations import CROWD, DIFFICULT, Labels, Reason, kept, normalised
 from duskdet._data.source.descriptions import Description
 from duskdet._data.source.inventory import Source
-from duskdet._errors import DataError
+from duskdet._errors import DataError, Error
 from duskdet._io.datafile import DataFile, Names, listed_names, read_names
 from duskdet._io.filekind import FileKind, file_kind
 from duskdet._io.files import as_path
@@ -24,6 +25,9 @@ _SHOWN_NAMES = 6
 _NOT_NAMED = Reason("of a class that the names lack", "Add the class to the names to keep them.")
 _DISAGREE = Fault("Lists of class names that disagree", "If the other is right, give it with --names.")
 _BLANK = Fault("Blank class names", "Each keeps its id, as a class named by that number.")
+_REPEATED = Fault(
+    "Class names that are listed twice", "Each keeps its id. Labels that give only the name get the first."
+)
 _ALIKE = Fault(
     "Class names that differ only in case or punctuation",
     "They become separate classes. If they are one, spell them alike.",
@@ -52,10 +56,13 @@ def read_given_names(given: Names) -> ClassNames:
     return found
 
 
-def find_names(
-    source: Source, descriptions: Sequence[Description], label_files: Collection[Path], faults: Faults
-) -> ClassNames:
-    """The names for labels that have only numbers. A description's come before those of a loose file."""
+def _ranked_lists(
+    source: Source,
+    descriptions: Sequence[Description],
+    label_files: Collection[Path],
+    read: Callable[[Path], list[str]],
+) -> list[list[ClassNames]]:
+    """The source's lists of names, by kind. A description's come before those of a loose file."""
     described = {one.names_file: one.names for one in descriptions if one.names}
     loose = [
         path for path in source.with_suffix(*NAME_FILES) if path not in described and path not in label_files
@@ -63,7 +70,15 @@ def find_names(
     ranked = [[ClassNames(names, str(path)) for path, names in described.items()]]
     for ending in NAME_FILES:
         paths = (path for path in loose if path.name.lower().endswith(ending))
-        ranked.append([ClassNames(names, str(path)) for path in paths if (names := read_names(path))])
+        ranked.append([ClassNames(names, str(path)) for path in paths if (names := read(path))])
+    return ranked
+
+
+def find_names(
+    source: Source, descriptions: Sequence[Description], label_files: Collection[Path], faults: Faults
+) -> ClassNames:
+    """The names for labels that have only numbers."""
+    ranked = _ranked_lists(source, descriptions, label_files, read_names)
     if not (best := next(filter(None, ranked), None)):
         raise DataError(
             f"{source.given} has no class names. Give a file with one name on each line as --names, "
@@ -79,21 +94,49 @@ def find_names(
     return used
 
 
-def choose_names(labels: Labels, given: ClassNames | None, faults: Faults) -> ClassNames:
+def order_names(
+    labels: Labels, source: Source, descriptions: Sequence[Description], faults: Faults
+) -> ClassNames:
+    """The names for labels that spell their class: the label files' own list, else one that has them all."""
+    shapes = (shape for one in kept(labels.annotations) for shape in one.shapes)
+    spelled = {str(shape.label) for shape in shapes if shape.left_out in (None, DIFFICULT)}
+    lists = [
+        ClassNames(list(map(normalised, one.names)), one.origin)
+        for kind in _ranked_lists(source, descriptions, set(labels.files), _read_if_names)
+        for one in kind
+    ]
+    # A file that shares no name with the labels lists something else, as CVAT's labelmap.txt does colours.
+    lists = [one for one in lists if not spelled.isdisjoint(one.names)]
+    if labels.names is not None:
+        used = ClassNames(labels.names, labels.names_origin)
+    else:
+        alphabetical = ClassNames(sorted(spelled), "the labels, in alphabetical order")
+        used = next((one for one in lists if spelled.issubset(one.names)), alphabetical)
+    for other in lists:
+        if other.names != used.names:
+            faults.add(_DISAGREE, f"{used} is used, not {other}")
+    return used
+
+
+def _read_if_names(path: Path) -> list[str]:
+    """Labels that spell their classes need no list, so one that cannot be read is no reason to stop."""
+    with contextlib.suppress(Error):
+        return [name for name in read_names(path) if name]
+    return []
+
+
+def apply_names(labels: Labels, chosen: ClassNames, faults: Faults) -> ClassNames:
     """The classes of the new folder. Shapes of any other class are left out."""
     shapes = [shape for one in kept(labels.annotations) for shape in one.shapes]
-    if given or labels.names is not None:
-        chosen = given or ClassNames(labels.names or [], labels.names_origin)
-    else:
-        used = {str(shape.label) for shape in shapes if shape.left_out in (None, DIFFICULT)}
-        chosen = ClassNames(sorted(used), "the labels, in alphabetical order")
-
     names = [normalised(name) or str(number) for number, name in enumerate(chosen.names)]
     if blank := {number for number, name in enumerate(chosen.names) if not name.strip()}:
         where = f"{chosen.origin}: the name of class {min(blank)} is blank"
         if any(shape.label in blank for shape in shapes):
             raise DataError(f"{where}, but labels use that id. Name it, or remove the blank line.")
         faults.add(_BLANK, where)
+    for name, count in Counter(names).items():
+        if count > 1:
+            faults.add(_REPEATED, f"{chosen.origin}: {name}")
     spellings = defaultdict(set)
     for name in names:
         spellings[re.sub(r"[ _-]|\.$", "", unicodedata.normalize("NFKC", name).casefold())].add(name)

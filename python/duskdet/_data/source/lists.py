@@ -16,7 +16,10 @@ from duskdet._io.filekind import FileKind, file_kind
 from duskdet._io.text import read_lines
 
 _AMBIGUOUS = Fault("Listed names that fit several images", "They are skipped. Write their folders too.")
-_NO_IMAGES = Fault("Parts of a stated split without images", "Tiles in DarkMark's cache do not count.")
+_NO_IMAGES = Fault(
+    "Parts of a stated split without images",
+    "Each needs images, or a list of them. Tiles in DarkMark's cache do not count.",
+)
 # A line of DarkMark's resized.txt: the original and its size, then the copy and its size.
 _RESIZED = re.compile(r"(?:#\d+: )?(.+?) \[\d+x\d+\] -> (.+?) \[\d+x\d+\]")
 _CLASS_MARK = re.compile(r"\s+(-?1|0)$")

@@ -26,7 +26,9 @@ _EMPTY_PART = Reason("in a validation set without a box", "Label them to use the
 _IN_BOTH = Fault(
     "Images that are stated for both training and validation", "They are used for validation only."
 )
-_UNUSABLE = Fault("Stated splits that cannot be used")
+_UNUSABLE = Fault(
+    "Stated splits that cannot be used", "Training and validation each need labelled images of their own."
+)
 _DISAGREE = Fault(
     "Stated splits that disagree", "Give the file that you mean as the source, or remove the other."
 )
@@ -100,7 +102,7 @@ def _problem(split: StatedSplit, with_boxes: set[Path]) -> str:
     if not valid & with_boxes:
         return "no validation image has a box"
     if not ((split.parts[TRAIN] or with_boxes - split.parts[TEST]) - valid) & with_boxes:
-        return "no image with a box is for training alone"
+        return "every training image is for validation too, or has no box"
     return ""
 
 

@@ -11,6 +11,7 @@ TRAIN, VALID, TEST = "train", "val", "test"
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainval", "trainset"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "valset", "validset", "minival"), VALID),
+    **dict.fromkeys(("eval", "evaluation"), VALID),
     **dict.fromkeys(("test", "testing", "testset"), TEST),
 }
 # These say what kind of file a folder holds, and not which part of the set.
