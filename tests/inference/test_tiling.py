@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import duskdet
+from duskdet._inference.box_pairs import area, intersection, overlapping_pairs
 from duskdet._inference.tiling import OVERLAP, merge_tiles, plan_tiles
 from toy_model import board, cells_of
 
@@ -70,6 +71,36 @@ def test_fragments_join_across_seams(objects):
     views = plan_tiles(400, 400, (100, 100))
     merged = duskdet.Detections(merge_tiles(views, seen_by_tiles(objects, views), 0.45), (400, 400), "ab")
     np.testing.assert_allclose(sorted((one.class_id, *one.xyxy) for one in merged), objects, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_object_has_one_box_although_each_tile_misses_its_edges(seed):
+    random, views = np.random.default_rng(seed), plan_tiles(400, 400, (100, 100))
+    for _ in range(25):
+        size = np.exp(random.uniform(np.log(10), np.log(250), 2))
+        corner = random.uniform(0, 400 - size)
+        edges = np.array([*corner, *corner + size])
+        found = seen_by_tiles([(0, *edges)], views)
+        for rows in found:
+            for centre, side in ("xw", "yh"):
+                near, far = random.uniform(-0.04, 0.04, (2, len(rows))) * rows[side]
+                rows[centre] += (near + far) / 2
+                rows[side] += far - near
+            rows["score"] = random.uniform(0.3, 1, len(rows))
+        (merged,) = duskdet.Detections(merge_tiles(views, found, 0.45), (400, 400), "a").xyxy
+        assert (abs(merged - edges) < 0.2 * np.tile(size, 2)).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_grid_finds_the_pairs_that_comparing_all_boxes_does(seed):
+    random = np.random.default_rng(seed)
+    corners = random.uniform(-50, 1000, (600, 2))
+    boxes = np.hstack([corners, corners + np.exp(random.uniform(-1, 6.5, (600, 2)))]).astype(np.float32)
+    boxes[0, 2], boxes[1, 3] = boxes[0, 0], np.nan
+    class_id = random.integers(0, 3, 600, np.int32)
+    meet = (area(intersection(boxes[:, None], boxes)) > 0) & (class_id[:, None] == class_id)
+    pairs = np.hstack([np.sort(chunk, axis=0) for chunk in overlapping_pairs(boxes, class_id)])
+    assert sorted(pairs.T.tolist()) == np.argwhere(np.triu(meet, 1)).tolist()
 
 
 def test_too_many_tiles_are_refused(toy):

@@ -1,8 +1,9 @@
-"""Searching a large image in overlapping tiles, and merging what the tiles saw."""
+"""Detecting in a large image in overlapping tiles, and merging what the tiles saw."""
 
 import math
 from collections import defaultdict
-from itertools import pairwise
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._detections import Rows
 from duskdet._errors import LimitError
-
-Boxes = NDArray[np.float32]
+from duskdet._geometry import Flags
+from duskdet._inference.box_pairs import Boxes, Indices, area, intersection, overlapping_pairs
 
 OVERLAP = 0.25
 """The least share of a tile that its neighbour also sees."""
@@ -20,7 +21,8 @@ MAX_TILES = 10_000
 _SEAM_MARGIN = 0.01
 # A fragment belongs to a box that holds this much of it.
 _CONTAINED = 0.7
-_ROWS_PER_COMPARISON = 512
+# A detector misses an edge by about this share of the box, which may be all of a thin fragment.
+_EDGE_ERROR = 0.05
 
 
 def plan_tiles(width: int, height: int, tile: tuple[int, int]) -> NDArray[np.int64]:
@@ -51,90 +53,103 @@ def merge_tiles(views: NDArray[np.int64], found: list[Rows], nms: float) -> Rows
     view_size = np.tile(own_view[:, 2:] - own_view[:, :2], 2)
     boxes = _core.edges(rows, 1, 1, clip=False) * view_size + np.tile(own_view[:, :2], 2)
 
-    near_edge = (boxes - own_view) * [1, 1, -1, -1] < _SEAM_MARGIN * view_size
-    is_cut = (near_edge & (own_view != views[0])).any(axis=1)
-    keep = np.ones(len(rows), bool)
     if nms > 0:
-        twins = _find_twins(views, view_of, boxes, rows["class_id"], is_cut, nms)
-        # A view of the whole object beats a fragment, whatever their scores.
-        _absorb_twins(np.lexsort((-rows["score"], is_cut)), twins, boxes, rows["score"], is_cut, keep)
+        near_edge = (boxes - own_view) * [1, 1, -1, -1] < _SEAM_MARGIN * view_size
+        is_cut = (near_edge & (own_view != views[0])).any(axis=1)
+        sightings = _Sightings(boxes, rows["score"], rows["class_id"], view_of, own_view, is_cut)
+        kept = sightings.merge(nms)
+        rows, boxes = rows[kept], boxes[kept]
 
     width, height = views[0, 2:]
     rows["x"], rows["w"] = (boxes[:, 0] + boxes[:, 2]) / (2 * width), (boxes[:, 2] - boxes[:, 0]) / width
     rows["y"], rows["h"] = (boxes[:, 1] + boxes[:, 3]) / (2 * height), (boxes[:, 3] - boxes[:, 1]) / height
     rows["slot"] = np.unique(boxes, axis=0, return_inverse=True)[1].ravel()
-    rows = rows[keep]
     return rows[np.argsort(-rows["score"], kind="stable")]
 
 
-def _absorb_twins(
-    order: NDArray[np.intp],
-    twins: dict[int, list[int]],
-    boxes: Boxes,
-    scores: NDArray[np.float32],
-    is_cut: NDArray[np.bool_],
-    keep: NDArray[np.bool_],
-) -> None:
-    """Each box in `order` absorbs its later twins. A fragment grows by them, and by their twins in turn."""
-    settled = np.zeros(len(order), bool)
-    for index in order.tolist():
-        if settled[index]:
-            continue
-        settled[index] = True
-        pending = list(twins.get(index, ()))
-        while pending:
-            twin = pending.pop()
-            if settled[twin]:
+@dataclass
+class _Sightings:
+    """The boxes of all views, in the image's pixels. Merging changes `boxes` and `scores` in place."""
+
+    boxes: Boxes
+    scores: NDArray[np.float32]
+    class_id: NDArray[np.int32]
+    view_of: Indices
+    own_view: Boxes
+    is_cut: Flags
+    """Whether a box is a fragment: it reaches a seam, beyond which its object may continue."""
+
+    def merge(self, nms: float) -> Indices:
+        """The boxes that stand for an object each."""
+        everyone = np.arange(len(self.boxes))
+        twins = self._pairs(everyone, lambda first, second: self._show_one_object(first, second, nms))
+        self._mark_outgrown(twins)
+        before = self.boxes.copy()
+        # A view of the whole object beats a fragment, whatever their scores.
+        kept = self._absorb(np.lexsort((-self.scores, self.is_cut)), twins, grows=self.is_cut)
+
+        # Joined fragments are new boxes, which may repeat another.
+        self.view_of = np.where((self.boxes != before).any(axis=1), -1 - everyone, self.view_of)
+        repeats = self._pairs(
+            kept, lambda first, second: self._iou(self.boxes[first], self.boxes[second]) > nms
+        )
+        order = kept[np.lexsort((-self.scores[kept], self.is_cut[kept]))]
+        return self._absorb(order, repeats, grows=np.zeros_like(self.is_cut))
+
+    def _pairs(self, among: Indices, test: Callable[[Indices, Indices], Flags]) -> dict[int, list[int]]:
+        """For each box, the boxes of its class and of other views with which it passes `test`."""
+        partners: dict[int, list[int]] = defaultdict(list)
+        for places in overlapping_pairs(self.boxes[among], self.class_id[among]):
+            pairs = among[np.array(places)]
+            pairs = pairs[:, self.view_of[pairs[0]] != self.view_of[pairs[1]]]
+            for first, second in pairs[:, test(pairs[0], pairs[1])].T.tolist():
+                partners[first].append(second)
+                partners[second].append(first)
+        return partners
+
+    def _show_one_object(self, first: Indices, second: Indices, nms: float) -> Flags:
+        """Boxes are compared within the area that both their views saw, where a fragment equals the whole."""
+        shared = intersection(self.own_view[first], self.own_view[second])
+        same = self._iou(*(intersection(self.boxes[side], shared) for side in (first, second))) > nms
+        for fragment, other in ((first, second), (second, first)):
+            piece, holder = self.boxes[fragment], self.boxes[other]
+            slack = _EDGE_ERROR * (holder[:, 2:] - holder[:, :2])
+            held = area(intersection(piece, holder + np.hstack([-slack, slack])))
+            same |= self.is_cut[fragment] & (held > _CONTAINED * area(piece))
+        return same
+
+    def _mark_outgrown(self, twins: dict[int, list[int]]) -> None:
+        """A box that stops short of a seam is a fragment too, if much of a twin lies beyond that seam."""
+        ours = np.array([index for index, others in twins.items() for _ in others], np.intp)
+        theirs = self.boxes[[twin for others in twins.values() for twin in others]]
+        in_our_view = area(intersection(theirs, self.own_view[ours]))
+        self.is_cut[ours[in_our_view < _CONTAINED * area(theirs)]] = True
+
+    @staticmethod
+    def _iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
+        common = area(intersection(first, second))
+        union = np.maximum(area(first) + area(second) - common, 1e-12)
+        return (common / union).astype(np.float32)
+
+    def _absorb(self, order: Indices, twins: dict[int, list[int]], grows: Flags) -> Indices:
+        """Each box in `order` absorbs its later twins. One that `grows` spans them, and theirs in turn."""
+        boxes, scores = self.boxes, self.scores
+        settled, absorbed = set(), np.zeros(len(boxes), bool)
+        for index in order.tolist():
+            if index in settled:
                 continue
-            settled[twin], keep[twin] = True, False
-            scores[index] = max(scores[index], scores[twin])
-            if is_cut[index]:
-                boxes[index, :2] = np.minimum(boxes[index, :2], boxes[twin, :2])
-                boxes[index, 2:] = np.maximum(boxes[index, 2:], boxes[twin, 2:])
-                pending += twins[twin]
-
-
-def _find_twins(
-    views: NDArray[np.int64],
-    view_of: NDArray[np.int64],
-    boxes: Boxes,
-    class_id: NDArray[np.int32],
-    is_cut: NDArray[np.bool_],
-    nms: float,
-) -> dict[int, list[int]]:
-    """For each box, the boxes of other views that show the same object.
-
-    Two boxes are compared within the area that both their views saw, where a fragment equals the whole.
-    """
-    members = [np.arange(*span) for span in pairwise(np.searchsorted(view_of, np.arange(len(views) + 1)))]
-    twins: dict[int, list[int]] = defaultdict(list)
-    for view in range(len(views)):
-        shared = _intersection(views[view].astype(np.float32), views[:view].astype(np.float32))
-        for other in np.flatnonzero(_area(shared) > 0).tolist():
-            ours, theirs = (
-                rows[_area(_intersection(boxes[rows], shared[other])) > 0]
-                for rows in (members[view], members[other])
-            )
-            their_parts = _intersection(boxes[theirs], shared[other])
-            for start in range(0, len(ours) if len(theirs) else 0, _ROWS_PER_COMPARISON):
-                some = ours[start : start + _ROWS_PER_COMPARISON, None]
-                our_parts = _intersection(boxes[some], shared[other])
-                common = _area(_intersection(our_parts, their_parts))
-                same = common > nms * (_area(our_parts) + _area(their_parts) - common)
-                same |= is_cut[some] & (common > _CONTAINED * _area(boxes[some]))
-                same |= is_cut[theirs] & (common > _CONTAINED * _area(boxes[theirs]))
-                rows, columns = np.nonzero(same & (class_id[some] == class_id[theirs]))
-                for first, second in zip(some[rows, 0].tolist(), theirs[columns].tolist(), strict=True):
-                    twins[first].append(second)
-                    twins[second].append(first)
-    return twins
-
-
-def _intersection(first: Boxes, second: Boxes) -> Boxes:
-    near, far = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
-    return np.concatenate([near, far], axis=-1)
-
-
-def _area(boxes: Boxes) -> NDArray[np.float32]:
-    area: NDArray[np.float32] = (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
-    return area
+            settled.add(index)
+            pending, members = list(twins.get(index, ())), []
+            while pending:
+                if (twin := pending.pop()) not in settled:
+                    settled.add(twin)
+                    members.append(twin)
+                    if grows[index]:
+                        pending += twins[twin]
+            if members:
+                absorbed[members] = True
+                scores[index] = max(scores[index], scores[members].max())
+                if grows[index]:
+                    pieces = boxes[[index, *members]]
+                    boxes[index] = *pieces[:, :2].min(axis=0), *pieces[:, 2:].max(axis=0)
+        return np.sort(order[~absorbed[order]])
