@@ -11,7 +11,7 @@ import pytest
 
 from duskdet._cli import darknet_formats
 from duskdet._io.guard import OutputGuard
-from labelled_sets import COMMAND, command, start
+from labelled_sets import COMMAND, command, start, write_shape_set
 from toy_model import NAMES, save_board, write_model
 
 MODEL = ["toy.cfg", "toy.weights"]
@@ -96,6 +96,25 @@ def test_darknets_own_outputs_are_replaced():
     assert command(*TEST, "twin.png", "-save_labels").status == 0
     assert Path("twin.txt").read_text() == "0 0.1875 0.1875 0.1250 0.1250\n"
     assert Path("predictions.jpg").read_bytes() != before
+
+
+def test_training_draws_over_no_picture_of_its_set():
+    shapes = write_shape_set(Path.cwd())
+    train = ["detector", "train", *shapes.files, "-nogpu", "--iterations", 2]
+    listed = Path("train.txt")
+    for name in ("chart.png", "aug_1_1.jpg"):
+        save_board(name).with_suffix(".txt").write_text("0 0.5 0.5 0.2 0.2\n")
+        listed.write_text(f"{listed.read_text()}{name}\n")
+    before = contents()
+
+    refused = command(*train, "-show_imgs")
+    assert refused.status == 2 and "-show_imgs would overwrite the original aug_1_1.jpg" in refused.err
+    assert not Path("aug_1_0.jpg").exists()
+    for _ in range(2):
+        outcome = command(*train)
+        assert (outcome.status, outcome.err.count("would overwrite")) == (0, 1)
+        assert "the chart would overwrite the original chart.png" in outcome.err
+    assert Path("chart_shapes.png").exists() and before.items() <= contents().items()
 
 
 def test_a_file_that_reuses_the_inode_of_a_deleted_input_is_no_input():

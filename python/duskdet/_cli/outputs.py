@@ -16,7 +16,7 @@ from duskdet._cli.window import open_window
 from duskdet._errors import OverwriteError
 from duskdet._image.pixels import Pixels
 from duskdet._inference.results import Frame, Result, Success
-from duskdet._io.guard import OutputGuard, has_reserved_name
+from duskdet._io.guard import FixedOutput, OutputGuard, has_reserved_name
 from duskdet._io.terminal import one_line
 from duskdet._video.frames import VideoInfo
 from duskdet._video.writing import CONTAINERS, WriteFrame, writing_video
@@ -69,7 +69,7 @@ def predictions_picture(guard: OutputGuard, *, at_once: bool) -> Iterator[Write]
             return
         content = _encoded(annotated(last.pop()), PREDICTIONS)
         try:
-            guard.write(PREDICTIONS, content, "it", is_own=has_reserved_name)
+            guard.write(PREDICTIONS, content, FixedOutput("it"), is_own=has_reserved_name)
         except OverwriteError as refusal:
             warn(f"no picture is drawn, as {refusal}")
 

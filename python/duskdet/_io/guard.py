@@ -23,6 +23,10 @@ MANIFEST = ".duskdet-written"
 _MANIFEST_VERSION = 1
 
 
+class FixedOutput(str):
+    """What messages call an output whose name the user cannot choose, in place of a flag."""
+
+
 def has_reserved_name(_: Path) -> bool:
     """An `is_own` for the names that Darknet's commands always write to, such as predictions.jpg."""
     return True
@@ -124,7 +128,7 @@ class OutputGuard:
         if not is_file:
             return target
         self._identify_images()
-        remedy = "Rename that file" if is_own is has_reserved_name else f"Give {flag} another name"
+        remedy = "Rename that file" if isinstance(flag, FixedOutput) else f"Give {flag} another name"
         if role := self._role_of_input.get(path):
             raise OverwriteError(
                 f"{flag} would overwrite {role} {path}, which is also an input and would be lost. {remedy}."
@@ -142,7 +146,7 @@ class OutputGuard:
         if not is_own and self._is_among_sources(target) and not self._manifest(target).lists(target):
             raise OverwriteError(
                 f"{flag} would overwrite {path}, which lies among the sources and is not known as an earlier "
-                f"output. {remedy}, or remove that file."
+                f"output. {remedy}, or remove {'it' if isinstance(flag, FixedOutput) else 'that file'}."
             )
         return target
 

@@ -7,10 +7,11 @@ import numpy as np
 from duskdet import _core
 from duskdet._geometry import corners
 from duskdet._image.drawing import class_colour, draw_outline, draw_text, encode_image
-from duskdet._io.files import write_file
+from duskdet._io.guard import FixedOutput
 from duskdet._training.setup import Setup
 
 _TEXT_SIZE = 11
+_OUTPUT = FixedOutput("-show_imgs")
 
 
 def write_previews(trainer: _core.Trainer, setup: Setup, folder: Path) -> list[Path]:
@@ -21,7 +22,8 @@ def write_previews(trainer: _core.Trainer, setup: Setup, folder: Path) -> list[P
         for index in trainer.missing_images(iteration)
     }
     images, boxes = trainer.samples(iteration, needed)
-    paths = []
+    names = (f"aug_{iteration + 1}_{number}.jpg" for number in range(len(images)))
+    paths = [setup.guard.check(folder / name, _OUTPUT) for name in names]
     for number, planes in enumerate(images):
         colours = planes[:3] if len(planes) >= 3 else planes[[0, 0, 0]]
         canvas = np.ascontiguousarray(np.rint(colours.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0))
@@ -30,6 +32,5 @@ def write_previews(trainer: _core.Trainer, setup: Setup, folder: Path) -> list[P
         for class_id, (left, top, right, bottom) in zip(rows[:, 1].astype(int).tolist(), edges, strict=True):
             draw_outline(canvas, (left, top, right, bottom), class_colour(class_id), 1)
             draw_text(canvas, setup.names[class_id], _TEXT_SIZE, left, top, class_colour(class_id))
-        paths.append(folder / f"aug_{iteration + 1}_{number}.jpg")
-        write_file(paths[-1], encode_image(canvas, ".jpg", "rgb"))
+        setup.guard.write(paths[number], encode_image(canvas, ".jpg", "rgb"), _OUTPUT)
     return paths

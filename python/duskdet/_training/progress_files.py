@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from duskdet._errors import FileError
+from duskdet._errors import FileError, OverwriteError
 from duskdet._io.files import write_file
+from duskdet._io.guard import FixedOutput, OutputGuard
 from duskdet._training.history import COLUMNS, History
 from duskdet._warnings import warn
 
@@ -14,9 +15,11 @@ _SECONDS_BETWEEN_UPDATES = 20
 
 
 class ProgressFiles:
-    def __init__(self, history: History, csv: Path, charts: Sequence[Path], title: str, length: int) -> None:
+    def __init__(
+        self, history: History, csv: Path, charts: Sequence[Path], title: str, length: int, guard: OutputGuard
+    ) -> None:
         self._history, self._csv, self._charts = history, csv, list(charts)
-        self._title, self._length = title, length
+        self._title, self._length, self._guard = title, length, guard
         self._rows_written = 0
         self._updated = time.monotonic()
 
@@ -49,7 +52,7 @@ class ProgressFiles:
         picture = draw_chart(self._history, self._length, self._title)
         for path in list(self._charts):
             try:
-                write_file(path, picture)
-            except FileError as error:
+                self._guard.write(path, picture, FixedOutput("the chart"))
+            except (FileError, OverwriteError) as error:
                 self._charts.remove(path)
                 warn(f"{error} Training goes on without this chart.")

@@ -96,7 +96,7 @@ class Run:
             (self._checkpoints.folder / f"chart_{base}.png",) if options.charts is None else options.charts
         )
         self._progress_files = ProgressFiles(
-            self._history, self._checkpoints.path("history", ".csv"), charts, base, self._length
+            self._history, self._checkpoints.path("history", ".csv"), charts, base, self._length, setup.guard
         )
         self.earlier_run = self._checkpoints.archive_earlier_run(setup.start) if ranks.is_first else None
 

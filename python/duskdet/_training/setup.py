@@ -21,6 +21,7 @@ from duskdet._image.loading import Pixels
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import as_path
+from duskdet._io.guard import OutputGuard
 from duskdet._io.memory import machine_memory
 from duskdet._io.ranks import Ranks
 from duskdet._training.checkpoints import Checkpoints
@@ -51,6 +52,8 @@ class Setup:
     """Holds the validation images that the check decoded, as far as they fit."""
     training_store: ImageStore
     """The same for the training images. It is `store` itself unless they are shrunk."""
+    guard: OutputGuard
+    """Keeps the charts and previews from replacing the run's files."""
 
 
 def check_setup(
@@ -103,8 +106,21 @@ def check_setup(
 
     statistics = Statistics(samples, sizes, held_out, model, names)
     statistics.find_faults(config.max_boxes, faults)
+    guard = OutputGuard(cfg, start.weights)
+    guard.protect_data_set(data)
     return Setup(
-        cfg, model, config, start, checkpoints, names, samples, statistics, validation, store, training_store
+        cfg,
+        model,
+        config,
+        start,
+        checkpoints,
+        names,
+        samples,
+        statistics,
+        validation,
+        store,
+        training_store,
+        guard,
     )
 
 

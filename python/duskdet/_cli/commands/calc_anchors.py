@@ -18,7 +18,7 @@ from duskdet._data.faults import Faults
 from duskdet._data.image_lists import read_labelled_list
 from duskdet._io.datafile import DataFile, read_names
 from duskdet._io.filekind import FileKind
-from duskdet._io.guard import OutputGuard, has_reserved_name
+from duskdet._io.guard import FixedOutput, OutputGuard, has_reserved_name
 from duskdet._io.terminal import report
 
 # Up to this width the anchors are taken to be in cells, which need decimals.
@@ -50,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
     guard = OutputGuard()
     guard.protect_data_set(data)
-    guard.write(Path("anchors.txt"), listed, "the anchors", is_own=has_reserved_name)
-    guard.write(Path("counters_per_class.txt"), counters, "the counts", is_own=has_reserved_name)
+    guard.write(Path("anchors.txt"), listed, FixedOutput("the anchors"), is_own=has_reserved_name)
+    guard.write(Path("counters_per_class.txt"), counters, FixedOutput("the counts"), is_own=has_reserved_name)
     print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
     print(f" avg IoU = {shape_iou(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
     print(f"anchors = {listed}")
