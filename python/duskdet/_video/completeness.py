@@ -16,9 +16,10 @@ from av.stream import Stream
 
 from duskdet._video.demuxer import Packet, is_format, seconds
 
-# Matroska's own headers between two packets are shorter than this.
+# The headers between two packets of Matroska or FLV are shorter than this.
 _MAX_HEADER_BYTES = 64
-_TRANSPORT_PACKET_BYTES = (188, 192, 204)
+_TRANSPORT_PACKET_BYTES, _SYNC_BYTE = (188, 192, 204), b"\x47"
+_MAX_BYTES_TO_CHECK = 16 << 20
 # FFmpeg flags a break in a transport stream this many video packets before it.
 _PACKETS_BEFORE_A_BREAK = 2
 _MIN_HOLE_IN_SOUND_SECONDS = 0.15
@@ -39,7 +40,7 @@ class Completeness:
     def __init__(self, container: InputContainer, video: Stream, file: Path | None) -> None:
         self._container, self._video, self._file = container, video, file
         # An alpha channel lies between the packets.
-        self._watches_bytes = is_format(container, "matroska") and not any(
+        self._watches_bytes = is_format(container, "matroska", "flv") and not any(
             key.lower() == "alpha_mode" for key in video.metadata
         )
         self._is_transport_stream, self._is_asf = is_format(container, "mpegts"), is_format(container, "asf")
@@ -69,7 +70,9 @@ class Completeness:
             track.longest_step = max(track.longest_step, step, seconds(packet.duration, stream))
         if is_video:
             self._last_tick = packet.dts or 0
-            is_hole |= self._is_transport_stream and self._follows_a_break(packet, is_late)
+            if self._is_transport_stream:
+                is_hole |= self._follows_a_break(packet, is_late) or (is_late and self._lost_sync(packet))
+                self._last_position = packet.pos or self._last_position
         return is_hole
 
     def shortfall(self) -> str | None:
@@ -105,6 +108,17 @@ class Completeness:
             self._last_position = self._next_position = position
         self._next_position += packet.size
         return skips
+
+    def _lost_sync(self, packet: Packet) -> bool:
+        """A transport stream counts its packets modulo 16, so the count misses one hole in 16."""
+        if self._file is None or packet.pos is None:
+            return False
+        with self._file.open("rb") as file:
+            file.seek(self._last_position)
+            passed = file.read(min(max(0, packet.pos - self._last_position), _MAX_BYTES_TO_CHECK))
+        # Blu-ray's packets of 192 bytes start with a timestamp.
+        syncs = (passed[start::unit] for unit in _TRANSPORT_PACKET_BYTES for start in (0, 4))
+        return all(sync.strip(_SYNC_BYTE) for sync in syncs)
 
     def _follows_a_break(self, packet: Packet, is_late: bool) -> bool:
         """Two recordings that were joined also break the count of packets, but go on with a keyframe."""

@@ -14,8 +14,9 @@ from duskdet._video.frames import TIMEOUT_SECONDS
 
 Packet: TypeAlias = "av.Packet[Any]"
 
-# UDP loses packets when the reader falls behind, and guessing a rate holds the first frames back.
-_NETWORK_OPTIONS = {"rtsp_flags": "prefer_tcp", "fpsprobesize": "0"}
+# Guessing a rate holds the first frames back, and UDP loses packets when the reader falls behind.
+_NETWORK_OPTIONS = {"fpsprobesize": "0"}
+_RTSP_OPTIONS = _NETWORK_OPTIONS | {"rtsp_flags": "prefer_tcp"}
 # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
 _MAX_ERRORS_IN_A_ROW = 1000
@@ -29,7 +30,8 @@ def open_container(location: Path | str) -> InputContainer:
         return av.open(f"file:{location}", "r", **_ANY_METADATA)
     scheme, colon, rest = location.partition(":")
     address = scheme.lower() + colon + rest
-    return av.open(address, "r", container_options=_NETWORK_OPTIONS, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
+    options = _RTSP_OPTIONS if address.startswith("rtsp") else _NETWORK_OPTIONS
+    return av.open(address, "r", container_options=options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
 
 
 def seconds(ticks: int | None, stream: Stream) -> float:
@@ -49,25 +51,39 @@ def has_known_length(container: InputContainer, stream: Stream) -> bool:
     return has_size or bool(container.duration)
 
 
+class _Clock:
+    """Makes the timestamps of one stream go on where another recording was joined to the first."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._longest_step_back = _JOIN_SECONDS / seconds(1, stream)
+        self._offset = self._step = 0
+        self._last: int | None = None
+
+    def adjust(self, packet: Packet) -> None:
+        if packet.dts is None:
+            return
+        step = 0 if self._last is None else packet.dts + self._offset - self._last
+        if -step > self._longest_step_back:
+            self._offset, step = self._offset + self._step - step, self._step
+        self._last = packet.dts = packet.dts + self._offset
+        self._step = packet.duration or max(step, 0)
+        if packet.pts is not None:
+            packet.pts += self._offset
+
+
 def read_packets(container: InputContainer) -> Iterator[Packet | None]:
     """The packets of all streams, with timestamps that go on across joins. None stands for damaged data."""
-    offsets: dict[int, int] = {}
-    ends: dict[int, int] = {}
+    clocks: dict[int, _Clock] = {}
     errors = 0
     while True:
         try:
             for packet in container.demux():
-                if not packet.size or packet.stream is None:
-                    continue
-                errors, index = 0, packet.stream_index
-                if packet.dts is not None:
-                    step_back = ends.get(index, packet.dts) - packet.dts - offsets.setdefault(index, 0)
-                    if seconds(step_back - (packet.duration or 0), packet.stream) > _JOIN_SECONDS:
-                        offsets[index] += step_back
-                    packet.dts += offsets[index]
-                    packet.pts = None if packet.pts is None else packet.pts + offsets[index]
-                    ends[index] = packet.dts + (packet.duration or 0)
-                yield packet
+                if packet.size and packet.stream is not None:
+                    errors = 0
+                    if packet.stream_index not in clocks:
+                        clocks[packet.stream_index] = _Clock(packet.stream)
+                    clocks[packet.stream_index].adjust(packet)
+                    yield packet
             return
         except av.InvalidDataError:
             errors += 1

@@ -37,6 +37,7 @@ from duskdet._cli.model_flag import add_model_flag, apply_model_flag
 from duskdet._cli.output_folder import OutputFolder
 from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._errors import FileError
+from duskdet._inference.detector import Detector
 from duskdet._inference.results import Result, Success
 from duskdet._inference.runner import BatchRunner, Results
 from duskdet._inference.sources import ImageSource, VideoSource, expand
@@ -92,12 +93,14 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
             "--nvjpeg leaves no pixels to draw on. Use it with --json or --labels, and without --save."
         )
     is_dialogue = not sources and not writes_files and ranks.size == 1
-    # The layout of an output folder follows from all the sources, so for one the whole input is read first.
-    is_piped = (
-        sources in ([], ["-"])
-        and ranks.size == 1
-        and not (args.save or args.labels or detection.stdin_is_a_file())
-    )
+    is_piped = sources in ([], ["-"]) and ranks.size == 1 and not detection.stdin_is_a_file()
+    if is_piped and (args.save or args.labels):
+        is_piped = False
+        if args.json == "-":
+            report(
+                "note",
+                "an output folder is laid out by all the sources, so the answers come once the input ends.",
+            )
     listed = _expand(sources or ["-"], args.save) if ranks.is_first and not (is_dialogue or is_piped) else []
     items = ranks.gather(listed)[0]
     has_video = any(isinstance(item, VideoSource) for item in items)
@@ -129,21 +132,9 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     has_stream = any(isinstance(item, VideoSource) and not isinstance(item.location, Path) for item in items)
     guard = detection.output_guard(args, args.names)
     chosen = _file_outputs(args, items, sources, detector.names, guard, at_once=is_piped or has_stream)
-    is_one_image = len(items) == 1 and not has_video
-    lines = outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output)
-    may_print = "-" not in (args.json, args.out)
-    if may_print and (args.ext_output or is_one_image or not writes_files):
-        chosen.insert(0, lines)
-    elif may_print and is_piped:
-        chosen.insert(0, _if_only_result(lines))
-    if (
-        lines not in chosen
-        and not is_one_image
-        and sys.stderr.isatty()
-        and (may_print or not sys.stdout.isatty())
-    ):
-        chosen.append(_progress_bar(None if has_video or is_piped else len(items)))
-    if not writes_files and (is_dialogue or is_one_image):
+    count = None if has_video or is_piped or is_dialogue else len(items)
+    chosen = _printed_outputs(args, detector, count, is_piped) + chosen
+    if not writes_files and (is_dialogue or count == 1):
         chosen += detection.picture_outputs(args, guard, at_once=not detection.stdin_is_a_file())
     elif not writes_files and is_piped:
         chosen += map(_if_only_result, detection.picture_outputs(args, guard))
@@ -152,6 +143,20 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if args.cfg is None:
         chosen.append(_note_if_no_faces())
     return detection.deliver(results, chosen)
+
+
+def _printed_outputs(
+    args: argparse.Namespace, detector: Detector, count: int | None, is_piped: bool
+) -> list[detection.Output]:
+    """Darknet's lines or a progress bar. `count` is the number of results, if it is known."""
+    lines = outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output)
+    is_stdout_free = "-" not in (args.json, args.out)
+    if is_stdout_free and (args.ext_output or count == 1 or not (args.json or args.save or args.labels)):
+        return [lines]
+    chosen: list[detection.Output] = [_if_only_result(lines)] if is_stdout_free and is_piped else []
+    if count != 1 and sys.stderr.isatty() and (is_stdout_free or not sys.stdout.isatty()):
+        chosen.append(_progress_bar(count))
+    return chosen
 
 
 @contextlib.contextmanager
