@@ -1,0 +1,209 @@
+"""Live sources and addresses, against mock cameras and servers on loopback."""
+
+import contextlib
+import functools
+import http.server
+import itertools
+import json
+import math
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import duskdet
+from clips import decodable_frames, steady, write_clip
+from duskdet._inference.engine import LoadedModel
+from duskdet._io.addresses import without_secrets
+from labelled_sets import child_environment, command
+from mock_camera import MockCamera, age
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+DETECT = ["detect", "toy.cfg", "toy.weights", "--names", "toy.names"]
+
+
+@pytest.fixture
+def new_camera():
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(
+            contextlib.closing(MockCamera(*arguments, **options))
+        )
+
+
+def lost_after(frames):
+    return {"rate": 100, "session_length": lambda: frames, "outage": lambda: math.inf}
+
+
+def take(frames, count):
+    with contextlib.closing(frames):
+        return list(itertools.islice(frames, count))
+
+
+@pytest.mark.parametrize("protocol", ["rtsp", "http"])
+def test_latest_gives_the_newest_frame_and_counts_the_others(protocol, toy, new_camera):
+    seen = []
+    with contextlib.closing(toy.load().stream(new_camera(protocol, 50).address, latest=True)) as frames:
+        for frame in itertools.islice(frames, 5):
+            seen.append((frame, age(frame.image)))
+            time.sleep(0.5)
+    last, lag = seen[-1]
+    # Taken in turn, the fifth frame would be 1.9 s old.
+    assert lag < 1
+    assert last.index > 50
+    assert sum(frame.dropped + 1 for frame, _ in seen) == last.index + 1
+    assert last.time == pytest.approx(last.index / 50, abs=0.5)
+
+
+def test_without_latest_no_frame_is_dropped_and_a_lag_is_told_once(toy, new_camera):
+    frames = toy.load().stream(new_camera(rate=50).address)
+    with pytest.warns(duskdet.DuskdetWarning, match="lag more than 1 s.*latest=True") as caught:
+        next(frames)
+        time.sleep(1.3)
+        assert [frame.index for frame in take(frames, 20)] == list(range(1, 21))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("protocol", ["rtsp", "http"])
+def test_a_camera_that_comes_back_goes_on_with_rising_numbers_and_times(protocol, toy, new_camera):
+    camera = new_camera(protocol, 100, session_length=lambda: 20, outage=lambda: 0.25)
+    with pytest.warns(duskdet.DuskdetWarning, match="Trying to reconnect for 30 s"):
+        frames = take(toy.load().stream(camera.address), 50)
+    assert camera.calls > camera.sessions >= 3
+    assert [frame.index for frame in frames] == list(range(50))
+    assert [frame.time for frame in frames] == sorted(frame.time for frame in frames)
+
+
+def test_a_camera_that_stays_away_is_tried_ever_more_slowly_and_is_then_an_error(toy, new_camera):
+    camera, frames = new_camera(**lost_after(10)), []
+    with (
+        pytest.warns(duskdet.DuskdetWarning, match="reconnect for 1 s"),
+        pytest.raises(duskdet.Error, match="did not come back within 1 s"),
+    ):
+        frames.extend(toy.load().stream(camera.address, reconnect=1))
+    assert len(frames) == 10
+    assert 2 <= camera.calls <= 5
+
+
+def test_a_silent_camera_times_out(toy, new_camera, monkeypatch):
+    monkeypatch.setattr("duskdet._video.demuxer.TIMEOUT_SECONDS", 1)
+    camera = new_camera(**lost_after(30))
+    camera.falls_silent = True
+    with pytest.raises(duskdet.Error, match="no video came for"):
+        list(toy.load().stream(camera.address, reconnect=0))
+
+
+def test_cameras_are_read_side_by_side_and_batched_together(toy, new_camera, monkeypatch):
+    batches = []
+
+    def detect(loaded, images, real=LoadedModel.detect, **options):
+        batches.append(len(images))
+        time.sleep(0.03)
+        return real(loaded, images, **options)
+
+    monkeypatch.setattr(LoadedModel, "detect", detect)
+    monkeypatch.setattr(LoadedModel, "batch_size", lambda *_: 4)
+    addresses = [new_camera(protocol, 50).address for protocol in ("http", "rtsp", "rtsp")]
+    clip = write_clip("a.mp4", steady(2))
+    frames = take(toy.load().stream([*addresses, clip], latest=True), 60)
+    assert [frame.source for frame in frames[:2]] == ["a.mp4"] * 2
+    assert {frame.source for frame in frames[-12:]} == set(addresses)
+    assert max(batches) == 3
+
+
+def test_the_others_go_on_when_a_camera_is_lost_and_each_recording_is_kept(toy, new_camera):
+    short, long = (new_camera(**lost_after(frames)).address for frames in (10, 60))
+    outcome = command(*DETECT, short, long, "--reconnect", "0", "--json", "found.json", "--save", "out")
+    found = json.loads(Path("found.json").read_text())
+    assert outcome.status == 1
+    assert [sum(one["source"] == source and "frame" in one for one in found) for source in (short, long)] == [
+        10,
+        60,
+    ]
+    assert [one["source"] for one in found if "error" in one] == [short, long]
+    assert sorted(map(decodable_frames, Path("out").glob("*.mp4"))) == [10, 60]
+
+
+def test_a_command_counts_what_latest_drops(toy, new_camera, monkeypatch):
+    def slowly(*arguments, real=LoadedModel.detect, **options):
+        time.sleep(0.1)
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(LoadedModel, "detect", slowly)
+    outcome = command(
+        *DETECT, new_camera(**lost_after(50)).address, "--latest", "--reconnect", 0, "--json", "-"
+    )
+    *frames, _ = json.loads(outcome.out)
+    assert sum(frame["dropped"] for frame in frames) == 50 - len(frames) > 0
+    assert f"--latest dropped {50 - len(frames)} frames" in outcome.err
+
+
+@pytest.fixture
+def web_folder(toy):
+    """The address of the working folder."""
+    handler = type("Quiet", (http.server.SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_a_file_at_an_address_ends_as_a_file_and_loses_no_frame(name, toy, web_folder):
+    write_clip(name, steady(30), options={"movflags": "faststart"} if name == "a.mp4" else {})
+    frames = toy.load().stream(f"{web_folder}/{name}", latest=True)
+    assert [frame.index for frame in frames] == list(range(30))
+
+
+def test_no_message_or_output_holds_a_password(toy, new_camera, web_folder):
+    addresses = [new_camera(**lost_after(5)).address, f"{web_folder}/absent.mp4"]
+    secret = [address.replace("//", "//admin:hunter2@") + "?token=hunter2" for address in addresses]
+    outcome = command(
+        *DETECT, *secret, "--reconnect", "0.2", "--json", "-", "--save", "out", "--labels", "labels"
+    )
+    assert all(address in outcome.out and address in outcome.err for address in addresses)
+    assert "hunter2" not in outcome.out + outcome.err + str(list(Path().rglob("*")))
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("rtsp://admin:p@ss/word@camera:554/live", "rtsp://camera:554/live"),
+        ("http://camera/video.cgi?user=a&pwd=b&size=2", "http://camera/video.cgi?user=a&pwd=***&size=2"),
+        ("rtsp://camera/user=a_password=b_channel=1", "rtsp://camera/user=a_password=***_channel=1"),
+        ("rtspsrc location=rtsp://a:b@camera/1 ! appsink", "rtspsrc location=rtsp://camera/1 ! appsink"),
+        ("https://host/clips/a@2x.mp4", "https://host/clips/a@2x.mp4"),
+    ],
+)
+def test_secrets_are_masked(address, shown):
+    assert without_secrets(address) == shown
+
+
+@pytest.mark.parametrize("seconds", [-1, True, None, "30", math.nan])
+def test_reconnect_is_a_time(seconds, toy):
+    with pytest.raises(duskdet.Error, match="reconnect must be a number of seconds"):
+        toy.load().stream([], reconnect=seconds)
+
+
+def test_the_interpreter_ends_cleanly_with_streams_open(toy, new_camera):
+    script = """
+import sys, threading, duskdet
+detector = duskdet.Detector("toy.cfg", "toy.weights", device="cpu", threads=4)
+abandoned = [detector.stream(source) for source in sys.argv[1:]]
+list(map(next, abandoned))
+running = threading.Semaphore(0)
+def consume(source):
+    while True:
+        for frame in detector.stream(source):
+            frame.index == 3 and running.release()
+for source in sys.argv[1:]:
+    threading.Thread(target=consume, args=(source,), daemon=True).start()
+    running.acquire()
+"""
+    sources = [new_camera().address, write_clip("a.mp4", steady(200))]
+    words = [sys.executable, "-W", "ignore", "-c", script, *sources]
+    done = subprocess.run(words, env=child_environment(), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
