@@ -121,8 +121,8 @@ def main() -> int:
         )
     for peer in (BARE, ARRAYS):
         print(f"{rates[JSON] / rates[peer]:.0%} of the rate of {peer}")
-    is_met = rates[JSON] >= TARGET * rates[ARRAYS]
-    print(f"The target, {TARGET:.0%} of the latter, is {'met' if is_met else 'NOT met'}.")
+    is_met = rates[JSON] >= TARGET * rates[BARE]
+    print(f"The target, {TARGET:.0%} of the former, is {'met' if is_met else 'NOT met'}.")
     return 0 if is_met else 1
 
 
