@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from toy_model import NAMES, SIDE, board
+from toy_model import NAMES, board
 
 SAMPLE_RATE = 48000
 _NEARLY_LOSSLESS = {
@@ -20,17 +20,18 @@ def cell(number):
     return NAMES[number % 3], number % 8, number // 8 % 8
 
 
-def write_clip(path, times, *, codec="libx264", sound=None, sound_seconds=None, options=None, keyframes=10):
+def write_clip(path, times, *, pictures=None, codec="libx264", sound=None, sound_seconds=None, options=None):
     """Frame N is shown at `times[N]` seconds. `sound` names an audio codec."""
+    pictures = pictures or [board(cell(number)) for number in range(len(times))]
     with av.open(str(path), "w", container_options=options or {}) as output:
         video = output.add_stream(codec, 25, _NEARLY_LOSSLESS[codec])
         settings = video.codec_context
-        settings.width = settings.height = SIDE
-        settings.gop_size, settings.thread_count = keyframes, 1
+        settings.height, settings.width = pictures[0].shape[:2]
+        settings.gop_size, settings.thread_count = 10, 1
         settings.time_base = Fraction(1, 25 if str(path).endswith(".avi") else 1000)
         audio = sound and output.add_stream(sound, SAMPLE_RATE, layout="mono")
-        for number, time in enumerate(times):
-            frame = av.VideoFrame.from_ndarray(board(cell(number)), "bgr24")
+        for picture, time in zip(pictures, times, strict=True):
+            frame = av.VideoFrame.from_ndarray(picture, "bgr24")
             frame.pts, frame.time_base = round(time / settings.time_base), settings.time_base
             output.mux(video.encode(frame))
         output.mux(video.encode(None))
