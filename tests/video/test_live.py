@@ -6,6 +6,7 @@ import http.server
 import itertools
 import json
 import math
+import socket
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import duskdet
-from clips import decodable_frames, steady, write_clip
+from clips import decodable_frames, packet_places, steady, write_clip
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.addresses import without_secrets
 from labelled_sets import child_environment, command
@@ -88,12 +89,30 @@ def test_a_camera_that_stays_away_is_tried_ever_more_slowly_and_is_then_an_error
     assert 2 <= camera.calls <= 5
 
 
-def test_a_silent_camera_times_out(toy, new_camera, monkeypatch):
-    monkeypatch.setattr("duskdet._video.demuxer.TIMEOUT_SECONDS", 1)
-    camera = new_camera(**lost_after(30))
+@pytest.fixture
+def short_timeout(monkeypatch):
+    for module in ("demuxer", "ffmpeg_reader"):
+        monkeypatch.setattr(f"duskdet._video.{module}.TIMEOUT_SECONDS", 1)
+
+
+@pytest.mark.usefixtures("short_timeout")
+def test_a_camera_that_falls_silent_times_out_and_gives_no_stale_frame(toy, new_camera):
+    camera, frames = new_camera(**lost_after(30)), []
     camera.falls_silent = True
-    with pytest.raises(duskdet.Error, match="no video came for"):
-        list(toy.load().stream(camera.address, reconnect=0))
+    with pytest.raises(duskdet.Error, match=r"broke off \(no video came for"):
+        frames.extend(toy.load().stream(camera.address, reconnect=0))
+    # FFmpeg holds each frame of H.264 until the next one starts.
+    assert len(frames) == 29
+
+
+@pytest.mark.usefixtures("short_timeout")
+@pytest.mark.parametrize("protocol", ["rtsp", "http"])
+def test_a_camera_that_never_answers_times_out(protocol, toy):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as mute,
+        pytest.raises(duskdet.Error, match=r"cannot be opened \(no video came for"),
+    ):
+        list(toy.load().stream(f"{protocol}://127.0.0.1:{mute.getsockname()[1]}/camera"))
 
 
 def test_cameras_are_read_side_by_side_and_batched_together(toy, new_camera, monkeypatch):
@@ -141,11 +160,25 @@ def test_a_command_counts_what_latest_drops(toy, new_camera, monkeypatch):
     assert f"--latest dropped {50 - len(frames)} frames" in outcome.err
 
 
+class FileHandler(http.server.SimpleHTTPRequestHandler):
+    """It serves no ranges, and with `?unsized` states no length."""
+
+    def send_header(self, keyword, value):
+        if not (keyword == "Content-Length" and self.path.endswith("?unsized")):
+            super().send_header(keyword, value)
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture
 def web_folder(toy):
     """The address of the working folder."""
-    handler = type("Quiet", (http.server.SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FileHandler) as server:
         threading.Thread(target=functools.partial(server.serve_forever, 0.01)).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -156,6 +189,33 @@ def test_a_file_at_an_address_ends_as_a_file_and_loses_no_frame(name, toy, web_f
     write_clip(name, steady(30), options={"movflags": "faststart"} if name == "a.mp4" else {})
     frames = toy.load().stream(f"{web_folder}/{name}", latest=True)
     assert [frame.index for frame in frames] == list(range(30))
+
+
+@pytest.mark.parametrize("query", ["", "?unsized"])
+def test_an_mp4_at_an_address_may_have_its_index_last(query, toy, web_folder):
+    clip = write_clip("a.mp4", steady(30), sound="aac", sound_seconds=30)
+    assert clip.read_bytes().index(b"moov") > 100_000, "FFmpeg's own buffer would reach back"
+    outcome = command(*DETECT, f"{web_folder}/a.mp4{query}", "--json", "-", "--save", "out")
+    assert (outcome.status, outcome.err, len(json.loads(outcome.out))) == (0, "", 30)
+    assert packet_places(next(Path("out").glob("*.mp4")), "audio")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_file_whose_server_states_no_size_is_judged_by_its_own_length(name, toy, web_folder):
+    clip = write_clip(name, steady(60), options={"movflags": "faststart"} if name == "a.mp4" else {})
+    assert len(list(toy.load().stream(f"{web_folder}/{name}?unsized"))) == 60
+    clip.write_bytes(clip.read_bytes()[: packet_places(clip)[40][0]])
+    with pytest.warns(duskdet.DuskdetWarning, match="ended after"):
+        assert len(list(toy.load().stream(f"{web_folder}/{name}?unsized"))) == 40
+
+
+@pytest.mark.parametrize("absent", [1, 3])
+def test_a_playlist_that_lacks_a_segment_is_reported(absent, toy, web_folder):
+    write_clip("a.m3u8", steady(160), options={"hls_playlist_type": "vod", "hls_time": "1.6"})
+    assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 160
+    Path(f"a{absent}.ts").unlink()
+    with pytest.warns(duskdet.DuskdetWarning, match=r"a\.m3u8"):
+        assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 120
 
 
 def test_no_message_or_output_holds_a_password(toy, new_camera, web_folder):

@@ -31,7 +31,21 @@ def open_container(location: Path | str) -> InputContainer:
     scheme, colon, rest = location.partition(":")
     address = scheme.lower() + colon + rest
     options = _RTSP_OPTIONS if address.startswith("rtsp") else _NETWORK_OPTIONS
-    return av.open(address, "r", container_options=options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
+    container = av.open(address, "r", container_options=options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
+    if not _is_past_its_frames(container):
+        return container
+    container.close()
+    # FFmpeg keeps what it downloads in a temporary file. That may take any time, while data comes.
+    options = {"read_ahead_limit": "-1", "rw_timeout": str(TIMEOUT_SECONDS * 10**6)}
+    return av.open(f"cache:{address}", "r", container_options=options, **_ANY_METADATA)
+
+
+def _is_past_its_frames(container: InputContainer) -> bool:
+    """An MP4's index often stands at its end, and not every server lets a reader go back from there."""
+    return is_format(container, "mov") and any(
+        stream.frames and stream.codec_context and stream.codec_context.format is None
+        for stream in container.streams.video
+    )
 
 
 def seconds(ticks: int | None, stream: Stream) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import math
 import time
@@ -38,11 +39,15 @@ def _cause(error: av.FFmpegError) -> str:
 class FfmpegReader:
     def __init__(self, location: Path | str, threads: int) -> None:
         name, self._file = video_name(location), location if isinstance(location, Path) else None
+        start = time.monotonic()
         try:
             container = self._container = open_container(location)
         except av.FFmpegError as error:
-            remedy = _FILE_REMEDY if self._file else _STREAM_REMEDY
-            raise ImageError(f"{name} cannot be opened ({_cause(error)}). {remedy}") from None
+            cause, remedy = _cause(error), _FILE_REMEDY if self._file else _STREAM_REMEDY
+            # FFmpeg says "invalid data" also of a camera that hangs up, or never answers.
+            if not self._file and isinstance(error, av.InvalidDataError):
+                cause = _SILENCE if time.monotonic() - start >= TIMEOUT_SECONDS else "it sent no video"
+            raise ImageError(f"{name} cannot be opened ({cause}). {remedy}") from None
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context:
             container.close()
@@ -76,7 +81,9 @@ class FfmpegReader:
         try:
             yield from self._read(completeness)
         except av.FFmpegError as error:
-            broken_off = _cause(error)
+            # A server that states no size ends a file by hanging up. `shortfall` tells if that was early.
+            has_hung_up = error.errno == errno.EIO and (self._container.size or 0) <= 0
+            broken_off = None if has_hung_up else _cause(error)
         for frame, lost in self._decoder.finish():
             yield from self._deliver(frame, lost)
         if self._converter is None:
@@ -103,6 +110,9 @@ class FfmpegReader:
     def _read(self, completeness: Completeness) -> Iterator[DecodedFrame | Notice]:
         silent_since = time.monotonic()
         for packet in read_packets(self._container):
+            # A camera whose encoder hangs may go on sending sound, and a timeout lets out one stale packet.
+            if self.info.is_live and time.monotonic() - silent_since > TIMEOUT_SECONDS:
+                raise av.ExitError(0, _SILENCE)
             if packet is None or completeness.follows_a_hole(packet):
                 yield from self._hole(packet)
             if packet is not None and packet.stream_index == self._stream.index:
@@ -111,9 +121,6 @@ class FfmpegReader:
                 for frame, lost in self._decoder.decode(packet):
                     yield from self._deliver(frame, lost)
                     silent_since = time.monotonic()
-            # A camera whose encoder hangs may go on sending sound.
-            if self.info.is_live and time.monotonic() - silent_since > TIMEOUT_SECONDS:
-                raise av.ExitError(0, _SILENCE)
 
     def _hole(self, packet: Packet | None) -> Iterator[Notice]:
         """The container has lost data, and does not say how many frames it held."""
