@@ -21,7 +21,7 @@ import av
 import numpy as np
 import simplejpeg
 
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 
 SIDE, _CELL, _BITS = 64, 8, 32
 _RTP_CLOCK, _RTP_PAYLOAD, _KEYFRAME_INTERVAL = 90_000, 96, 10

@@ -63,7 +63,7 @@ def resident_mib() -> float:
 
 
 def soak(addresses: list[str], seconds: float) -> list[Period]:
-    frames = duskdet.Detector(size=SIDE, threads=1).stream(list(addresses), latest=True)  # type: ignore[arg-type]
+    frames = duskdet.Detector(size=SIDE, threads=1).stream(addresses, latest=True)
     periods = []
     print(*Period._fields, sep="  ")
     for _ in range(PERIODS):

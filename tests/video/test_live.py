@@ -209,13 +209,14 @@ def test_a_file_whose_server_states_no_size_is_judged_by_its_own_length(name, to
         assert len(list(toy.load().stream(f"{web_folder}/{name}?unsized"))) == 40
 
 
-@pytest.mark.parametrize("absent", [1, 3])
-def test_a_playlist_that_lacks_a_segment_is_reported(absent, toy, web_folder):
-    write_clip("a.m3u8", steady(160), options={"hls_playlist_type": "vod", "hls_time": "1.6"})
-    assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 160
+@pytest.mark.parametrize(("name", "absent"), [("a.m3u8", 0), ("a.m3u8", 1), ("a.m3u8", 3), ("a.list", 2)])
+def test_a_playlist_that_lacks_a_segment_is_reported(name, absent, toy, web_folder, monkeypatch):
+    monkeypatch.setitem(FileHandler.extensions_map, ".list", "application/vnd.apple.mpegurl")
+    write_clip("a.m3u8", steady(160), options={"hls_playlist_type": "vod", "hls_time": "1.6"}).rename(name)
+    assert len(list(toy.load().stream(f"{web_folder}/{name}"))) == 160
     Path(f"a{absent}.ts").unlink()
-    with pytest.warns(duskdet.DuskdetWarning, match=r"a\.m3u8"):
-        assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 120
+    with pytest.warns(duskdet.DuskdetWarning, match=name):
+        assert len(list(toy.load().stream(f"{web_folder}/{name}"))) == 120
 
 
 def test_no_message_or_output_holds_a_password(toy, new_camera, web_folder):

@@ -6,6 +6,7 @@ of no file's early end.
 
 from __future__ import annotations
 
+import math
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ _MAX_BYTES_TO_CHECK = 16 << 20
 # FFmpeg flags a break in a transport stream this many video packets before it.
 _PACKETS_BEFORE_A_BREAK = 2
 _MIN_HOLE_IN_SOUND_SECONDS = 0.15
+# A playlist may round the durations of its segments to whole seconds.
+_PLAYLIST_SLACK_SECONDS = 1.0
 
 
 @dataclass
@@ -46,13 +49,14 @@ class Completeness:
         self._is_transport_stream, self._is_asf = is_format(container, "mpegts"), is_format(container, "asf")
         self._tracks = {stream.index: _Track() for stream in (video, *container.streams.audio)}
         self._last_position = self._next_position = self._last_tick = self._packets_to_break = 0
-        self._end = 0.0
+        self._beginning, self._end = math.inf, 0.0
 
     def follows_a_hole(self, packet: Packet) -> bool:
         """Call with each packet. True if something is missing before it."""
         stream = packet.stream
         assert stream is not None
         tick = packet.dts if packet.pts is None else packet.pts
+        self._beginning = min(self._beginning, seconds(tick, stream))
         self._end = max(self._end, seconds((tick or 0) + (packet.duration or 0), stream))
         if self._watches_bytes and self._skips_bytes(packet):
             for other in self._tracks.values():
@@ -92,10 +96,12 @@ class Completeness:
             # The stated number includes empty frames, which give no packet and may stand at the end.
             is_whole = self._last_tick + 1 + track.longest_step / seconds(1, video) > video.frames + 0.5
             return None if is_whole else f"{self._last_tick + 1} of {video.frames} frames"
-        if is_format(container, "matroska", "flv", "asf") and container.duration:
-            duration = container.duration / av.time_base
-            if self._end + 1.5 * track.longest_step + 0.05 < duration:
-                return f"{self._end:.1f} of {duration:.1f} s"
+        if is_format(container, "matroska", "flv", "asf", "hls") and container.duration:
+            duration, end, slack = container.duration / av.time_base, self._end, 0.05
+            if is_format(container, "hls"):
+                end, slack = end - self._beginning, _PLAYLIST_SLACK_SECONDS
+            if end + 1.5 * track.longest_step + slack < duration:
+                return f"{end:.1f} of {duration:.1f} s"
         return None
 
     def _skips_bytes(self, packet: Packet) -> bool:

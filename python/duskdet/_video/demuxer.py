@@ -17,6 +17,8 @@ Packet: TypeAlias = "av.Packet[Any]"
 # Guessing a rate holds the first frames back, and UDP loses packets when the reader falls behind.
 _NETWORK_OPTIONS = {"fpsprobesize": "0"}
 _RTSP_OPTIONS = _NETWORK_OPTIONS | {"rtsp_flags": "prefer_tcp"}
+# With a connection that it keeps, FFmpeg aborts the process when a playlist's segment is missing.
+_HLS_OPTIONS = _NETWORK_OPTIONS | {"http_persistent": "0"}
 # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
 _MAX_ERRORS_IN_A_ROW = 1000
@@ -27,17 +29,29 @@ _JOIN_SECONDS = 0.5
 def open_container(location: Path | str) -> InputContainer:
     if isinstance(location, Path):
         # Without the prefix, FFmpeg would read `a:b.mp4` as a protocol.
-        return av.open(f"file:{location}", "r", **_ANY_METADATA)
+        return _open(f"file:{location}", {})
     scheme, colon, rest = location.partition(":")
     address = scheme.lower() + colon + rest
-    options = _RTSP_OPTIONS if address.startswith("rtsp") else _NETWORK_OPTIONS
-    container = av.open(address, "r", container_options=options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
-    if not _is_past_its_frames(container):
-        return container
-    container.close()
-    # FFmpeg keeps what it downloads in a temporary file. That may take any time, while data comes.
-    options = {"read_ahead_limit": "-1", "rw_timeout": str(TIMEOUT_SECONDS * 10**6)}
-    return av.open(f"cache:{address}", "r", container_options=options, **_ANY_METADATA)
+    # PyAV warns of an option that is not used, so each format gets only its own.
+    if address.startswith("rtsp"):
+        return _open(address, _RTSP_OPTIONS, TIMEOUT_SECONDS)
+    if address.partition("?")[0].lower().endswith(".m3u8"):
+        return _open(address, _HLS_OPTIONS, TIMEOUT_SECONDS)
+    container = _open(address, _NETWORK_OPTIONS, TIMEOUT_SECONDS)
+    if is_format(container, "hls"):
+        container.close()
+        return _open(address, _HLS_OPTIONS, TIMEOUT_SECONDS)
+    if _is_past_its_frames(container):
+        container.close()
+        # FFmpeg keeps what it downloads in a temporary file. That may take any time, while data comes.
+        options = {"read_ahead_limit": "-1", "rw_timeout": str(TIMEOUT_SECONDS * 10**6)}
+        return _open(f"cache:{address}", options)
+    return container
+
+
+def _open(url: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
+    container: InputContainer = av.open(url, "r", container_options=options, timeout=timeout, **_ANY_METADATA)
+    return container
 
 
 def _is_past_its_frames(container: InputContainer) -> bool:
