@@ -33,7 +33,7 @@ _SDP = (
 
 
 def _milliseconds() -> int:
-    return int(time.monotonic() * 1000) % 2**_BITS
+    return int(time.monotonic() * 1000) % (1 << _BITS)
 
 
 def _clock_picture() -> Pixels:
@@ -46,7 +46,7 @@ def _clock_picture() -> Pixels:
 def age(picture: Pixels) -> float:
     """The seconds since a mock camera took `picture`."""
     bits = picture[_CELL // 2 :: _CELL, _CELL // 2 :: _CELL, 0].ravel()[:_BITS] > 127
-    return (_milliseconds() - int(bits @ (1 << np.arange(_BITS)))) % 2**_BITS / 1000
+    return (_milliseconds() - int(bits @ (1 << np.arange(_BITS)))) % (1 << _BITS) / 1000
 
 
 class MockCamera:
