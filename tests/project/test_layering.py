@@ -81,3 +81,22 @@ def test_python_modules_and_subpackages_form_no_cycle():
     assert "_inference" in uses["_cli"]
     assert [part for part in uses if "_cli" in uses[part]] == ["__main__"]
     graphlib.TopologicalSorter(uses).prepare()
+
+
+SOURCES = (".h", ".cpp", ".cuh", ".py", "")
+
+
+def test_the_architecture_page_names_only_files_and_symbols_that_exist():
+    tops = ("csrc", "cuda", "python", "tests", "tools", ".ci")
+    paths = [path for top in tops for path in (ROOT / top).rglob("*") if "__pycache__" not in path.parts]
+    code = "".join(path.read_text("utf-8") for path in paths if path.is_file() and path.suffix in SOURCES)
+    words = set(re.findall(r"\w+", code))
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    missing = []
+    for name in re.findall(r"`([\w./:]+)`", page):
+        if re.search(r"/|\.(h|cpp|pyi?)$", name):
+            exists = any(path.as_posix().endswith("/" + name.rstrip("/")) for path in paths)
+        else:
+            exists = set(re.findall(r"\w+", name)) <= words
+        missing += [] if exists else [name]
+    assert missing == []

@@ -22,7 +22,7 @@ struct Cells {
 };
 
 void decode(const Cells& cells, int image, Size fitted, Size network, float threshold, Detections& found) {
-  const HeadLayout& layout = cells.head.layout;
+  const HeadLayout layout = cells.head.layout;  // A copy stays in registers through the loops.
   const HostView<const float> tensor = cells.tensor;
   const float* values = tensor.pixel(image, 0, 0);
   const Size grid = grid_of(layout, tensor.shape);
