@@ -57,7 +57,7 @@ Schedule select_for_training(const Graph& graph, const TrainingRequest& request)
   for (std::size_t id = nodes.size(); id-- > 0;) {
     for (const ValueId source : nodes[id].inputs) needed[source] = needed[source] || needed[id];
   }
-  Schedule schedule{.nodes = {nodes[0]}, .shapes = {request.input}};
+  Schedule schedule{.nodes = {nodes[0]}, .shapes = {request.input}, .types = {request.type}};
   std::vector<ValueId> renamed(nodes.size());
   for (std::size_t id = 1; id < nodes.size(); ++id) {
     if (!needed[id]) continue;
@@ -143,7 +143,7 @@ class BackwardPass {
 
 // Only the update needs a convolution's weight gradient. One that is too small to fill a GPU can run beside
 // the rest of the backward pass, at the cost of keeping its two tensors for longer.
-void defer_weight_gradients(TrainingPlan& plan, std::size_t value_bytes) {
+void defer_weight_gradients(TrainingPlan& plan) {
   constexpr std::size_t kMaxBytesOfOne = 64 << 20, kMaxBytesKept = 256 << 20;
   std::vector<TrainingInstruction> instructions;
   std::size_t kept = 0;
@@ -154,8 +154,8 @@ void defer_weight_gradients(TrainingPlan& plan, std::size_t value_bytes) {
     const Node& node = plan.schedule.nodes[instruction.node];
     if (instruction.kind == Kind::kBackwardWeights && is_one_of<Convolution>(node.op)) {
       const std::vector<Shape>& shapes = plan.schedule.shapes;
-      const std::size_t bytes =
-          (shapes[instruction.node].values() + shapes[node.inputs[0]].values()) * value_bytes;
+      const std::size_t bytes = plan.schedule.bytes(instruction.node, shapes[instruction.node].values()) +
+                                plan.schedule.bytes(node.inputs[0], shapes[node.inputs[0]].values());
       instruction.is_deferred = bytes <= kMaxBytesOfOne;
       // Layers may share weights, so no two of these instructions run at once.
       if (!instruction.is_deferred || kept + bytes > kMaxBytesKept) await();
@@ -196,7 +196,7 @@ void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const Tr
   };
   const auto use_tensor = [&](std::size_t family, ValueId value) {
     const Placement& placement = placements[value];
-    use(family + placement.owner, schedule.shapes[value].pixels() * placement.stride * request.value_bytes);
+    use(family + placement.owner, schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride));
   };
   use(buffers.size() - 1, request.input_scratch_bytes);
   use_tensor(0, 0);
@@ -232,7 +232,7 @@ void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const Tr
   const ArenaPlan arena = pack_buffers(buffers);
   for (std::size_t id = 0; id < nodes; ++id) {
     const auto [owner, offset, stride] = placements[id];
-    const std::size_t within = offset * request.value_bytes;
+    const std::size_t within = schedule.bytes(owner, offset);
     plan.offsets.push_back({arena.offsets[owner] + within, arena.offsets[gradients + owner] + within, stride,
                             arena.offsets[saved + id]});
   }
@@ -262,7 +262,7 @@ TrainingPlan differentiate(const Graph& graph, const TrainingRequest& request) {
       plan.instructions.push_back({Kind::kForward, id});
   }
   BackwardPass(graph, request, placements, plan).append();
-  if (request.defers_weight_gradients) defer_weight_gradients(plan, request.value_bytes);
+  if (request.defers_weight_gradients) defer_weight_gradients(plan);
   lay_out(plan, placements, request);
   return plan;
 }

@@ -44,7 +44,7 @@ struct TrainingRequest {
   std::span<const LayerRules> layers;
   int stop_layer = -1;  // Neither this layer nor an earlier one gets a gradient.
   bool input_gradient = false;
-  std::size_t value_bytes = sizeof(float);
+  ValueType type;                       // Of every value and its gradient.
   std::size_t input_scratch_bytes = 0;  // Wanted before the first instruction.
   bool defers_weight_gradients = false;
 };

@@ -36,7 +36,10 @@ using Task = std::function<void()>;
 // Work and copies happen in the order in which they are asked for. A device is for one thread at a time.
 class Device {
  public:
+  explicit Device(MemorySpace::Kind kind) : space_(kind) {}
   virtual ~Device() = default;
+
+  const MemorySpace& space() const { return space_; }
 
   virtual std::string description() const = 0;
 
@@ -78,6 +81,7 @@ class Device {
  private:
   virtual Memory acquire(std::size_t bytes) = 0;
 
+  MemorySpace space_;
   std::size_t held_bytes_ = 0, peak_bytes_ = 0;
 };
 

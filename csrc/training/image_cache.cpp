@@ -29,11 +29,11 @@ Colour mean_colour(const HostImage& image) {
 
 DeviceImage ImageCache::upload(const HostImage& image, Address target) {
   device_.upload(std::as_bytes(image.pixels), target);
-  return {target.bits, image.size, mean_colour(image)};
+  return {target.for_kernel(), image.size, mean_colour(image)};
 }
 
 DeviceImage ImageCache::borrow(const HostImage& image) const {
-  return {device_.borrow(std::as_bytes(image.pixels))->bits, image.size, mean_colour(image)};
+  return {device_.borrow(std::as_bytes(image.pixels))->for_kernel(), image.size, mean_colour(image)};
 }
 
 bool ImageCache::cache(int index, const HostImage& image) {

@@ -7,27 +7,12 @@
 #include <vector>
 
 #include "graph/ops.h"
+#include "training/address.h"
 #include "training/kernels/augment.h"
 #include "training/loss/slot.h"
 #include "training/update_rules.h"
 
 namespace duskdet::training {
-
-// A place in the memory of the device that trains. It is not a pointer, so the code that plans the work
-// cannot read through it by mistake.
-struct Address {
-  std::uintptr_t bits = 0;
-
-  Address operator+(std::size_t bytes) const { return {bits + bytes}; }
-};
-
-// Channels-last, in the device's precision. The channels from `shape.c` to the end of their pack hold
-// anything.
-struct Tensor {
-  Address data;
-  Shape shape;
-  int stride = 0;
-};
 
 // What changes from one mini-batch to the next. Kernels read it from memory, so they are compiled only once.
 struct MiniBatchInfo {

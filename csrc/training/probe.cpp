@@ -15,7 +15,7 @@ class BlankBatch {
  public:
   BlankBatch(training::Device& device, Shape shape)
       : shape_(shape), pixels_(device.allocate(shape.values() / shape.n)), truths_(shape.n) {
-    const Tile tile{.image = {pixels_.address.bits, shape.size()}, .window = shape.size()};
+    const Tile tile{.image = {pixels_.address.for_kernel(), shape.size()}, .window = shape.size()};
     samples_.assign(shape.n, {.tiles = {tile}, .cut_x = shape.w, .cut_y = shape.h});
   }
 

@@ -20,11 +20,12 @@ struct Tensors {
   const TrainingPlan& plan;
   Address arena;
 
-  Tensor value(ValueId id) const {
-    return {arena + plan.offsets[id].value, plan.schedule.shapes[id], plan.offsets[id].stride};
-  }
-  Tensor gradient(ValueId id) const {
-    return {arena + plan.offsets[id].gradient, plan.schedule.shapes[id], plan.offsets[id].stride};
+  Tensor value(ValueId id) const { return at(plan.offsets[id].value, id); }
+  Tensor gradient(ValueId id) const { return at(plan.offsets[id].gradient, id); }
+
+  Tensor at(std::size_t offset, ValueId id) const {
+    return {arena + offset, plan.schedule.shapes[id], plan.offsets[id].stride,
+            plan.schedule.types[id].element};
   }
 };
 
@@ -122,10 +123,10 @@ Session::Session(const Graph& graph, std::span<const Head> heads, const Training
     : graph_(graph),
       heads_(heads),
       config_(config),
-      precision_(options.precision),
+      element_type_(element_type_of(options.precision)),
       is_distributed_(group.is_distributed()),
       device_(options.gpu < 0 ? make_cpu_device(options, group) : make_gpu_device(options, group)),
-      parameters_(*device_, graph, config, precision_ == Precision::kFp16) {
+      parameters_(*device_, graph, config, element_type_ == ElementType::kFp16) {
   for (std::size_t i = 0; i < heads.size(); ++i) {
     tables_.push_back({device_->allocate_copy(heads[i].anchors), device_->allocate_copy(heads[i].mask),
                        device_->allocate_copy(config.heads[i].classes)});
@@ -133,7 +134,7 @@ Session::Session(const Graph& graph, std::span<const Head> heads, const Training
 }
 
 std::size_t Session::blur_scratch_bytes(Shape input) const {
-  return config_.augmentation.blur ? 2 * input.pixels() * kTrainingAlignment * value_bytes() : 0;
+  return config_.augmentation.blur ? 2 * input.pixels() * kTrainingAlignment * bytes_of(element_type_) : 0;
 }
 
 void Session::grow(Memory& memory, std::size_t bytes) {
@@ -147,9 +148,14 @@ TrainingPlan Session::plan(Shape shape, int stop_layer, bool input_gradient) {
   std::vector<ValueId> outputs;
   for (const Head& head : heads_) outputs.push_back(head.input);
   if (outputs.empty()) outputs.push_back(static_cast<ValueId>(graph_.nodes.size()) - 1);
-  TrainingPlan planned =
-      differentiate(graph_, {shape, outputs, config_.layers, stop_layer, input_gradient, value_bytes(),
-                             blur_scratch_bytes(shape), device_->is_asynchronous()});
+  TrainingPlan planned = differentiate(graph_, {shape,
+                                                outputs,
+                                                config_.layers,
+                                                stop_layer,
+                                                input_gradient,
+                                                {element_type_},
+                                                blur_scratch_bytes(shape),
+                                                device_->is_asynchronous()});
   grow(arena_, planned.bytes);
   return planned;
 }
@@ -197,9 +203,9 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
     const HeadTables& tables = tables_[index];
     return TrainedHead{heads_[index].layout,
                        config_.heads[index].loss,
-                       tables.anchors.address.bits,
-                       tables.mask.address.bits,
-                       tables.classes.address.bits,
+                       tables.anchors.address.for_kernel(),
+                       tables.mask.address.for_kernel(),
+                       tables.classes.address.for_kernel(),
                        static_cast<int>(heads_[index].anchors.size()),
                        grid,
                        batch.shape.size()};
@@ -214,10 +220,11 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
       case Kind::kAwaitDeferred: jobs.push_back(AwaitDeferred{}); break;
       case Kind::kBackward: jobs.push_back(Backward{bound, instruction.index, instruction.accumulate}); break;
       case Kind::kClear: {
-        const auto [data, shape, stride] = bound.gradient;
-        jobs.push_back(Clear{{data + instruction.index * value_bytes(),
+        const auto [data, shape, stride, type] = bound.gradient;
+        jobs.push_back(Clear{{data + instruction.index * bytes_of(type),
                               {shape.n, instruction.channels, shape.h, shape.w},
-                              stride}});
+                              stride,
+                              type}});
         break;
       }
       case Kind::kLoss:

@@ -78,7 +78,6 @@ class Session {
     Memory anchors, mask, classes;
   };
 
-  std::size_t value_bytes() const { return precision_ == Precision::kFp32 ? 4 : 2; }
   std::size_t blur_scratch_bytes(Shape input) const;
   TrainingPlan plan(Shape shape, int stop_layer, bool input_gradient = false);
   void grow(Memory& memory, std::size_t bytes);
@@ -92,7 +91,7 @@ class Session {
   const Graph& graph_;
   std::span<const Head> heads_;
   const TrainingConfig& config_;
-  Precision precision_;
+  ElementType element_type_;  // Of every value and its gradient.
   bool is_distributed_;
   std::unique_ptr<Device> device_;
   Parameters parameters_;

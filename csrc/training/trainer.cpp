@@ -352,7 +352,7 @@ std::map<std::string, training::Address> Trainer::state_buffers() {
                                                     {"velocity", buffers.velocity},
                                                     {"squares", buffers.squares},
                                                     {"average", buffers.average}};
-  std::erase_if(named, [](const auto& entry) { return entry.second.bits == 0; });
+  std::erase_if(named, [](const auto& entry) { return !entry.second; });
   return named;
 }
 

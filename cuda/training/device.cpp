@@ -59,7 +59,8 @@ struct Program {
 class GpuDevice final : public training::Device {
  public:
   GpuDevice(const BackendOptions& options, const training::ProcessGroup& group)
-      : context_(options.gpu),
+      : Device(training::MemorySpace::Kind::kGpu),
+        context_(options.gpu),
         state_{context_, options.precision, usable_features(context_, options),
                choose_kernels(options.kernels), training::Scratch(*this)} {
     const Scope scope(context_);
@@ -97,7 +98,7 @@ class GpuDevice final : public training::Device {
       const std::span<std::byte> staged =
           block->memory.host().subspan(block_used_, std::min(source.size(), kBlockBytes - block_used_));
       std::ranges::copy(source.first(staged.size()), staged.begin());
-      cuda::upload<std::byte>(context_, staged, pointer_to(target));
+      cuda::upload<std::byte>(context_, staged, pointer_to(target.in(space())));
       source = source.subspan(staged.size());
       target = target + staged.size();
       block_used_ += staged.size();
@@ -113,7 +114,7 @@ class GpuDevice final : public training::Device {
     const Event ready = make_event();
     mark(ready);
     wait_for(ready);
-    cuda::download(context_, pointer_to<const std::byte>(source), target);
+    cuda::download(context_, pointer_to<const std::byte>(source.in(space())), target);
     context_.synchronize();
   }
 
@@ -124,7 +125,8 @@ class GpuDevice final : public training::Device {
       unused =
           reports_.insert(unused, std::make_shared<StagingBuffer>(PinnedBuffer(context_, sizeof(LossState))));
     const std::shared_ptr<StagingBuffer> report = *unused;
-    cuda::download(context_, pointer_to<const LossState>(loss_state), report->memory.host<LossState>());
+    cuda::download(context_, pointer_to<const LossState>(loss_state.in(space())),
+                   report->memory.host<LossState>());
     mark(report->passed);
     return [this, report] {
       const Scope waiting(context_);
@@ -174,7 +176,7 @@ class GpuDevice final : public training::Device {
     const Scope scope(context_);
     const auto buffer = std::make_shared<DeviceBuffer>(context_, bytes);
     if (bytes > 0) fill_zeros(context_, buffer->in(context_), bytes);
-    return {buffer, {buffer->in(context_).address()}, bytes};
+    return {buffer, {space(), buffer->in(context_)}, bytes};
   }
 
   void run(const Program& program) {

@@ -9,8 +9,8 @@ namespace {
 
 using training::ScratchUse;
 
-Tensor on_gpu(const training::Tensor& tensor, Precision precision) {
-  return {pointer_to(tensor.data), tensor.shape, tensor.stride, element_type_of(precision)};
+Tensor on_gpu(const training::Tensor& tensor) {
+  return {pointer_to(tensor.data), tensor.shape, tensor.stride, tensor.type};
 }
 
 }  // namespace
@@ -59,15 +59,15 @@ void Recorder::record(const training::Job& job) {
 
 void Recorder::convolve(const Convolution& op, training::Address weights, training::Address bias,
                         training::Tensor input, training::Tensor output, bool accumulate) {
-  const ConvolutionTask task{.input = on_gpu(input, state_.precision),
-                             .output = on_gpu(output, state_.precision),
+  const ConvolutionTask task{.input = on_gpu(input),
+                             .output = on_gpu(output),
                              .window = op.window,
                              .groups = op.groups,
-                             .residual = accumulate ? on_gpu(output, state_.precision) : Tensor{}};
+                             .residual = accumulate ? on_gpu(output) : Tensor{}};
   // Kernels are never chosen by timing: the same run must give the same bits. cuDNN takes only bare products.
   const Tactic tactic = tactics_for(task, properties(), state_.features).front();
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
-  if (state_.cudnn && !bias.bits && !accumulate) plans = state_.cudnn->plans_for(task, 1);
+  if (state_.cudnn && !bias && !accumulate) plans = state_.cudnn->plans_for(task, 1);
   const FilterLayout layout =
       plans.empty() ? filter_layout(task, tactic.algorithm) : cudnn_filter_layout(task);
   const DevicePointer<std::byte> packed = pointer_to(state_.scratch.take(
@@ -84,8 +84,7 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
 void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                                    training::Address weight_gradients) {
   const WeightGradientGemm product =
-      plan_weight_gradient(on_gpu(input, state_.precision), on_gpu(gradient, state_.precision), op.window,
-                           op.groups, properties());
+      plan_weight_gradient(on_gpu(input), on_gpu(gradient), op.window, op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
   add(multiply_by_splits(product, sums, properties()));

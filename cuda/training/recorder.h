@@ -101,7 +101,7 @@ void record_bf16(const Recorder& recorder, const training::Job& job);
 
 template <class T = std::byte>
 DevicePointer<T> pointer_to(training::Address address) {
-  return DevicePointer<T>::at(address.bits);
+  return address.on_gpu<T>();
 }
 
 }  // namespace duskdet::cuda

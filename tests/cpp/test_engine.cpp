@@ -9,6 +9,7 @@
 #include "core/tensor.h"
 #include "engine/engine.h"
 #include "random_model.h"
+#include "training/address.h"
 
 namespace duskdet::testing {
 namespace {
@@ -19,6 +20,23 @@ static_assert(!std::is_constructible_v<float*, DevicePointer<float>>);
 static_assert(!std::is_convertible_v<HostView<float>, TensorView<DevicePointer<float>>>);
 static_assert(!std::is_convertible_v<TensorView<DevicePointer<float>>, HostView<const float>>);
 static_assert(std::is_convertible_v<HostView<float>, HostView<const float>>);
+static_assert(!std::is_constructible_v<training::Address, float*>);
+static_assert(!std::is_constructible_v<float*, training::Address>);
+static_assert(!std::is_convertible_v<training::Tensor, HostView<float>>);
+
+TEST_CASE("an address in training knows its memory and its device") {
+  using training::MemorySpace;
+  const MemorySpace host(MemorySpace::Kind::kHost), gpu(MemorySpace::Kind::kGpu),
+      other_gpu(MemorySpace::Kind::kGpu);
+  float values[2] = {};
+  const training::Address on_host(host, values), on_gpu(gpu, DevicePointer<std::byte>::at(256));
+  CHECK((on_host + sizeof(float)).on_host<float>() == &values[1]);
+  CHECK((on_gpu + 4).in(gpu).on_gpu().address() == 260);
+  CHECK_THROWS_AS(on_host.on_gpu(), DeviceError);
+  CHECK_THROWS_AS((on_gpu + 4).on_host(), DeviceError);
+  CHECK_THROWS_AS(on_gpu.in(other_gpu), DeviceError);
+  CHECK_THROWS_AS(training::Address(gpu, values), DeviceError);
+}
 
 struct Script {
   int max_batch = limits::kBatch;  // Memory holds no more.

@@ -1,6 +1,7 @@
 // Compiles as it is, and must not with any of the mistakes defined.
 #include "device/launch.h"
 #include "device/pointer.h"
+#include "training/address.h"
 
 using namespace duskdet::cuda;
 
@@ -19,5 +20,18 @@ void use(DevicePointer<float> on_device, float* on_host) {
   double_on_host(on_device);
 #elif defined(MISTAKE_HOST_READS_DEVICE_MEMORY)
   *on_host = on_device[0];
+#endif
+}
+
+void train(duskdet::training::Address address, float* on_host) {
+  use(address.on_gpu<float>(), address.on_host<float>());
+#if defined(MISTAKE_ADDRESS_AS_POINTER)
+  double_on_host(address);
+#elif defined(MISTAKE_POINTER_AS_ADDRESS)
+  train(on_host, on_host);
+#elif defined(MISTAKE_HOST_ADDRESS_TO_KERNEL)
+  Launch(double_it, {1, 1}, address.on_host<float>());
+#elif defined(MISTAKE_GPU_ADDRESS_TO_HOST)
+  double_on_host(address.on_gpu<float>());
 #endif
 }

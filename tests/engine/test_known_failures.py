@@ -60,6 +60,10 @@ def nvcc(*arguments):
         ("KERNEL_TAKES_HOST_POINTER", "never raw pointers"),
         ("DEVICE_POINTER_TO_HOST", "no suitable conversion"),
         ("HOST_READS_DEVICE_MEMORY", "calling a __device__ function"),
+        ("ADDRESS_AS_POINTER", "no suitable conversion"),
+        ("POINTER_AS_ADDRESS", "no suitable constructor"),
+        ("HOST_ADDRESS_TO_KERNEL", "no instance of constructor"),
+        ("GPU_ADDRESS_TO_HOST", "no suitable conversion"),
     ],
 )
 def test_mixing_host_and_device_pointers_does_not_compile(mistake, complaint, tmp_path):

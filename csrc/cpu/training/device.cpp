@@ -15,12 +15,11 @@ namespace {
 
 using training::Address;
 
-void* pointer_to(Address address) { return reinterpret_cast<void*>(address.bits); }
-
 class CpuDevice final : public training::Device {
  public:
   CpuDevice(const BackendOptions& options, const training::ProcessGroup& group)
-      : reference_(options.kernels == "reference"),
+      : Device(training::MemorySpace::Kind::kHost),
+        reference_(options.kernels == "reference"),
         all_reduce_(group.all_reduce),
         state_(*this, options.threads,
                reference_ ? InstructionSet::kPortable : choose_instruction_set(options.kernels)) {
@@ -38,21 +37,21 @@ class CpuDevice final : public training::Device {
   std::size_t room_for_images() const override { return std::numeric_limits<std::size_t>::max(); }
 
   std::optional<Address> borrow(std::span<const std::byte> memory) const override {
-    return Address{reinterpret_cast<std::uintptr_t>(memory.data())};
+    return Address(space(), memory.data());
   }
 
   bool is_asynchronous() const override { return false; }
 
   void upload(std::span<const std::byte> source, Address target) override {
-    std::ranges::copy(source, static_cast<std::byte*>(pointer_to(target)));
+    std::ranges::copy(source, target.in(space()).on_host());
   }
 
   void download(Address source, std::span<std::byte> target) override {
-    std::copy_n(static_cast<const std::byte*>(pointer_to(source)), target.size(), target.begin());
+    std::copy_n(source.in(space()).on_host(), target.size(), target.begin());
   }
 
   std::function<training::LossState()> download_later(Address loss_state) override {
-    return [state = *static_cast<const training::LossState*>(pointer_to(loss_state))] { return state; };
+    return [state = *loss_state.in(space()).on_host<training::LossState>()] { return state; };
   }
 
   training::Task compile(std::span<const training::Job> jobs) override {
@@ -90,7 +89,7 @@ class CpuDevice final : public training::Device {
   void record(const training::Job& job, Recording& recording) {
     Launcher launcher(state_, recording);
     if (const auto* sum = std::get_if<training::AllReduce>(&job)) {
-      const std::span<float> values(static_cast<float*>(pointer_to(sum->data)), sum->count);
+      const std::span<float> values(sum->data.on_host<float>(), sum->count);
       recording.kernels.push_back([this, values] { all_reduce_(values); });
     } else if (!reference_ || !training::record_if_convolution(launcher, job)) {
       training::record_job(launcher, job);
@@ -100,7 +99,7 @@ class CpuDevice final : public training::Device {
   training::Memory acquire(std::size_t bytes) override {
     const auto buffer = std::make_shared<Buffer>(ceil_div(bytes, sizeof(float)));
     std::memset(buffer->data(), 0, bytes);
-    return {buffer, {reinterpret_cast<std::uintptr_t>(buffer->data())}, bytes};
+    return {buffer, {space(), buffer->data()}, bytes};
   }
 
   bool reference_;

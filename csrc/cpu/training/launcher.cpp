@@ -3,7 +3,7 @@
 namespace duskdet::cpu {
 namespace {
 
-float* floats_at(training::Address address) { return reinterpret_cast<float*>(address.bits); }
+float* floats_at(training::Address address) { return address.on_host<float>(); }
 
 HostView<float> view_of(const training::Tensor& tensor) {
   return {floats_at(tensor.data), tensor.shape, tensor.stride};

@@ -86,7 +86,8 @@ Address transpose_weights(Launcher& launcher, const TransposedConvolution plan, 
   const int taps = plan.y.axis.size * plan.x.axis.size;
   const std::int64_t pairs = std::int64_t{groups} * plan.phases() * plan.channels * plan.filters;
   const Array<const float> weights{original};
-  const Array<float> transposed{launcher.scratch(ScratchUse::kWeights, pairs * taps * sizeof(float))};
+  const Address memory = launcher.scratch(ScratchUse::kWeights, pairs * taps * sizeof(float));
+  const Array<float> transposed{memory};
   launcher.prepare(
       pairs, DUSKDET_KERNEL(std::int64_t pair) {
         const int row = static_cast<int>(pair / plan.filters), phase = row / plan.channels % plan.phases();
@@ -104,7 +105,7 @@ Address transpose_weights(Launcher& launcher, const TransposedConvolution plan, 
           }
         }
       });
-  return transposed.address;
+  return memory;
 }
 
 template <class Launcher>
@@ -149,7 +150,7 @@ void backward(Launcher& launcher, const Convolution& op, const Backward& node) {
   }
   const int stride = round_up(shape.c, kPack);
   const std::size_t bytes = shape.pixels() * stride * sizeof(typename Launcher::Value);
-  const Tensor result{launcher.scratch(ScratchUse::kResult, bytes), shape, stride};
+  const Tensor result{launcher.scratch(ScratchUse::kResult, bytes), shape, stride, node.gradient.type};
   launcher.convolve(transposed, weights, {}, node.gradient, result, false);
   gather_phases(launcher, plan, result, node);
 }

@@ -92,14 +92,14 @@ void record(Launcher& launcher, const Augment& job) {
   const Shape shape = job.input.shape;
   const bool blurs = job.blurs;
   const std::size_t bytes = shape.pixels() * kPack * sizeof(typename Launcher::Value);
-  const ViewOn<Launcher> sharp = blurs ? Tensor{job.scratch, shape, kPack} : job.input;
+  const ViewOn<Launcher> sharp = blurs ? Tensor{job.scratch, shape, kPack, job.input.type} : job.input;
   launcher.fill_packs(
       sharp, false, DUSKDET_KERNEL(Coord coord) {
         const AugmentedSample& sample = samples[coord.n];
         return finish_pixel(sample_colour(sample, shape, coord.y, coord.x), sample, coord, shape, !blurs);
       });
   if (!blurs) return;
-  const ViewOn<Launcher> blurred_rows = Tensor{job.scratch + bytes, shape, kPack};
+  const ViewOn<Launcher> blurred_rows = Tensor{job.scratch + bytes, shape, kPack, job.input.type};
   launcher.fill_packs(
       blurred_rows, false,
       DUSKDET_KERNEL(Coord coord) { return blurred(sharp, samples[coord.n], coord, false); });

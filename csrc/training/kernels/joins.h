@@ -45,7 +45,7 @@ struct AddFactors {
   }
 
   DUSKDET_PORTABLE_CALL float operator()(int input, int c) const {
-    if (!weights.address.bits) return 1;
+    if (!weights) return 1;
     return normalization == Add::Normalization::kNone ? raw(input, c) : positive(input, c) / divisor(c);
   }
 

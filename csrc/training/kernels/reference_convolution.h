@@ -13,7 +13,7 @@ void record_reference(Launcher& launcher, const Convolution& op, const Forward& 
   const int channels = in.shape.c / op.groups, filters = op.filters / op.groups, taps = window.taps();
   launcher.fill_values(
       node.output, false, DUSKDET_KERNEL(Coord coord) {
-        double sum = bias.address.bits ? bias[coord.c] : 0;
+        double sum = bias ? bias[coord.c] : 0;
         for (int tap = 0; tap < taps; ++tap) {
           const int y = window.y.source(coord.y, tap / window.x.size),
                     x = window.x.source(coord.x, tap % window.x.size);

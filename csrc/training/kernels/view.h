@@ -38,10 +38,14 @@ inline constexpr bool kLight = true;
 
 template <class T>
 struct Array {
-  Address address;
+  std::uintptr_t bits = 0;
 
+  Array() = default;
+  DUSKDET_PORTABLE Array(const Address& address) : bits(address.for_kernel()) {}
+
+  DUSKDET_PORTABLE explicit operator bool() const { return bits != 0; }
   DUSKDET_PORTABLE T* get() const {
-    T* pointer = reinterpret_cast<T*>(address.bits);
+    T* pointer = reinterpret_cast<T*>(bits);
 #ifdef __CUDA_ARCH__
     __builtin_assume(__isGlobal(pointer));
 #endif
@@ -60,7 +64,7 @@ struct View {
 
   View(const Tensor& tensor) : data{tensor.data}, shape(tensor.shape), stride(tensor.stride) {}
 
-  bool is_whole_packs() const { return data.address.bits % (kPack * sizeof(T)) == 0 && shape.c % kPack == 0; }
+  bool is_whole_packs() const { return data.bits % (kPack * sizeof(T)) == 0 && shape.c % kPack == 0; }
 
   DUSKDET_PORTABLE bool contains(int y, int x) const {
     return static_cast<unsigned>(y) < static_cast<unsigned>(shape.h) &&
