@@ -80,6 +80,14 @@ def refusal(result):
         {"imagesets/MAIN/TRAIN.TXT": "TRAIN", "imagesets/MAIN/Test.txt": "VALID"},
         {"ImageSets/trainval.txt": "TRAINVALID", "ImageSets/val.txt": "VALID"},
         {"autosplit_train.txt": "TRAIN", "autosplit_val.txt": "VALID"},
+        {"ImageSets/Segmentation/train.txt": "TRAIN", "ImageSets/Segmentation/val.txt": "VALID"},
+        {
+            "ImageSets/Main/train.txt": "TRAIN",
+            "ImageSets/Main/val.txt": "VALID",
+            "ImageSets/Layout/val.txt": "0",
+        },
+        {"train.list": "TRAIN", "val.list": "VALID"},
+        {"data.yaml": "train: a/all.txt\nval\xa0:\xa0b/all.txt", "A/All.txt": "TRAIN", "B/All.txt": "VALID"},
     ],
 )
 def test_a_stated_split_wins_over_the_names_of_folders(files):
@@ -214,6 +222,12 @@ def test_a_list_of_names_that_named_labels_contradict_is_pointed_out(is_coco):
 def test_names_that_training_could_not_read_back_leave_no_folder(name):
     yolo_folder("all", range(3)), write("names.yaml", f"names: {[name, *NAMES]}")
     assert "Rename the first" in refusal(init("--names", "names.yaml"))
+
+
+@pytest.mark.parametrize("line", ["# my classes", "// classes", "```"])
+def test_a_comment_among_the_names_is_pointed_out(line):
+    yolo_folder("all", range(3)), write("source/classes.txt", lines([line, *NAMES, "#", "#1"]))
+    assert "Class names that look like comments (1)" in init().err
 
 
 def test_eval_names_a_validation_set():

@@ -66,6 +66,23 @@ def test_brackets_in_strings_are_no_nesting():
         read_json(saved("a.json", json.dumps([value])))
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("\n", "is empty"),
+        ("// boxes\n[1]", "Remove the comment"),
+        ("```json\n[1]\n```", "code fence"),
+        ("[1,\n]", "Remove the comma"),
+        ('{"a": 1, }', "Remove the comma"),
+        ("{'a': 1}", "double quotes"),
+        ("[1,", "cut off"),
+    ],
+)
+def test_faulty_json_gets_the_remedy_for_its_fault(text, remedy):
+    with pytest.raises(duskdet.Error, match=remedy):
+        read_json(saved("a.json", text))
+
+
 def test_ordinary_aliases_are_read():
     assert read_yaml(saved("a.yaml", "train: &both [a, b]\nval: *both")) == {
         "train": ["a", "b"],
@@ -78,6 +95,7 @@ def test_ordinary_aliases_are_read():
     [
         ("names: [no, 007, 'a b']", ["no", "007", "a b"]),
         ("nc: 2\nnames:\n  1: dog\n  0: cat  # first", ["cat", "dog"]),
+        ("names\xa0:\n\xa0\xa0-\xa0cat\xa0# first\n\xa0 - dog", ["cat", "dog"]),
         ("\ufeffnames:\r\n- null\r\n- 1.0\r\n", ["null", "1.0"]),
     ],
 )
@@ -88,6 +106,7 @@ def test_a_yaml_file_gives_its_names_as_written(text, names):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("```yaml\nnames: [a]\n```", "data.yaml:1: .* code fence"),
         ("train: a", "has no `names`"),
         ("names: {1: a, 2: b}", "has no class 0"),
         ("names: [[a]]", "must list the classes"),

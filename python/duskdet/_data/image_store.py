@@ -91,4 +91,4 @@ def _shrunk(pixels: Pixels, needed_size: tuple[float, float]) -> Pixels:
     size = round(width / factor), round(height / factor)
     # Pillow would take a fourth channel for opacity, and weigh the others by it.
     parts = [pixels] if channels == 3 else [pixels[:, :, c] for c in range(channels)]
-    return np.dstack([Image.fromarray(part).resize(size, Image.Resampling.BOX) for part in parts])
+    return np.dstack([np.asarray(Image.fromarray(part).resize(size, Image.Resampling.BOX)) for part in parts])

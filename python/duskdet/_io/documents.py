@@ -16,6 +16,8 @@ MAX_YAML_CHARACTERS = 2 << 20
 """Of the file, and of its values with every alias written out."""
 
 _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+# Text from a web page has no-break spaces, which YAML would take for part of a key or a value.
+_YAML_LAYOUT_BLANKS = re.compile("(?:^|(?<=[:,-]))[ \xa0]+|\xa0(?=[:#])", re.MULTILINE)
 
 
 def read_json(path: Path) -> Any:
@@ -30,10 +32,24 @@ def read_json(path: Path) -> Any:
     except json.JSONDecodeError as fault:
         raise DataError(
             f"{path}:{fault.lineno}: this is not valid JSON ({fault.msg.removesuffix(' at')}, column "
-            f"{fault.colno}). If the file is cut off, export it again."
+            f"{fault.colno}). {_json_remedy(text[: fault.pos].rstrip(), text[fault.pos :].strip())}"
         ) from None
     except ValueError:
         raise DataError(f"{path} holds a number with thousands of digits. Export it again.") from None
+
+
+def _json_remedy(before: str, after: str) -> str:
+    """From the text on both sides of the place where parsing failed."""
+    if not before and not after:
+        return "The file is empty. Export it again."
+    if after.startswith(("//", "/*", "#", "```")):
+        return "Remove the comment or the code fence."
+    # Python's versions differ on whether the comma or the bracket is the place.
+    if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
+        return "Remove the comma after the last item."
+    if after.startswith("'"):
+        return "Write strings in double quotes."
+    return "If the file is cut off, export it again."
 
 
 def _json_depth(text: str) -> int:
@@ -58,6 +74,7 @@ def read_yaml(path: Path) -> object:
         raise LimitError(
             f"{path} has {len(text):,} characters; the limit for YAML is {MAX_YAML_CHARACTERS:,}."
         )
+    text = _YAML_LAYOUT_BLANKS.sub(lambda blanks: " " * len(blanks[0]), text)
     loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     try:
         _check_yaml_events(yaml.parse(text, loader), path)
@@ -68,6 +85,8 @@ def read_yaml(path: Path) -> object:
         hint = "Correct that line"
         if "\t" in "".join(written):
             hint = "Indent with spaces, not tabs"
+        elif "```" in "".join(written):
+            hint = "Remove the code fence"
         elif "\\" in "".join(written):
             hint = "Write a path with forward slashes, or in single quotes"
         raise DataError(f"{path}:{line + 1}: this is not valid YAML ({fault.problem}). {hint}.") from None

@@ -28,6 +28,9 @@ _BLANK = Fault("Blank class names", "Each keeps its id, as a class named by that
 _REPEATED = Fault(
     "Class names that are listed twice", "Each keeps its id. Labels that give only the name get the first."
 )
+_COMMENT = Fault(
+    "Class names that look like comments", "Every line is a class, so it shifts the later ids. Remove it."
+)
 _ALIKE = Fault(
     "Class names that differ only in case or punctuation",
     "They become separate classes. If they are one, spell them alike.",
@@ -88,7 +91,10 @@ def find_names(
     used = max(best, key=lambda one: len(one.names))
     for other in best:
         if other.names != used.names[: len(other.names)]:
-            raise DataError(f"{used} and {other} name different classes. Give the right one as --names.")
+            raise DataError(
+                f"{used} and {other} name different classes. If one is right for all the labels, give it as "
+                "--names. If each is right for its own folder, renumber the labels to one list first."
+            )
     for other in (one for kind in ranked for one in kind if one.names != used.names):
         faults.add(_DISAGREE, f"{used} is used, not {other}")
     return used
@@ -135,6 +141,8 @@ def apply_names(labels: Labels, chosen: ClassNames, faults: Faults) -> ClassName
             raise DataError(f"{where}, but labels use that id. Name it, or remove the blank line.")
         faults.add(_BLANK, where)
     for name, count in Counter(names).items():
+        if re.match(r"(#+|//) ?[^\W\d]|```", name):
+            faults.add(_COMMENT, f"{chosen.origin}: {name}")
         if count > 1:
             faults.add(_REPEATED, f"{chosen.origin}: {name}")
     spellings = defaultdict(set)

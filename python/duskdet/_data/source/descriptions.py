@@ -1,5 +1,6 @@
 """Files that describe a whole set: Ultralytics' YAML and Darknet's .data."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -120,6 +121,15 @@ def _tails(plain: str, holder: Path, source: Source) -> Iterator[Path]:
         # Of an absent valid/images, `images` would be some other folder.
         if start and split_named_in(parts[start - 1]) and not distinctive(parts[start:]):
             return
-        yield from (base.joinpath(*parts[start:]) for base in dict.fromkeys((holder.parent, source.root)))
+        for base in dict.fromkeys((holder.parent, source.root)):
+            yield functools.reduce(_child_in_any_case, parts[start:], base)
     if parts and len(named := [path for path in source.files if path.name.lower() == parts[-1].lower()]) == 1:
         yield named[0]
+
+
+def _child_in_any_case(folder: Path, name: str) -> Path:
+    """A path that was typed on Windows or macOS may differ from the real one in its capitals."""
+    if os.path.lexists(folder / name) or not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
+        return folder / name
+    alike = [one for one in folder.iterdir() if one.name.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else folder / name

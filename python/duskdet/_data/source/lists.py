@@ -22,6 +22,7 @@ _NO_IMAGES = Fault(
 )
 # A line of DarkMark's resized.txt: the original and its size, then the copy and its size.
 _RESIZED = re.compile(r"(?:#\d+: )?(.+?) \[\d+x\d+\] -> (.+?) \[\d+x\d+\]")
+_LIST_SUFFIXES = (".txt", ".list", ".lst")
 _CLASS_MARK = re.compile(r"\s+(-?1|0)$")
 
 
@@ -49,7 +50,7 @@ def described_splits(
 def image_set_splits(source: Source, with_boxes: Collection[Path], faults: Faults) -> list[StatedSplit]:
     """VOC's lists of ids. Where `test` has labels, VOC's own protocol trains on `trainval`."""
     splits = []
-    for (folder, _), lists in _group_lists(list(filter(_is_image_set, source.with_suffix(".txt")))).items():
+    for (folder, _), lists in _group_lists(_find_image_sets(source)).items():
         whole = [path for path in lists if "trainval" in re.sub("[_-]", "", path.stem.lower())]
         places = _by_split([path for path in lists if path not in whole])
         split = _read_split(str(folder), places, source, faults)
@@ -68,8 +69,10 @@ def image_set_splits(source: Source, with_boxes: Collection[Path], faults: Fault
 
 def listed_splits(source: Source, others: Collection[Path], faults: Faults) -> list[StatedSplit]:
     """Lists that only their names tie to a split, such as train.txt. `others` are known to be none."""
-    texts = [path for path in source.with_suffix(".txt") if split_named_in(path.stem) and path not in others]
-    lists = [path for path in texts if "imagesets" not in str(path).lower() and _lists_images(path, source)]
+    named = (path for path in source.with_suffix(*_LIST_SUFFIXES) if split_named_in(path.stem))
+    lists = [
+        path for path in named if not (path in others or _is_image_set(path)) and _lists_images(path, source)
+    ]
     return [
         _read_split(names_of(group), _by_split(group), source, faults)
         for group in _group_lists(lists).values()
@@ -83,10 +86,13 @@ def names_of(lists: Sequence[Path]) -> str:
 
 
 def _is_image_set(path: Path) -> bool:
-    folders = [name.lower() for name in path.parts[-3:-1]]
-    return bool(split_named_in(path.stem)) and (
-        folders[-1:] == ["imagesets"] or folders == ["imagesets", "main"]
-    )
+    return bool(split_named_in(path.stem)) and "imagesets" in map(str.lower, path.parts[-3:-1])
+
+
+def _find_image_sets(source: Source) -> list[Path]:
+    """Those of VOC's other tasks, such as Segmentation/, count only if there are none for detection."""
+    lists = list(filter(_is_image_set, source.with_suffix(*_LIST_SUFFIXES)))
+    return [path for path in lists if path.parent.name.lower() in ("imagesets", "main")] or lists
 
 
 def _group_lists(lists: Sequence[Path]) -> dict[tuple[Path, str], list[Path]]:
