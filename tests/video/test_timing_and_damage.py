@@ -106,6 +106,18 @@ def test_a_loss_is_reported_and_the_rest_is_detected_and_saved(name, damage, toy
         assert len(list(toy.load().stream(clip))) == len(found)
 
 
+def test_a_hole_in_a_program_stream_is_reported(toy):
+    noise = list(np.random.default_rng(0).integers(0, 256, (60, 64, 64, 3), np.uint8))
+    clip = write_clip("a.mpg", steady(60), pictures=noise)
+    outcome, found = detect(clip)
+    assert (outcome.status, outcome.err, len(found)) == (0, "", 60)
+    places = packet_places(clip)
+    overwrite(clip, places[20][0] + 2048, bytes(places[40][0] - places[20][0]))
+    outcome, found = detect(clip)
+    assert (outcome.status, len(found)) == (1, 40)
+    assert "a.mpg is damaged before 1." in outcome.err
+
+
 def test_recordings_that_were_joined_are_one_sound_video(toy):
     Path("joined.ts").write_bytes(write_clip("a.ts", steady(21)).read_bytes() * 2)
     assert [frame.time for frame in toy.load().stream("joined.ts")] == pytest.approx(steady(42), abs=1e-3)

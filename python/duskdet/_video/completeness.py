@@ -7,7 +7,6 @@ of no file's early end.
 from __future__ import annotations
 
 import math
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,12 +14,11 @@ import av
 from av.container import InputContainer
 from av.stream import Stream
 
+from duskdet._video import framing
 from duskdet._video.demuxer import Packet, is_format, seconds
 
 # The headers between two packets of Matroska or FLV are shorter than this.
 _MAX_HEADER_BYTES = 64
-_TRANSPORT_PACKET_BYTES, _SYNC_BYTE = (188, 192, 204), b"\x47"
-_MAX_BYTES_TO_CHECK = 16 << 20
 # FFmpeg flags a break in a transport stream this many video packets before it.
 _PACKETS_BEFORE_A_BREAK = 2
 _MIN_HOLE_IN_SOUND_SECONDS = 0.15
@@ -47,6 +45,7 @@ class Completeness:
             key.lower() == "alpha_mode" for key in video.metadata
         )
         self._is_transport_stream, self._is_asf = is_format(container, "mpegts"), is_format(container, "asf")
+        self._is_program_stream = is_format(container, "mpeg")
         self._tracks = {stream.index: _Track() for stream in (video, *container.streams.audio)}
         self._last_position = self._next_position = self._last_tick = self._packets_to_break = 0
         self._beginning, self._end = math.inf, 0.0
@@ -75,8 +74,9 @@ class Completeness:
         if is_video:
             self._last_tick = packet.dts or 0
             if self._is_transport_stream:
-                is_hole |= self._follows_a_break(packet, is_late) or (is_late and self._lost_sync(packet))
-                self._last_position = packet.pos or self._last_position
+                is_hole |= self._follows_a_break(packet, is_late)
+            if self._is_transport_stream or self._is_program_stream:
+                is_hole |= self._lost_sync(packet, is_late)
         return is_hole
 
     def shortfall(self) -> str | None:
@@ -87,10 +87,14 @@ class Completeness:
             # An edit list takes frames out of the index, but not out of the stated number.
             if track.count < (stated := len(video.index_entries)):
                 return f"{track.count} of {stated} frames"
-            return f"{track.count} frames" if self._file and _has_broken_fragments(self._file) else None
+            return (
+                f"{track.count} frames" if self._file and framing.has_broken_fragments(self._file) else None
+            )
         if self._is_transport_stream:
             size = container.size if self._file else 0
-            is_cut = self._packets_to_break or all((size or 0) % unit for unit in _TRANSPORT_PACKET_BYTES)
+            is_cut = self._packets_to_break or all(
+                (size or 0) % unit for unit in framing.TRANSPORT_PACKET_BYTES
+            )
             return f"{track.count} frames" if is_cut else None
         if is_format(container, "avi"):
             # The stated number includes empty frames, which give no packet and may stand at the end.
@@ -115,16 +119,15 @@ class Completeness:
         self._next_position += packet.size
         return skips
 
-    def _lost_sync(self, packet: Packet) -> bool:
-        """A transport stream counts its packets modulo 16, so the count misses one hole in 16."""
+    def _lost_sync(self, packet: Packet, is_late: bool) -> bool:
+        """Whether the file's framing breaks between the last packet of video and this one."""
         if self._file is None or packet.pos is None:
             return False
-        with self._file.open("rb") as file:
-            file.seek(self._last_position)
-            passed = file.read(min(max(0, packet.pos - self._last_position), _MAX_BYTES_TO_CHECK))
-        # Blu-ray's packets of 192 bytes start with a timestamp.
-        syncs = (passed[start::unit] for unit in _TRANSPORT_PACKET_BYTES for start in (0, 4))
-        return all(sync.strip(_SYNC_BYTE) for sync in syncs)
+        start, self._last_position = self._last_position, packet.pos
+        if self._is_program_stream:
+            return start > 0 and framing.program_stream_loses_sync(self._file, start, packet.pos)
+        # A transport stream counts its packets modulo 16, so the count misses one hole in 16.
+        return is_late and framing.transport_stream_loses_sync(self._file, start, packet.pos)
 
     def _follows_a_break(self, packet: Packet, is_late: bool) -> bool:
         """Two recordings that were joined also break the count of packets, but go on with a keyframe."""
@@ -136,17 +139,3 @@ class Completeness:
             return self._packets_to_break == 0
         self._packets_to_break = _PACKETS_BEFORE_A_BREAK * packet.is_corrupt
         return False
-
-
-def _has_broken_fragments(path: Path) -> bool:
-    """A fragmented MP4 has no index to compare with, so its boxes must fill the file."""
-    position, end, is_fragmented = 0, path.stat().st_size, False
-    with path.open("rb", buffering=0) as file:
-        while position + 8 <= end:
-            file.seek(position)
-            size, kind, long_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-            size = {0: end - position, 1: long_size}.get(size, size)
-            if size < 8 or not kind.replace(b" ", b"").isalnum():
-                break
-            position, is_fragmented = position + size, is_fragmented or kind == b"moof"
-    return is_fragmented and position != end

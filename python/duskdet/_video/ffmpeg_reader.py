@@ -26,7 +26,10 @@ from duskdet._video.demuxer import (
 )
 from duskdet._video.frames import TIMEOUT_SECONDS, DecodedFrame, Notice, VideoInfo, plausible_rate, video_name
 
-_FILE_REMEDY = "It is damaged, or in a format that FFmpeg cannot read: convert it to H.264 in an .mp4."
+_FILE_REMEDY = (
+    "It is cut off or damaged, or in a format that FFmpeg cannot read. "
+    "Copy it again, or convert it to H.264 in an .mp4."
+)
 _STREAM_REMEDY = "Check the address, the password and the network."
 _SILENCE = f"no video came for {TIMEOUT_SECONDS} s"
 
