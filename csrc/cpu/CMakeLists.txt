@@ -27,4 +27,7 @@ add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma)
   add_instruction_set(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+  # GCC's first scheduling pass hoists loads until the sums no longer fit in the registers.
+  add_instruction_set(neon -DDUSKDET_NEON $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()

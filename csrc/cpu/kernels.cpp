@@ -17,6 +17,7 @@ namespace duskdet::cpu {
 
 // clang-format off
 namespace portable { extern const KernelSet kKernels; }
+namespace neon { extern const KernelSet kKernels; }
 namespace avx2 { extern const KernelSet kKernels; }
 namespace avx512 { extern const KernelSet kKernels, kAmxKernels; }
 // clang-format on
@@ -39,6 +40,8 @@ constexpr std::array kCandidates = {
               }},
     Candidate{InstructionSet::kAvx2, &avx2::kKernels,
               [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }},
+#elif defined(__aarch64__)
+    Candidate{InstructionSet::kNeon, &neon::kKernels, [] { return true; }},
 #endif
     Candidate{InstructionSet::kPortable, &portable::kKernels, [] { return true; }},
 };
@@ -46,7 +49,8 @@ constexpr std::array kCandidates = {
 }  // namespace
 
 std::string_view name_of(InstructionSet set) {
-  return set == InstructionSet::kAvx512 ? "avx512" : set == InstructionSet::kAvx2 ? "avx2" : "portable";
+  constexpr std::array kNames = {"portable", "neon", "avx2", "avx512"};
+  return kNames[static_cast<std::size_t>(set)];
 }
 
 InstructionSet choose_instruction_set(std::string_view name) {

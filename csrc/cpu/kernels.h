@@ -156,7 +156,8 @@ struct ResizeRow {
   float* scratch;      // For `source_values` and one more.
 };
 
-enum class InstructionSet { kPortable, kAvx2, kAvx512 };
+// In the order of their vectors' lengths.
+enum class InstructionSet { kPortable, kNeon, kAvx2, kAvx512 };
 
 struct Bf16Kernels {
   // A and B hold pairs, and `a_step` is 1. It may read A up to a multiple of `tile_rows` rows.

@@ -102,7 +102,8 @@ PrecisionChoice choose_precision(std::string_view name, int gpu) {
 }
 
 std::string forced_kernels(int gpu) {
-  static constexpr std::array<std::string_view, 4> kOfCpus = {"reference", "portable", "avx2", "avx512"};
+  static constexpr std::array<std::string_view, 5> kOfCpus = {"reference", "portable", "neon", "avx2",
+                                                              "avx512"};
   static constexpr std::array<std::string_view, 3> kOfGpus = {"own", "mma", "cudnn"};
   const char* const variable = std::getenv("DUSKDET_KERNELS");
   const std::string forced = variable ? variable : "", family = forced.substr(0, forced.find(':'));

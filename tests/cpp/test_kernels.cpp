@@ -1,9 +1,12 @@
 // The tuned parts around a network, each against its plain version.
 #include <doctest.h>
 
+#include <limits>
+
 #include "compare.h"
 #include "cpu/detection/input.h"
 #include "cpu/detection/tuned_input.h"
+#include "cpu/program/workspace.h"
 #include "math/activation.h"
 #include "random_model.h"
 #include "runtime/devices.h"
@@ -32,6 +35,47 @@ TEST_CASE("vector activations are accurate over the whole range of floats") {
         worst = std::max(worst, relative_error({&y[i], 1}, {&expected, 1}, 1e-2f));
       }
       CHECK(worst < 2e-6f);
+    }
+  }
+}
+
+TEST_CASE("subnormals are flushed inside a kernel's task, and only there") {
+  volatile float smallest_normal = std::numeric_limits<float>::min(), half = 1;
+  {
+    const cpu::FlushSubnormals flush;
+    half = smallest_normal / 2;
+  }
+  CHECK(half == 0);
+  half = smallest_normal / 2;
+  CHECK(half > 0);
+}
+
+TEST_CASE("a product gives the same sums however A is laid out") {
+  constexpr int kColumns = 32;
+  Random random(0);
+  for (const std::string& name : usable_instruction_sets()) {
+    const cpu::KernelSet& kernels = kernels_named(name);
+    for (int trial = 0; trial < 150; ++trial) {
+      const int rows = random.between(1, 26), depth = random.between(1, 13);
+      const int columns = random.between(1, kColumns / kernels.lanes) * kernels.lanes;
+      const auto [stride, step] = random.pick({std::pair{depth, 1}, {1, rows}, {2 * depth, 2}});
+      const std::vector<float> a = random.values((rows - 1) * stride + (depth - 1) * step + 1, -1, 1);
+      const std::vector<float> b = random.values(depth * kColumns, -1, 1);
+      std::vector<float> c(rows * columns), expected(c.size());
+      for (int i = 0; i < rows * columns; ++i) {
+        for (int k = 0; k < depth; ++k)
+          expected[i] += a[i / columns * stride + k * step] * b[k * kColumns + i % columns];
+      }
+      kernels.gemm({.rows = rows,
+                    .columns = columns,
+                    .depth = depth,
+                    .a = {a.data(), stride},
+                    .b = {b.data(), kColumns},
+                    .b_panel_stride = kernels.panel,
+                    .c = {c.data(), columns},
+                    .a_step = step});
+      INFO(name, ": ", rows, " x ", columns, " x ", depth, ", step ", step);
+      CHECK(relative_error(c, expected, 1) < 1e-6f);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,9 +71,9 @@ def gpus():
 REFERENCE = Backend("cpu", "reference", "fp32")
 TUNED_CPU = [Backend("cpu", name, "fp32") for name in _core.build_info()["instruction_sets"]]
 # Without the instructions, the portable kernels emulate them.
-CPU_BF16 = Backend(
-    "cpu", "avx512" if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else "portable", "bf16"
-)
+_CPU_INFO = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+_HAS_BF16 = "avx512" in _core.usable_instruction_sets() and "avx512_bf16" in _CPU_INFO
+CPU_BF16 = Backend("cpu", "avx512" if _HAS_BF16 else "portable", "bf16")
 CUDA = [
     Backend("cuda", "own", "fp32"),
     Backend("cuda", "own", "fp16"),

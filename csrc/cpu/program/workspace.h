@@ -22,6 +22,18 @@ class FlushSubnormals {
  private:
   static constexpr unsigned kFlushBits = 0x8040;
   unsigned saved_;
+#elif defined(__aarch64__)
+  FlushSubnormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(saved_));
+    set_control(saved_ | kFlushBit);
+  }
+  ~FlushSubnormals() { set_control(saved_); }
+
+ private:
+  static void set_control(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits) : "memory"); }
+
+  static constexpr std::uint64_t kFlushBit = 1 << 24;
+  std::uint64_t saved_;
 #endif
 };
 

@@ -1,6 +1,10 @@
 // The common activations of math/activation.h, on vectors.
 #pragma once
 
+#if defined(DUSKDET_NEON)
+#include <arm_neon.h>
+#endif
+
 #include "cpu/kernels.h"
 #include "cpu/simd/vector.h"
 #include "math/activation.h"
@@ -28,7 +32,11 @@ DUSKDET_INLINE Vector clamp(Vector x, float low, float high) {
 #if defined(__x86_64__)
   asm("" : "+v"(floor), "+v"(ceiling));
 #endif
+#if defined(DUSKDET_NEON)
+  return vmaxq_f32(floor, vminq_f32(ceiling, x));
+#else
   return max(floor, min(ceiling, x));
+#endif
 }
 
 struct VectorMath {
@@ -40,7 +48,11 @@ struct VectorMath {
 struct Rectifier {
   float slope;
 
+#if defined(DUSKDET_NEON)
+  DUSKDET_INLINE Vector operator()(Vector x) const { return vmaxnmq_f32(x * slope, x); }
+#else
   DUSKDET_INLINE Vector operator()(Vector x) const { return max(x * slope, x); }
+#endif
 };
 
 DUSKDET_INLINE Rectifier rectifier_of(Activation activation) { return {negative_slope(activation)}; }

@@ -1,9 +1,13 @@
 // The matrix product behind every convolution but the depthwise ones.
+#include <type_traits>
 #include <utility>
 
 #include "cpu/simd/activation.h"
 #include "cpu/simd/bf16.h"
 #include "cpu/simd/kernels.h"
+#if defined(DUSKDET_NEON)
+#include "cpu/simd/neon.h"
+#endif
 
 namespace duskdet::cpu::DUSKDET_ISA {
 namespace {
@@ -55,9 +59,15 @@ DUSKDET_INLINE void add_run(Vector (&sums)[kRows][kVectors], const Gemm& call, c
   // One pointer serves each four rows, or the tallest tile would run out of registers.
   constexpr int kPointers = (kRows + 3) / 4;
   const std::ptrdiff_t a_stride = call.a.stride, a_step = call.a_step, b_stride = call.b.stride;
+  const float* const b_end = b + call.depth * b_stride;
+#if defined(DUSKDET_NEON)
+  if constexpr (std::is_same_v<Format, Fp32>) {
+    a += add_by_lane(sums, call, a, b) * a_step;
+    if (b == b_end) return;
+  }
+#endif
   const float* rows[kPointers];
   DUSKDET_UNROLL for (int p = 0; p < kPointers; ++p) rows[p] = a + 4 * p * a_stride;
-  const float* const b_end = b + call.depth * b_stride;
   const float* next_b = at.next_b;
   const std::ptrdiff_t next_b_step = at.next_b_step;
   do {

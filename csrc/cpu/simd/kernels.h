@@ -6,9 +6,14 @@
 
 namespace duskdet::cpu::DUSKDET_ISA {
 
-// A register tile is two vectors wide. Its sums take three quarters of the registers.
+// A register tile is two vectors wide. Its sums take three quarters of the registers, or with NEON half of
+// them, as each row also holds a vector of A.
 inline constexpr int kPanel = 2 * kLanes;
+#if defined(DUSKDET_NEON)
+inline constexpr int kTileRows = kRegisters / 4;
+#else
 inline constexpr int kTileRows = kRegisters * 3 / 8;
+#endif
 
 void gemm(const Gemm& call);
 void depthwise(const DepthwiseRow& call);

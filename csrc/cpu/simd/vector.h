@@ -31,7 +31,7 @@ namespace duskdet::cpu::DUSKDET_ISA {
 inline constexpr int kLanes = 16, kRegisters = 32;
 #elif defined(__AVX2__)
 inline constexpr int kLanes = 8, kRegisters = 16;
-#elif defined(__aarch64__)
+#elif defined(DUSKDET_NEON)
 inline constexpr int kLanes = 4, kRegisters = 32;
 #else
 inline constexpr int kLanes = 4, kRegisters = 16;
