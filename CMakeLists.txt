@@ -7,6 +7,11 @@ option(DUSKDET_PYTHON "Build the Python module. Without it, build libduskdet for
 set(GPU AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(CUDNN AUTO CACHE STRING "Let the CUDA back end use cuDNN 9: AUTO, ON or OFF")
 
+# Microsoft's compiler lacks GCC's vector extensions, and on Windows GCC misaligns the AVX registers that it spills.
+if(WIN32 AND (MSVC OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
+  message(FATAL_ERROR "On Windows, duskdet is built with Clang. See \"Windows\" in docs/platforms.md.")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

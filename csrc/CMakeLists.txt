@@ -1,5 +1,10 @@
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp graph/*.cpp darknet/*.cpp passes/*.cpp runtime/*.cpp
   engine/*.cpp training/*.cpp)
+if(WIN32)
+  list(FILTER core_sources EXCLUDE REGEX "/os/posix/[^/]*$")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/os/windows/[^/]*$")
+endif()
 add_library(duskdet_core STATIC ${core_sources})
 target_link_libraries(duskdet_core PRIVATE duskdet_settings ${CMAKE_DL_LIBS})
 set_source_files_properties(darknet/weights.cpp passes/fold.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -3,10 +3,13 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "bindings/gil.h"
 #include "core/shape.h"
@@ -18,6 +21,8 @@ namespace duskdet::bindings {
 namespace py = pybind11;
 
 using FloatArray = py::array_t<float, py::array::c_style | py::array::forcecast>;
+using Path = std::filesystem::path;
+using Folders = std::vector<Path>;
 using ModelPointer = std::shared_ptr<darknet::Model>;
 
 // Messages quote paths and file contents, which need not be valid UTF-8.

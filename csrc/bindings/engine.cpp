@@ -16,22 +16,16 @@ namespace {
 
 using namespace py::literals;
 
-using WeightsSource = std::variant<std::string, std::shared_ptr<darknet::Weights>>;
+using WeightsSource = std::variant<Path, std::shared_ptr<darknet::Weights>>;
 
 std::unique_ptr<Engine> make_engine(ModelPointer model, const WeightsSource& weights, int gpu,
                                     const std::string& precision, int threads, std::string kernels, bool tune,
-                                    const std::string& cache_folder,
-                                    const std::vector<std::string>& library_folders) {
+                                    const Path& cache_folder, const Folders& library_folders) {
   const PrecisionChoice choice = choose_precision(precision, gpu);
-  const BackendOptions options{gpu,
-                               choice.precision,
-                               threads,
-                               std::move(kernels),
-                               tune,
-                               cache_folder,
-                               {library_folders.begin(), library_folders.end()}};
+  const BackendOptions options{gpu,  choice.precision, threads,        std::move(kernels),
+                               tune, cache_folder,     library_folders};
   const WithoutGil released;
-  const auto* path = std::get_if<std::string>(&weights);
+  const auto* path = std::get_if<Path>(&weights);
   FoldedModel folded =
       path ? load_for_inference(*model, *path) : fold_for_inference(*model, std::get<1>(weights)->values);
   return std::make_unique<Engine>(model, std::move(folded), options, choice.on_overflow);
@@ -106,7 +100,7 @@ void bind_engine(py::module_& module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init(&make_engine), "model"_a.none(false), "weights"_a.none(false), py::kw_only(),
            "gpu"_a = -1, "precision"_a = "fp32", "threads"_a = 0, "kernels"_a = "", "tune"_a = false,
-           "cache_folder"_a = "", "library_folders"_a = std::vector<std::string>())
+           "cache_folder"_a = "", "library_folders"_a = Folders())
       .def_property_readonly("description", py::cpp_function(&Engine::description, ReleaseGil()))
       .def_property_readonly("precision", [](const Engine& engine) { return name_of(engine.precision()); })
       .def("take_overflow", &Engine::take_overflow)

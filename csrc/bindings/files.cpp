@@ -8,6 +8,7 @@
 #include "bindings/bindings.h"
 #include "core/file_kind.h"
 #include "core/os/atomic_file.h"
+#include "core/paths.h"
 
 namespace duskdet::bindings {
 namespace {
@@ -17,10 +18,11 @@ using namespace py::literals;
 std::optional<std::string> read_whole(const std::string& path, std::uintmax_t max_bytes) {
   // Only a regular file has a size, so a pipe is never opened.
   std::error_code failure;
-  const std::uintmax_t size = std::filesystem::file_size(path, failure);
+  const std::uintmax_t size = std::filesystem::file_size(path_of(path), failure);
   if (failure || size > max_bytes || path.find('\0') != std::string::npos) return std::nullopt;
   std::string content(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(content.data(), std::ssize(content))) return std::nullopt;
+  if (!std::ifstream(path_of(path), std::ios::binary).read(content.data(), std::ssize(content)))
+    return std::nullopt;
   return content;
 }
 
@@ -50,12 +52,11 @@ void bind_files(py::module_& module) {
   module.def("sniff_file", [](std::string_view head) { return sniff_file(head).description; }, "head"_a);
 
   py::class_<AtomicFile>(module, "AtomicFile")
-      .def(py::init<std::string>(), "path"_a)
-      .def_property_readonly("draft", [](const AtomicFile& file) { return py::bytes(file.draft().native()); })
+      .def(py::init<Path>(), "path"_a)
+      .def_property_readonly("draft", [](const AtomicFile& file) { return py::bytes(utf8_of(file.draft())); })
       .def("commit", &AtomicFile::commit, "durable"_a, ReleaseGil())
       .def("discard", &AtomicFile::discard);
-  module.def(
-      "remove_stale_drafts", [](const std::string& folder) { remove_stale_drafts(folder); }, "folder"_a);
+  module.def("remove_stale_drafts", remove_stale_drafts, "folder"_a);
 }
 
 }  // namespace duskdet::bindings

@@ -77,7 +77,7 @@ struct Attributes {
   }
 };
 
-py::tuple inference_graph(const darknet::Model& model, const std::string& weights_path,
+py::tuple inference_graph(const darknet::Model& model, const Path& weights_path,
                           const std::vector<int>& layers, int width, int height) {
   const Shape input{1, model.input.c, height, width};
   model.shapes(input);

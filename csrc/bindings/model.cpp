@@ -41,10 +41,6 @@ std::vector<std::int64_t> layer_flops(const Model& model, int width, int height)
   return darknet::layer_flops(model, {width, height});
 }
 
-void write_partial(const Model& model, const std::string& source, const std::string& target, int layers) {
-  darknet::write_partial_weights(model, source, target, layers);
-}
-
 void bind_section(py::module_& module) {
   py::class_<Section>(module, "Section")
       .def_readonly("name", &Section::name)
@@ -145,8 +141,8 @@ void bind_model(py::module_& module) {
         return counts;
       });
 
-  module.def("write_partial_weights", write_partial, "model"_a, "source"_a, "target"_a, "layers"_a,
-             ReleaseGil());
+  module.def("write_partial_weights", darknet::write_partial_weights, "model"_a, "source"_a, "target"_a,
+             "layers"_a, ReleaseGil());
 }
 
 }  // namespace duskdet::bindings

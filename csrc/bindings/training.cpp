@@ -15,7 +15,6 @@ using namespace py::literals;
 using training::Truths;
 using Pixels = py::array_t<std::uint8_t, py::array::c_style>;
 using BoxRows = py::array_t<double, py::array::c_style | py::array::forcecast>;
-using Folders = std::vector<std::string>;
 
 FloatArray array_of(const std::vector<float>& values) {
   return FloatArray(std::ssize(values), values.data());
@@ -101,23 +100,22 @@ std::function<void(std::span<float>)> wrap_all_reduce(const py::object& callable
   };
 }
 
-std::unique_ptr<Trainer> make_trainer(ModelPointer model, const std::optional<std::string>& weights_path,
-                                      bool clear, const py::int_& seed, int gpu, const std::string& precision,
-                                      int threads, const std::string& kernels,
-                                      const std::string& cache_folder, const Folders& library_folders,
-                                      std::int64_t image_cache_bytes, int rank, int ranks,
-                                      const py::object& all_reduce, const std::string& nccl_id) {
-  const TrainerOptions options{
-      .backend = {.gpu = gpu,
-                  .precision = parse_precision(precision),
-                  .threads = threads,
-                  .kernels = kernels,
-                  .cache_folder = cache_folder,
-                  .library_folders = {library_folders.begin(), library_folders.end()}},
-      .group = {rank, ranks, wrap_all_reduce(all_reduce), nccl_id},
-      .clear = clear,
-      .seed = PyLong_AsUnsignedLongLongMask(seed.ptr()),
-      .image_cache_bytes = image_cache_bytes};
+std::unique_ptr<Trainer> make_trainer(ModelPointer model, const std::optional<Path>& weights_path, bool clear,
+                                      const py::int_& seed, int gpu, const std::string& precision,
+                                      int threads, const std::string& kernels, const Path& cache_folder,
+                                      const Folders& library_folders, std::int64_t image_cache_bytes,
+                                      int rank, int ranks, const py::object& all_reduce,
+                                      const std::string& nccl_id) {
+  const TrainerOptions options{.backend = {.gpu = gpu,
+                                           .precision = parse_precision(precision),
+                                           .threads = threads,
+                                           .kernels = kernels,
+                                           .cache_folder = cache_folder,
+                                           .library_folders = library_folders},
+                               .group = {rank, ranks, wrap_all_reduce(all_reduce), nccl_id},
+                               .clear = clear,
+                               .seed = PyLong_AsUnsignedLongLongMask(seed.ptr()),
+                               .image_cache_bytes = image_cache_bytes};
   const WithoutGil released;
   return std::make_unique<Trainer>(model, weights_path, options);
 }
@@ -183,7 +181,7 @@ py::dict differentiate(const darknet::Model& original, const FloatArray& paramet
   const BackendOptions options{.gpu = gpu,
                                .precision = parse_precision(precision),
                                .kernels = kernels,
-                               .library_folders = {library_folders.begin(), library_folders.end()}};
+                               .library_folders = library_folders};
   const training::Trace trace = without_gil([&] {
     const TrainingConfig config = darknet::read_training_config(model);
     training::Session session(model.graph, model.heads, config, options, {});
@@ -266,7 +264,7 @@ void bind_trainer(py::module_& module) {
           "iteration"_a, "images"_a)
       .def(
           "save_weights",
-          [](Trainer& trainer, const std::string& path, const darknet::Weights* weights, bool average) {
+          [](Trainer& trainer, const Path& path, const darknet::Weights* weights, bool average) {
             weights ? darknet::write_weights(trainer.model(), *weights, path)
                     : trainer.save_weights(path, average);
           },
@@ -295,11 +293,7 @@ void bind_training(py::module_& module) {
       .def_readonly("seconds", &training::JobProfile::seconds);
   bind_trainer(module);
   module.def(
-      "nccl_id",
-      [](const Folders& folders) {
-        return py::bytes(
-            training::make_nccl_id(std::vector<std::filesystem::path>(folders.begin(), folders.end())));
-      },
+      "nccl_id", [](const Folders& folders) { return py::bytes(training::make_nccl_id(folders)); },
       "library_folders"_a);
   module.def("differentiate", differentiate, "model"_a, "parameters"_a, "x"_a, py::kw_only(),
              "boxes"_a = py::tuple(), "gradient"_a = py::tuple(), "seen"_a = 0, "windows"_a = py::dict(),

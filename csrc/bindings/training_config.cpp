@@ -12,7 +12,7 @@ namespace {
 using namespace pybind11::literals;
 using darknet::Model;
 
-std::pair<int, std::int64_t> inspect_weights(const Model& model, const std::string& path) {
+std::pair<int, std::int64_t> inspect_weights(const Model& model, const Path& path) {
   const darknet::Weights weights = darknet::read_leading_weights(model, path);
   return {weights.layers, weights.seen};
 }

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "c/text_files.h"
+#include "core/paths.h"
 #include "darknet/inspect.h"
 #include "engine/engine.h"
 
@@ -130,11 +131,10 @@ std::unique_ptr<duskdet_detector> load(const char* cfg, const char* weights, con
   detector->warnings.assign(model->warnings.begin(), model->warnings.end());
   if (!device.warning.empty()) detector->warnings.push_back(device.warning);
 
-  const BackendOptions backend{
-      device.gpu,        precision.precision,
-      options.threads,   forced_kernels(device.gpu),
-      options.tune != 0, c::path_of(options.cache_folder ? options.cache_folder : "")};
-  detector->engine = std::make_unique<Engine>(model, load_for_inference(*model, c::path_of(weights)), backend,
+  const BackendOptions backend{device.gpu,        precision.precision,
+                               options.threads,   forced_kernels(device.gpu),
+                               options.tune != 0, path_of(options.cache_folder ? options.cache_folder : "")};
+  detector->engine = std::make_unique<Engine>(model, load_for_inference(*model, path_of(weights)), backend,
                                               precision.on_overflow);
   return detector;
 }

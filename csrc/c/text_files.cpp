@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/limits.h"
+#include "core/paths.h"
 
 namespace duskdet::c {
 namespace {
@@ -23,8 +24,6 @@ std::string trimmed(const std::string& line) {
 }
 
 }  // namespace
-
-std::filesystem::path path_of(const std::string& utf8) { return std::u8string(utf8.begin(), utf8.end()); }
 
 std::string read_text(const std::string& path) {
   std::error_code error;

@@ -1,7 +1,6 @@
 // The text files of a model. The C library takes them in UTF-8 alone.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -12,8 +11,6 @@ namespace duskdet::c {
 struct NamesError : Error {
   explicit NamesError(const std::string& message) : Error("NamesError", message) {}
 };
-
-std::filesystem::path path_of(const std::string& utf8);
 
 // Without a byte-order mark, and with every line end as "\n".
 std::string read_text(const std::string& path);

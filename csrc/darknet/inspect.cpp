@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/paths.h"
 #include "darknet/weights.h"
 
 namespace duskdet::darknet {
@@ -43,7 +44,7 @@ void write_partial_weights(const Model& model, const std::filesystem::path& sour
                            const std::filesystem::path& target, int layers) {
   Weights weights = read_leading_weights(model, source);
   if (layers < 1 || layers > weights.layers) {
-    throw ArgumentError(text("cannot keep ", layers, " layers: ", source.string(), " holds the first ",
+    throw ArgumentError(text("cannot keep ", layers, " layers: ", utf8_of(source), " holds the first ",
                              weights.layers, " layers of ", model.net().file, "."));
   }
   weights.layers = layers;

@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/file_kind.h"
 #include "core/os/atomic_file.h"
+#include "core/paths.h"
 
 namespace duskdet::darknet {
 namespace {
@@ -49,7 +50,7 @@ std::string describe_layer(const Model& model, int layer) {
 class WeightsFile {
  public:
   WeightsFile(const Model& model, const std::filesystem::path& path)
-      : model_(model), name_(path.string()), stream_(path, std::ios::binary) {
+      : model_(model), name_(utf8_of(path)), stream_(path, std::ios::binary) {
     std::error_code failure(stream_ ? 0 : errno, std::generic_category());
     if (!failure) bytes_ = static_cast<std::int64_t>(std::filesystem::file_size(path, failure));
     if (failure) throw FileError(text(name_, ": cannot read the weights: ", failure.message(), "."));

@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "core/limits.h"
+#include "core/paths.h"
 
 namespace duskdet::darknet {
 namespace {
@@ -234,7 +235,7 @@ void read_class_weights(const Section& section, HeadRules& rules) {
 void read_class_map(const Section& section, std::vector<ClassRule>& classes) {
   if (!section.has("map")) return;
   const std::string path = section.word("map", {});
-  std::ifstream file(path);
+  std::ifstream file(path_of(path));
   if (!file) section.fail("map", text("cannot open ", quote(path), ". Correct the path, or remove `map`."));
   for (ClassRule& rule : classes) {
     if (!(file >> rule.target) || rule.target < 0 || rule.target >= std::ssize(classes)) {

@@ -64,9 +64,8 @@ def test_only_the_os_layer_calls_the_system():
         r'#include <(sys/\w+|dlfcn|fcntl|link|pthread|sched|unistd|windows)\.h>|"/(proc|sys)/'
     )
     sources = [file for top in ("csrc", "cuda") for file in (ROOT / top).rglob("*.*")]
-    assert {file.parent for file in sources if system.search(file.read_text("utf-8"))} == {
-        ROOT / "csrc/core/os"
-    }
+    folders = {file.parent for file in sources if system.search(file.read_text("utf-8"))}
+    assert folders == {ROOT / "csrc/core/os" / system for system in ("", "posix", "windows")}
 
 
 def test_python_modules_and_subpackages_form_no_cycle():

@@ -2,15 +2,19 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
+#include <system_error>
+
+#include "core/os/file.h"
 
 namespace duskdet {
 
 // The one way in which duskdet writes a file: into a hidden draft beside it, which takes its name only once
 // it is whole. Until `commit`, and after any failure, an older file of that name stays as it was.
 //
-// A symbolic link is followed, and a replaced file keeps its permissions. A device or a pipe, such as
-// /dev/stdout, is written in place. Failures throw FileError.
+// A symbolic link is followed, and on POSIX a replaced file keeps its permissions. A device or a pipe, such
+// as /dev/stdout, is written in place. Failures throw FileError.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -30,13 +34,13 @@ class AtomicFile {
   void discard() noexcept;
 
  private:
-  void create_draft();
-  [[noreturn]] void fail();
+  bool try_to_create_draft();
+  [[noreturn]] void fail(const std::system_error& error);
 
   std::filesystem::path path_;    // As the user wrote it.
   std::filesystem::path target_;  // What the draft will replace. Empty if there is nothing to rename.
   std::filesystem::path draft_;
-  int descriptor_ = -1;  // Holds the lock that shows the draft to be in use.
+  std::optional<File> file_;  // Holds the lock that shows the draft to be in use.
 };
 
 // Removes the drafts that killed processes have left in `folder`.

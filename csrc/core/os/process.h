@@ -1,9 +1,13 @@
-// Surviving fork().
+// Who this process is, and surviving fork().
 #pragma once
 
 #include <mutex>
+#include <string>
 
 namespace duskdet {
+
+int process_id();
+std::string host_name();
 
 // Grows by one in the child of each fork. Threads, locks and GPU contexts from an earlier generation are
 // dead.

@@ -8,7 +8,9 @@ from pathlib import Path, PurePosixPath
 
 def machine_memory(root: Path = Path("/")) -> int:
     """The bytes of main memory, or the limit of a container or a scheduler's job if that is lower."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    import psutil
+
+    limits: list[int] = [psutil.virtual_memory().total]
     for path in _limit_files(root):
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(path.read_text()))

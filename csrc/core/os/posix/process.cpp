@@ -1,6 +1,7 @@
 #include "core/os/process.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <set>
@@ -53,6 +54,14 @@ class ForkWatch {
 };
 
 }  // namespace
+
+int process_id() { return getpid(); }
+
+std::string host_name() {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  return name;
+}
 
 int fork_generation() { return ForkWatch::instance().generation(); }
 
