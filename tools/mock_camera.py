@@ -64,7 +64,8 @@ class MockCamera:
         self._session_length, self._outage = session_length, outage
         self._server = socket.create_server(("127.0.0.1", 0))
         self._closed = threading.Event()
-        self._back_at = 0.0
+        self.back_at = 0.0
+        """Until this time on the monotonic clock, it hangs up on every caller."""
         self.address = f"{protocol}://127.0.0.1:{self._server.getsockname()[1]}/camera"
         self.sessions = self.calls = 0
         self.falls_silent = False
@@ -83,7 +84,7 @@ class MockCamera:
             while True:
                 connection, _ = self._server.accept()
                 self.calls += 1
-                if time.monotonic() < self._back_at:
+                if time.monotonic() < self.back_at:
                     connection.close()
                 else:
                     threading.Thread(target=self._session, args=(connection,), daemon=True).start()
@@ -93,7 +94,7 @@ class MockCamera:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             send = self._send_rtsp if self._protocol == "rtsp" else self._send_jpegs
             send(connection, requests)
-            self._back_at = time.monotonic() + self._outage()
+            self.back_at = time.monotonic() + self._outage()
             if self.falls_silent:
                 self._closed.wait()
 

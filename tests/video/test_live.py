@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,19 @@ def test_a_camera_that_stays_away_is_tried_ever_more_slowly_and_is_then_an_error
         frames.extend(toy.load().stream(camera.address, reconnect=1))
     assert len(frames) == 10
     assert 2 <= camera.calls <= 5
+
+
+@pytest.mark.parametrize("protocol", ["rtsp", "http"])
+def test_a_camera_that_is_not_up_yet_is_awaited_only_with_endless_patience(protocol, toy, new_camera):
+    camera = new_camera(protocol, 100)
+    camera.back_at = math.inf
+    with pytest.raises(duskdet.Error, match="cannot be opened"):
+        list(toy.load().stream(camera.address))
+    frames = toy.load().stream(camera.address, reconnect=math.inf)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda *_: setattr(camera, "back_at", 0)
+        assert [frame.index for frame in take(frames, 3)] == [0, 1, 2]
 
 
 @pytest.fixture

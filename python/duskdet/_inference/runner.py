@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import operator
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -120,7 +121,10 @@ class BatchRunner:
         try:
             reader = open_video(location, self._decoders)
         except ImageError as error:
-            yield Failure(video_name(location), error)
+            if isinstance(location, str) and math.isinf(self.video.reconnect):
+                live.add(location)  # It may be a camera that is not up yet.
+            else:
+                yield Failure(video_name(location), error)
             return
         if reader.info.is_live:
             live.add(location, reader)
