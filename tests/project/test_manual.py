@@ -31,7 +31,7 @@ def readers_folder(tmp_path, monkeypatch):
         cv2.imwrite(name, board(("red", 2, 2)))
     Path("list.txt").write_text(f"{save_board('b.png', ('red', 0, 0))}\n")
     writer = cv2.VideoWriter("clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (64, 64))
-    writer.write(board(("blue", 2, 2)))
+    writer.write(board(("red", 5, 5), ("blue", 2, 2)))
     writer.release()
     with serving(monkeypatch, tmp_path / "cache") as mirror:
         publish(toy, mirror, monkeypatch)
@@ -40,7 +40,8 @@ def readers_folder(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.parametrize(
-    "page", ["../README.md", "python.md", "command-line.md", "models.md", "moving.md", "export.md"]
+    "page",
+    ["../README.md", "python.md", "video.md", "command-line.md", "models.md", "moving.md", "export.md"],
 )
 def test_examples_run(page, monkeypatch, capsys):
     if page == "export.md":
