@@ -1,9 +1,15 @@
 """Fixtures that the whole suite uses."""
 
+import os
+import pickle
 import re
+import subprocess
+import sys
 
+import cv2
 import pytest
 
+import opencv_script
 from reference_cases import DATA
 from toy_model import write_model
 
@@ -73,3 +79,14 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def toy(tmp_path, in_scratch_folder):
     """The files of a small detector, in a new working folder."""
     return write_model(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def opencv4():
+    """Runs the script on OpenCV 4: the installed one, or the one in the folder DUSKDET_OPENCV4."""
+    folder = os.environ.get("DUSKDET_OPENCV4")
+    if not folder and not hasattr(cv2.dnn, "readNetFromDarknet"):
+        pytest.skip("no OpenCV 4: set DUSKDET_OPENCV4 to a folder made by `pip install --target`")
+    environment = {**os.environ, "PYTHONPATH": folder or ""}
+    command = [sys.executable, opencv_script.__file__]
+    return lambda *words: pickle.loads(subprocess.check_output([*command, *words], env=environment))

@@ -1,10 +1,5 @@
 """`duskdet.dnn` gives what OpenCV 4's Darknet reader gives."""
 
-import os
-import pickle
-import subprocess
-import sys
-
 import cv2
 import numpy as np
 import pytest
@@ -16,17 +11,6 @@ from duskdet._inference.model import load_model
 from duskdet._models.catalog import SAMPLE_PHOTO
 from reference_cases import RECORDED, load_case
 from toy_model import SCORES, board
-
-
-@pytest.fixture(scope="module")
-def opencv4():
-    """Runs the script on OpenCV 4: the installed one, or the one in the folder DUSKDET_OPENCV4."""
-    folder = os.environ.get("DUSKDET_OPENCV4")
-    if not folder and not hasattr(cv2.dnn, "readNetFromDarknet"):
-        pytest.skip("no OpenCV 4: set DUSKDET_OPENCV4 to a folder made by `pip install --target`")
-    environment = {**os.environ, "PYTHONPATH": folder or ""}
-    command = [sys.executable, opencv_script.__file__]
-    return lambda *words: pickle.loads(subprocess.check_output([*command, *words], env=environment))
 
 
 def assert_same_results(opencv4, *arguments):

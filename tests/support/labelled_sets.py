@@ -18,6 +18,16 @@ SIDE = 48
 SHAPE_NAMES = ["square", "disc"]
 LONG_RUN = 20_000
 """Iterations: too many to finish before a test stops them, and few enough to end if it fails to."""
+MODERN_RECIPE = {
+    "optimizer": "adamw",
+    "clip_norm": 1,
+    "ema_alpha": 0.99,
+    "ema_ramp": 10,
+    "assignment": "aligned",
+    "augment": "affine",
+    "mosaic": 1,
+    "augment_until": 110,
+}
 COMMAND = [sys.executable, "-m", "duskdet"]
 
 
@@ -68,6 +78,16 @@ def draw_shapes(rng):
             cv2.circle(image, (x, y), radius, (40, 230, 40), -1)
         rows.append([class_id, x / SIDE, y / SIDE, 2 * radius / SIDE, 2 * radius / SIDE])
     return image, rows
+
+
+def write_fit_source(folder, images=16, seed=0):
+    """A YOLO export that states its split and its classes."""
+    rng = np.random.default_rng(seed)
+    for name, count in (("train", images), ("valid", 6)):
+        write_list(folder, name, *zip(*(draw_shapes(rng) for _ in range(count)), strict=True))
+        (folder / f"{name}.txt").unlink()
+    (folder / "data.yaml").write_text(f"train: train\nval: valid\nnames: {SHAPE_NAMES}\n")
+    return folder
 
 
 def shapes_cfg(classes=2, head="", **net):

@@ -43,6 +43,14 @@ def run(dnn, cfg, weights, image_path, side, batch):
     return results
 
 
+def outputs(dnn, cfg, weights, image_path):
+    """The heads' rows for an image at its own size."""
+    net = dnn.readNetFromDarknet(cfg, weights)
+    net.setPreferableTarget(dnn.DNN_TARGET_CPU)
+    net.setInput(dnn.blobFromImage(cv2.imread(image_path), 1 / 255, swapRB=True))
+    return [np.array(rows) for rows in net.forward(net.getUnconnectedOutLayersNames())]
+
+
 def describe(dnn, *stems):
     """What scripts learn of a network by asking, and its outputs for a batch."""
     results = []

@@ -94,6 +94,35 @@ def test_boxes_stay_on_their_objects(backend, net):
     assert max(map(len, labels)) > 2 if "mosaic" in net else max(map(len, labels)) == 1
 
 
+@on_each_device
+@pytest.mark.parametrize("net", ["", "letter_box=1", "stretch=1.5", "mosaic=1", "mosaic=1 letter_box=1"])
+def test_boxes_stay_on_their_objects_under_affine_augmentation(backend, net):
+    pictures, labels = samples(backend, *marked_images(), f"augment=affine flip=1 {net}", iterations=4)
+    y, x = np.mgrid[:HEIGHT, :WIDTH] + 0.5
+    labelled = shown = 0
+    for picture, rows in zip(pictures, labels, strict=True):
+        for k in (0, 1):
+            depths = [np.min([x - a, y - b, c - x, d - y], axis=0) for _, a, b, c, d in rows[rows[:, 0] == k]]
+            depth, filled = np.max([*depths, x * 0 - 9], axis=0), picture[..., k] > 128
+            assert filled[depth > 0.6].all()
+            labelled, shown = labelled + filled[depth > -0.6].sum(), shown + filled.sum()
+    # Only the last slivers of an object have no box.
+    assert labelled > 0.98 * shown
+    assert len({tuple(rows.flat) for rows in labels}) > 100
+    assert max(map(len, labels)) > 2 if "mosaic" in net else max(map(len, labels)) == 1
+
+
+def test_mosaics_stop_at_augment_until():
+    net = "augment=affine mosaic=1 augment_until=2"
+    _, labels = samples(BEST_CPU, *marked_images(), net, iterations=4)
+    assert [max(map(len, batch)) > 1 for batch in (labels[i : i + 32] for i in range(0, 128, 32))] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
 def test_jitter_moves_each_edge_by_up_to_its_share():
     _, labels = samples(
         BEST_CPU, [noise_image(400, 400)], [[0, 0, 0.5, 0.5, 0.1, 0.1]], head="jitter=0.25", iterations=12

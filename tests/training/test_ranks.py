@@ -23,6 +23,7 @@ from labelled_sets import (
     command,
     shapes_cfg,
     start,
+    write_fit_source,
     write_list,
     write_shape_set,
 )
@@ -93,6 +94,15 @@ def test_two_ranks_train_as_one_process_with_two_subdivisions(launcher, tmp_path
     ours, theirs = (np.array(re.findall(r"^ \d+: ([\d.]+),", text, re.M), float) for text in (out, alone.out))
     assert len(ours) == 6 and ours == pytest.approx(theirs, rel=1e-5)
     assert out.splitlines()[-2] == alone.out.splitlines()[-2] and "mean average" in out.splitlines()[-2]
+
+
+def test_fit_runs_on_two_ranks(launcher, tmp_path):
+    write_fit_source(tmp_path / "shapes")
+    words = ("fit", "shapes", "out", "--backbone", "face", "--size", "64x64", "--epochs", 2, "--batch", 4)
+    status, out, err = on_two(launcher, *words)
+    assert status == 0 and out.count("on each of 2 ranks") == 1 and out.count("held-out") == 1, err
+    assert duskdet.Detector.load("out", device="cpu").names == ["square", "disc"]
+    assert "multiple of the 2 ranks" in on_two(launcher, *words, "--batch", 3)[2]
 
 
 def test_the_examples_of_the_manual_run(launcher, tmp_path):

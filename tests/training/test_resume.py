@@ -13,7 +13,7 @@ import pytest
 
 import duskdet
 from duskdet._training.resume_file import ResumeFile
-from labelled_sets import COMMAND, LONG_RUN, command, shapes_cfg, start, write_shape_set
+from labelled_sets import COMMAND, LONG_RUN, MODERN_RECIPE, command, shapes_cfg, start, write_shape_set
 
 pytestmark = [
     pytest.mark.filterwarnings("error::duskdet.DuskdetWarning"),
@@ -57,7 +57,9 @@ def outcome(shapes):
     return weights, history
 
 
-@pytest.mark.parametrize("net", [{"mosaic": 1, "ema_alpha": 0.9}, {"adam": 1, "subdivisions": 2}], ids=str)
+@pytest.mark.parametrize(
+    "net", [{"mosaic": 1, "ema_alpha": 0.9}, {"adam": 1, "subdivisions": 2}, MODERN_RECIPE], ids=str
+)
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, device, net):
     shapes = write_shape_set(tmp_path, max_batches=130, **net)
     train(shapes, seed=7, evaluate=True, device=device)

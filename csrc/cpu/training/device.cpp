@@ -31,7 +31,7 @@ class CpuDevice final : public training::Device {
 
   std::string description() const override {
     return text("CPU, fp32, ", reference_ ? "reference" : name_of(state_.set), " kernels, ",
-                state_.pool.size(), " threads");
+                state_.pool.size(), state_.pool.size() == 1 ? " thread" : " threads");
   }
 
   std::size_t room_for_images() const override { return std::numeric_limits<std::size_t>::max(); }

@@ -139,6 +139,6 @@ def mobilenet_v3_small(net: Converter) -> Features:
         [_Block(120, 5, 48, 1, hard, 32), _Block(144, 5, 48, 1, hard, 40)],
         [_Block(288, 5, 96, 2, hard, 72), *[_Block(576, 5, 96, 1, hard, 144)] * 2],
     ]
-    return _inverted_residuals(
-        net, net.convolution(IMAGE, ("conv_stem", "bn1"), 16, 3, hard, stride=2), stages
-    )
+    stem = net.convolution(IMAGE, ("conv_stem", "bn1"), 16, 3, hard, stride=2)
+    fine, middle, coarse = _inverted_residuals(net, stem, stages)
+    return fine, middle, net.convolution(coarse, ("blocks.5.0.conv", "blocks.5.0.bn1"), 576, 1, hard)

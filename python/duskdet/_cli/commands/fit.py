@@ -115,10 +115,11 @@ def _train(training: Run, setup: Setup, ranks: Ranks) -> bool:
         if not ranks.is_first:
             training.train(None)
             return True
-        epochs = length * setup.config.batch / len(setup.samples)
+        epochs = max(round(length * setup.config.batch / len(setup.samples)), 1)
+        size = f"{setup.model.width}x{setup.model.height}"
         shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
         _tell(
-            f"Training for {epochs:,.0f} epochs at {setup.model.width}x{setup.model.height} in batches of "
+            f"Training for {epochs:,} epoch{'s' * (epochs > 1)} at {size} in batches of "
             f"{setup.config.batch}, on {training.trainer.description}{shared}."
         )
         if first:
