@@ -13,7 +13,7 @@
 
 #include "core/os/process.h"
 #include "darknet/weights.h"
-#include "training/sampler.h"
+#include "training/sampling/sampler.h"
 
 namespace duskdet {
 

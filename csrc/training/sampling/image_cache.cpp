@@ -1,4 +1,4 @@
-#include "training/image_cache.h"
+#include "training/sampling/image_cache.h"
 
 #include <algorithm>
 #include <array>

@@ -1,11 +1,11 @@
-#include "training/sampler.h"
+#include "training/sampling/sampler.h"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "training/affine_sampler.h"
-#include "training/tile_effects.h"
+#include "training/sampling/affine_sampler.h"
+#include "training/sampling/tile_effects.h"
 
 namespace duskdet {
 namespace {

@@ -1,10 +1,10 @@
-#include "training/affine_sampler.h"
+#include "training/sampling/affine_sampler.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "training/tile_effects.h"
+#include "training/sampling/tile_effects.h"
 
 namespace duskdet {
 namespace {

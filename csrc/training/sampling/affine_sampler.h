@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "training/config.h"
-#include "training/sampler.h"
+#include "training/sampling/sampler.h"
 
 namespace duskdet {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "training/config.h"
-#include "training/image_cache.h"
+#include "training/sampling/image_cache.h"
 #include "training/session.h"
 
 namespace duskdet {
