@@ -4,8 +4,7 @@
 
 #include "bindings/bindings.h"
 #include "core/errors.h"
-#include "training/read_config.h"
-#include "training/schedule.h"
+#include "training/trace.h"
 #include "training/trainer.h"
 
 namespace duskdet::bindings {
@@ -28,27 +27,32 @@ FloatArray array_of(const std::vector<float>& values, Shape shape) {
 std::vector<Truths> truths_of(const BoxRows& rows, int images, const darknet::Model& model) {
   std::vector<Truths> truths(std::max(images, 0));
   if (rows.size() == 0) return truths;
-  if (rows.ndim() != 2 || rows.shape(1) != 6)
-    throw ArgumentError("the boxes must be rows of image, class, cx, cy, w, h.");
+  if (rows.ndim() != 2 || rows.shape(1) != 6) {
+    throw ArgumentError(text("boxes must be rows of image, class, cx, cy, w, h; their shape is ",
+                             std::string(py::str(rows.attr("shape"))), "."));
+  }
   int classes = 0;
   for (const Head& head : model.heads) classes = std::max(classes, head.layout.classes);
   for (py::ssize_t i = 0; i < rows.shape(0); ++i) {
     const double* row = rows.data(i, 0);
-    const auto index = [&](int column, const char* name, int count) {
-      if (row[column] >= 0 && row[column] < count && row[column] == std::floor(row[column]))
-        return static_cast<int>(row[column]);
-      throw ArgumentError(text("box ", i, " has the ", name, " ", row[column],
-                               ", which is not a whole number from 0 to ", count - 1, "."));
+    const auto require = [&](bool holds, const auto&... rule) {
+      if (holds) return;
+      throw ArgumentError(text("row ", i, " of boxes is [", row[0], ", ", row[1], ", ", row[2], ", ", row[3],
+                               ", ", row[4], ", ", row[5], "]: ", rule..., "."));
     };
+    const auto index = [&](int column, std::string_view name, int count) {
+      require(row[column] >= 0 && row[column] < count && row[column] == std::floor(row[column]), "the ", name,
+              " must be a whole number from 0 to ", count - 1);
+      return static_cast<int>(row[column]);
+    };
+    const int image = index(0, "image", images), class_id = index(1, "class", classes);
     const auto share = [&](int column) { return static_cast<float>(std::clamp(row[column], -1.0, 1e6)); };
     const Box box{share(2), share(3), share(4), share(5)};
-    if (!(box.x >= 0 && box.x <= 1 && box.y >= 0 && box.y <= 1 && box.w > 0 && box.w < 1e6f && box.h > 0 &&
-          box.h < 1e6f)) {
-      throw ArgumentError(
-          text("box ", i, " is (", row[2], ", ", row[3], ", ", row[4], ", ", row[5],
-               "). Give its centre, from 0 to 1, and its size, above 0, as fractions of the image."));
-    }
-    truths[index(0, "image", images)].push_back({box, index(1, "class", classes)});
+    require(box.x >= 0 && box.x <= 1 && box.y >= 0 && box.y <= 1,
+            "the centre must be from 0 to 1, in fractions of the image");
+    require(box.w > 0 && box.w < 1e6f && box.h > 0 && box.h < 1e6f,
+            "the width and height must be finite fractions of the image, above 0");
+    truths[image].push_back({box, class_id});
   }
   return truths;
 }
@@ -164,32 +168,19 @@ py::dict differentiate(const darknet::Model& original, const FloatArray& paramet
                        const std::map<int, std::array<int, 6>>& windows, int gpu,
                        const std::string& precision, const std::string& kernels,
                        const Folders& library_folders) {
-  darknet::Model model = original;
-  for (Node& node : model.graph.nodes) {
-    auto* convolution = std::get_if<Convolution>(&node.op);
-    if (!convolution || !windows.contains(node.layer)) continue;
-    const auto [height, width, top, bottom, left, right] = windows.at(node.layer);
-    std::int64_t& count = model.graph.parameters[convolution->weights].count;
-    count = count / convolution->window.taps() * height * width;
-    convolution->window = {{height, convolution->window.y.stride, 1, top, bottom},
-                           {width, convolution->window.x.stride, 1, left, right}};
-  }
+  std::map<int, training::FilterGeometry> filters;
+  for (const auto& [layer, sides] : windows)
+    filters[layer] = {sides[0], sides[1], sides[2], sides[3], sides[4], sides[5]};
+  const darknet::Model model = training::with_filters(original, filters);
   const Shape shape = shape_of_nchw(x);
-  if (shape.c != model.input.c || x.size() == 0) throw ArgumentError("the input does not suit the network.");
-  model.shapes(shape);
   const std::vector<Truths> truths = truths_of(boxes, shape.n, model);
   const BackendOptions options{.gpu = gpu,
                                .precision = parse_precision(precision),
                                .kernels = kernels,
                                .library_folders = library_folders};
   const training::Trace trace = without_gil([&] {
-    const TrainingConfig config = darknet::read_training_config(model);
-    training::Session session(model.graph, model.heads, config, options, {});
-    session.parameters().write(from_file_order(model, values_of(parameters)),
-                               session.parameters().buffers().values);
-    return session.trace(
-        {shape, values_of(x), truths, {.images_seen = seen}, last_layer_without_gradient(config, 0)},
-        values_of(gradient));
+    return training::trace_pass(model, values_of(parameters),
+                                {shape, values_of(x), truths, values_of(gradient), seen}, options);
   });
   py::list outputs, output_gradients;
   for (std::size_t i = 0; i < trace.outputs.size(); ++i) {

@@ -81,7 +81,7 @@ class Trainer:
         image, class, cx, cy, w, h, the last four in fractions of the image. `max_batches` is ignored.
         """
         images = as_input(x, self._model.channels)
-        report = self._core.step_on(images, _as_boxes(boxes, len(images), self._model.classes))
+        report = self._core.step_on(images, _as_boxes(boxes))
         require_stable(report)
         return report.loss
 
@@ -148,24 +148,8 @@ def require_stable(report: _core.StepReport) -> None:
     )
 
 
-def _as_boxes(boxes: ArrayLike, images: int, classes: int) -> NDArray[np.float32]:
-    expected = "boxes must be rows of image, class, cx, cy, w, h"
+def _as_boxes(boxes: ArrayLike) -> NDArray[np.float32]:
     try:
-        table = np.asarray(boxes, np.float32)
+        return np.asarray(boxes, np.float32)
     except (TypeError, ValueError) as fault:
-        raise ArgumentError(f"{expected}: {fault}") from None
-    if table.size and (table.ndim != 2 or table.shape[1] != 6):
-        raise ArgumentError(f"{expected}; their shape is {table.shape}.")
-    table = np.ascontiguousarray(table.reshape(-1, 6))
-    centres, sizes = table[:, 2:4], table[:, 4:]
-    rules = {
-        f"the image must be a whole number from 0 to {images - 1}": np.isin(table[:, 0], range(images)),
-        f"the class must be a whole number from 0 to {classes - 1}": np.isin(table[:, 1], range(classes)),
-        "the centre must be from 0 to 1, in fractions of the image": ((centres >= 0) & (centres <= 1)).all(1),
-        "the width and height must be finite and above 0": ((sizes > 0) & np.isfinite(sizes)).all(1),
-    }
-    for rule, holds in rules.items():
-        if not holds.all():
-            row = int(np.argmin(holds))
-            raise ArgumentError(f"row {row} of boxes is {table[row].tolist()}: {rule}.")
-    return table
+        raise ArgumentError(f"boxes must be rows of image, class, cx, cy, w, h: {fault}") from None
