@@ -34,6 +34,7 @@ from duskdet._image.loading import load_image
 from duskdet._inference import devices
 
 CORES = 16
+GPU_BATCH = 32
 ENGINE_SECONDS_PER_IMAGE = 50e-6
 THUMBNAIL_STEP = 16
 LARGE_IMAGES = 320
@@ -45,6 +46,12 @@ class SimulatedEngine:
 
     def __init__(self, rows: Rows, seconds_per_image: float) -> None:
         self._rows, self._seconds, self._device = rows, seconds_per_image, threading.Lock()
+
+    def batch_size(self, width: int, height: int) -> int:
+        return GPU_BATCH
+
+    def take_overflow(self) -> None:
+        return None
 
     def detect(self, images: Sequence[Any], **_: object) -> list[Rows]:
         if self._seconds:
