@@ -17,6 +17,7 @@ GpuSurvey survey_gpus() {
   throw DeviceError(text("cannot use a GPU: ", survey_gpus().problem, ", or choose the device `cpu`."));
 }
 
+int code_capability(int) { refuse(); }
 std::unique_ptr<Backend> make_gpu_backend(FoldedModel, const BackendOptions&) { refuse(); }
 std::unique_ptr<training::Device> training::make_gpu_device(const BackendOptions&, const ProcessGroup&) {
   refuse();

@@ -53,6 +53,13 @@ void bind_devices(py::module_& module) {
   module.def("usable_instruction_sets", usable_instruction_sets);
   module.def("default_threads", default_thread_count);
   module.def("survey_gpus", survey_gpus, ReleaseGil());
+  module.def(
+      "code_capability",
+      [](int gpu) {
+        const int capability = code_capability(gpu);
+        return std::pair(capability / 10, capability % 10);
+      },
+      "gpu"_a, ReleaseGil());
   module.def("usable_gpus", [] { return usable_gpus(survey_gpus()); }, ReleaseGil());
   module.def(
       "choose_device",

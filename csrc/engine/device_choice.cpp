@@ -68,15 +68,19 @@ DeviceChoice choose_device(std::string_view device, const GpuSurvey& survey, boo
   return {gpu};
 }
 
-bool machine_offers_a_gpu(const std::filesystem::path& device_folder) {
+bool machine_offers_a_gpu(const std::filesystem::path& root) {
   if (const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
     std::string list = visible;
     std::erase(list, ' ');
     if (list.empty() || list == "-1") return false;
   }
   std::error_code unreadable;
+  // WSL 2 has one device file for the cards of all makers. Windows' NVIDIA driver adds the library.
+  if (std::filesystem::exists(root / "dev/dxg", unreadable) &&
+      std::filesystem::exists(root / "usr/lib/wsl/lib/libcuda.so.1", unreadable))
+    return true;
   return std::ranges::any_of(
-      std::filesystem::directory_iterator(device_folder, unreadable),
+      std::filesystem::directory_iterator(root / "dev", unreadable),
       [](const auto& file) { return number_after("nvidia", file.path().filename().string()).has_value(); });
 }
 

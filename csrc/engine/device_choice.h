@@ -23,7 +23,7 @@ DeviceChoice choose_device(std::string_view device, const GpuSurvey& survey, boo
 
 // Whether the driver has made a GPU's device file, as it does whether or not this build can use the GPU, and
 // CUDA_VISIBLE_DEVICES does not hide them all.
-bool machine_offers_a_gpu(const std::filesystem::path& device_folder = "/dev");
+bool machine_offers_a_gpu(const std::filesystem::path& root = "/");
 
 std::vector<int> usable_gpus(const GpuSurvey& survey);
 

@@ -38,4 +38,8 @@ struct GpuSurvey {
 };
 GpuSurvey survey_gpus();
 
+// The compute capability of the code that the build has for this card, such as 80 on a card of 8.6. It, and
+// not the card's own, decides what the kernels can do. This opens the card.
+int code_capability(int gpu);
+
 }  // namespace duskdet

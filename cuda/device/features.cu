@@ -1,6 +1,7 @@
 #include "device/features.h"
 #include "device/launch.h"
 #include "device/memory.h"
+#include "runtime/devices.h"
 
 namespace duskdet::cuda {
 namespace {
@@ -27,3 +28,11 @@ Features probe_features(const Context& context) {
 }
 
 }  // namespace duskdet::cuda
+
+int duskdet::code_capability(int gpu) {
+  const cuda::Context context(gpu);
+  const cuda::Context::Scope scope(context);
+  cudaFuncAttributes attributes{};
+  cuda::check(cudaFuncGetAttributes(&attributes, cuda::report_features), "load a kernel");
+  return attributes.ptxVersion;
+}

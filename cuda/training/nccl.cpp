@@ -8,12 +8,12 @@
 
 namespace duskdet::cuda {
 
-// The part of nccl.h that we use. It has been the same since NCCL 2.4, so the build needs no header.
+// The part of nccl.h that we use. It has been the same since NCCL 2.13, so the build needs no header.
 struct Communicator::Library {
   struct Id {
     char bytes[128];
   };
-  static constexpr int kFloat32 = 7, kSum = 0, kInvalidUsage = 5;
+  static constexpr int kFloat32 = 7, kSum = 0, kRemoteError = 6;
 
   explicit Library(std::span<const std::filesystem::path> folders)
       : file("libnccl.so.2", folders,
@@ -22,14 +22,15 @@ struct Communicator::Library {
 
   void check(int result, std::string_view action) const {
     if (result == 0) return;
-    const char* cause =
-        result == kInvalidUsage ? "Each rank needs a GPU of its own" : "Another rank may have ended";
-    throw DeviceError(
-        text("NCCL cannot ", action, ": ", describe(result), ". ", cause, ". NCCL_DEBUG=WARN tells more."));
+    const std::string_view detail = last_error(nullptr);
+    throw DeviceError(text("NCCL cannot ", action, ": ", describe(result), detail.empty() ? "" : ": ", detail,
+                           ". ", result == kRemoteError ? "Another rank may have ended. " : "",
+                           "NCCL_DEBUG=WARN tells more."));
   }
 
   SharedLibrary file;
   const char* (*describe)(int) = file.find<const char*(int)>("ncclGetErrorString");
+  const char* (*last_error)(void*) = file.find<const char*(void*)>("ncclGetLastError");
   int (*make_id)(Id*) = file.find<int(Id*)>("ncclGetUniqueId");
   int (*join)(void**, int, Id, int) = file.find<int(void**, int, Id, int)>("ncclCommInitRank");
   int (*abort)(void*) = file.find<int(void*)>("ncclCommAbort");

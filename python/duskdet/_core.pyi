@@ -29,6 +29,9 @@ class GpuSurvey:
     """Why there is no usable GPU; empty if there is one."""
 
 def survey_gpus() -> GpuSurvey: ...
+def code_capability(gpu: int) -> tuple[int, int]:
+    """The compute capability of the code that the build has for this card. This opens the card."""
+
 def usable_gpus() -> list[int]: ...
 def choose_device(device: bytes) -> tuple[int, str]:
     """The GPU that "auto", "cpu", "cuda" or "cuda:N" stands for, -1 for the CPU, and a warning or ""."""

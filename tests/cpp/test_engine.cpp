@@ -149,17 +149,23 @@ TEST_CASE("a card that is too old is passed over for the next, or for the CPU wi
 
 TEST_CASE("a GPU is expected where its device file is, unless it was hidden on purpose") {
   const TemporaryFile name;
-  const std::filesystem::path folder = name.path().string() + "-dev";
+  const std::filesystem::path root = name.path().string() + "-root";
+  const auto offers_with = [&](const std::filesystem::path& file) {
+    std::filesystem::create_directories((root / file).parent_path());
+    std::ofstream(root / file).put(0);
+    return machine_offers_a_gpu(root);
+  };
   unsetenv("CUDA_VISIBLE_DEVICES");
-  CHECK_FALSE(machine_offers_a_gpu(folder));
-  std::filesystem::create_directory(folder);
-  std::ofstream(folder / "nvidiactl").put(0);
-  CHECK_FALSE(machine_offers_a_gpu(folder));
-  std::ofstream(folder / "nvidia0").put(0);
-  CHECK(machine_offers_a_gpu(folder));
+  CHECK_FALSE(machine_offers_a_gpu(root));
+  CHECK_FALSE(offers_with("dev/nvidiactl"));
+  SUBCASE("on Linux") { CHECK(offers_with("dev/nvidia0")); }
+  SUBCASE("in WSL 2") {
+    CHECK_FALSE(offers_with("dev/dxg"));
+    CHECK(offers_with("usr/lib/wsl/lib/libcuda.so.1"));
+  }
   setenv("CUDA_VISIBLE_DEVICES", "-1", true);
-  CHECK_FALSE(machine_offers_a_gpu(folder));
-  std::filesystem::remove_all(folder);
+  CHECK_FALSE(machine_offers_a_gpu(root));
+  std::filesystem::remove_all(root);
 }
 
 TEST_CASE("weights in memory must be those of the network") {

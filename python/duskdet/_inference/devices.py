@@ -14,6 +14,7 @@ from duskdet._warnings import warn
 Precision = Literal["fp32", "fp16", "bf16"]
 
 MAX_THREADS = 1024
+FIRST_CAPABILITY_WITH_BF16 = (8, 0)
 
 
 class EngineArguments(TypedDict):

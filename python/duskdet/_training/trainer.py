@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, DeviceError, NumericError
-from duskdet._inference.devices import engine_arguments
+from duskdet._inference.devices import FIRST_CAPABILITY_WITH_BF16, Precision, engine_arguments
 from duskdet._inference.engine import weights_file
 from duskdet._inference.model import load_model
 from duskdet._inference.network import as_input
@@ -18,8 +18,6 @@ from duskdet._io.ranks import Ranks
 from duskdet._training.options import check_seed
 from duskdet._training.start import partial_start
 from duskdet._warnings import warn
-
-_FIRST_GPU_WITH_BF16 = (8, 0)
 
 
 class Trainer:
@@ -111,10 +109,10 @@ def open_trainer(
     gpu = chosen["gpu"]
     if len(set(ranks.gather(gpu < 0))) > 1:
         raise DeviceError("some ranks have a GPU and some have none. Give each one, or pass --device cpu.")
-    if gpu >= 0 and precision == "auto":
-        has_bf16 = _core.survey_gpus().devices[gpu].compute_capability >= _FIRST_GPU_WITH_BF16
-        # fp16 gradients carry a loss scale and bf16 ones do not, so their sum would mean nothing.
-        chosen["precision"] = "bf16" if all(ranks.gather(has_bf16)) else "fp16"
+    if gpu >= 0:
+        chosen["precision"] = _shared_precision(
+            gpu, None if precision == "auto" else chosen["precision"], ranks
+        )
     group = b""
     if gpu >= 0 and ranks.size > 1:
         group = ranks.gather(_core.nccl_id(chosen["library_folders"]) if ranks.is_first else b"")[0]
@@ -135,6 +133,15 @@ def open_trainer(
         all_reduce=ranks.sum_in_place if gpu < 0 and ranks.size > 1 else None,
         nccl_id=group,
     )
+
+
+def _shared_precision(gpu: int, wanted: Precision | None, ranks: Ranks) -> Precision:
+    """One for all ranks: fp16 gradients carry a loss scale and bf16 ones do not, so they cannot be summed."""
+    has_bf16 = _core.code_capability(gpu) >= FIRST_CAPABILITY_WITH_BF16
+    wishes, abilities = zip(*ranks.gather((wanted, has_bf16)), strict=True)
+    if len(set(wishes)) > 1:
+        raise ArgumentError("the ranks were given different precisions. Give all the same one.")
+    return wanted or ("bf16" if all(abilities) else "fp16")
 
 
 def require_stable(report: _core.StepReport) -> None:
