@@ -2,7 +2,7 @@ file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER cpu_sources EXCLUDE REGEX "/simd/[^/]*$")
 add_library(duskdet_cpu STATIC ${cpu_sources})
 target_link_libraries(duskdet_cpu PRIVATE duskdet_settings)
-set_source_files_properties(training/device.cpp PROPERTIES
+set_source_files_properties(training/augment.cpp training/device.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math")
 
 # The files in simd/ are compiled once for each instruction set, into the namespace duskdet::cpu::<name>.

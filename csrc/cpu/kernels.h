@@ -139,6 +139,30 @@ struct WinogradKernels {
   void (*output)(const WinogradOutput&);
 };
 
+// Floats by the row and the column of a tile.
+template <class T>
+struct TileValues {
+  T* data = nullptr;
+  std::ptrdiff_t row_stride = 0, column_stride = 0;
+};
+
+// One of the two transforms that only the weight gradient of the scheme kFour has.
+struct TileTransform {
+  Size size;  // Of the source. The rest of a whole tile counts as zero.
+  int channels = 0;
+  TileValues<const float> source;
+  TileValues<float> target;
+};
+
+// Adds to the weight gradients of one row of a depthwise window, from one row of outputs.
+struct DepthwiseGradientRow {
+  int pixels = 0, input_pixels = 0, channels = 0;
+  Axis x;
+  Rows<const float> input, gradient;
+  Rows<float> sums;  // A row for each tap.
+  Prefetch prefetch;
+};
+
 // One row of a bilinear resize, from bytes to values in [0, 1].
 struct ResizeRow {
   struct Column {
@@ -183,6 +207,9 @@ struct KernelSet {
   // last.
   void (*round_to_pairs)(Rows<const float> source, Rows<float> target, int pixels, int channels, int depth);
   Bf16Kernels bf16;
+  void (*gradient_to_points)(const TileTransform&);  // From 4x4 to 6x6...
+  void (*points_to_taps)(const TileTransform&);      // ...and from that to 3x3.
+  void (*depthwise_weight_gradient)(const DepthwiseGradientRow&);
 };
 
 std::string_view name_of(InstructionSet set);

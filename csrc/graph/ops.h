@@ -48,6 +48,10 @@ struct Convolution {
   bool covers_input = false;  // A fully connected layer: it takes no other input size than its window's.
 };
 
+inline bool is_depthwise(const Convolution& op, int input_channels) {
+  return op.groups > 1 && op.groups == op.filters && op.groups == input_channels;
+}
+
 inline constexpr float kBatchNormEpsilon = 1e-5f;
 
 // activation(scale (x - mean) / sqrt(variance + epsilon) + bias), per channel.

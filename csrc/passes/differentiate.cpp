@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "core/overloaded.h"
@@ -184,19 +185,39 @@ bool reads_inputs_again(const Op& op, Kind kind) {
          is_one_of<BatchNorm, Activate, NormalizeChannels, ChannelMax, Multiply, ActivateHead>(op);
 }
 
+// For each value that owns a buffer, the value whose buffer holds its gradient. Batch norm turns its gradient
+// into its input's in place, where neither shares a buffer, so that one tensor fewer passes through the
+// caches.
+std::vector<ValueId> gradient_homes(const TrainingPlan& plan, std::span<const Placement> placements) {
+  std::vector<ValueId> homes(placements.size());
+  std::iota(homes.begin(), homes.end(), 0);
+  std::vector<int> members(placements.size());
+  for (const Placement& placement : placements) ++members[placement.owner];
+  for (const TrainingInstruction& instruction : plan.instructions) {
+    const Node& node = plan.schedule.nodes[instruction.node];
+    if (instruction.kind != Kind::kBackward || instruction.accumulate || !is_one_of<BatchNorm>(node.op))
+      continue;
+    if (members[instruction.node] == 1 && members[node.inputs[0]] == 1)
+      homes[node.inputs[0]] = homes[instruction.node];
+  }
+  return homes;
+}
+
 void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const TrainingRequest& request) {
   const Schedule& schedule = plan.schedule;
   // The buffers, in order: values, gradients, saved, the outputs' scratch and the input's.
   const std::size_t nodes = schedule.nodes.size(), gradients = nodes, saved = 2 * nodes, scratch = 3 * nodes;
   std::vector<Lifetime> buffers(scratch + schedule.outputs.size() + 1,
                                 {.first = std::numeric_limits<int>::max()});
+  const std::vector<ValueId> homes = gradient_homes(plan, placements);
   int now = 0;
   const auto use = [&](std::size_t buffer, std::size_t bytes) {
     buffers[buffer] = {bytes, std::min(buffers[buffer].first, now), now};
   };
   const auto use_tensor = [&](std::size_t family, ValueId value) {
     const Placement& placement = placements[value];
-    use(family + placement.owner, schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride));
+    use(family + (family == gradients ? homes[placement.owner] : placement.owner),
+        schedule.bytes(value, schedule.shapes[value].pixels() * placement.stride));
   };
   use(buffers.size() - 1, request.input_scratch_bytes);
   use_tensor(0, 0);
@@ -233,8 +254,8 @@ void lay_out(TrainingPlan& plan, std::span<const Placement> placements, const Tr
   for (std::size_t id = 0; id < nodes; ++id) {
     const auto [owner, offset, stride] = placements[id];
     const std::size_t within = schedule.bytes(owner, offset);
-    plan.offsets.push_back({arena.offsets[owner] + within, arena.offsets[gradients + owner] + within, stride,
-                            arena.offsets[saved + id]});
+    plan.offsets.push_back({arena.offsets[owner] + within, arena.offsets[gradients + homes[owner]] + within,
+                            stride, arena.offsets[saved + id]});
   }
   plan.loss_scratch.assign(arena.offsets.begin() + scratch, arena.offsets.end() - 1);
   plan.input_scratch = arena.offsets.back();

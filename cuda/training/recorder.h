@@ -60,7 +60,7 @@ struct Branches {
 
 class Recorder {
  public:
-  static constexpr bool kConvolveAccumulates = true;
+  static constexpr bool kConvolveAccumulates = true, kHasDepthwiseWeightGradient = false;
 
   Recorder(DeviceState& state, Branches& branches, ProgramResources& resources)
       : state_(state), branches_(branches), resources_(resources) {}

@@ -132,7 +132,7 @@ FilterLayout choose_layout(const Convolution& op, int channels, const KernelSet&
                       op.groups,
                       op.window.taps(),
                       kernels.panel};
-  if (op.groups > 1 && op.groups == channels && op.groups == op.filters) {
+  if (is_depthwise(op, channels)) {
     layout.kind = Kind::kDepthwise;
     layout.panel = kernels.lanes;
   } else if (layout.kind == Kind::kWinogradBf16) {
@@ -155,6 +155,10 @@ void pack_filters(const FilterLayout& layout, const float* weights, float* packe
     const int index = static_cast<int>(task);
     float* target = packed + index * layout.panel_floats();
     if (layout.is_bf16()) return pack_bf16_panel(layout, weights, index, target);
+    if (layout.taps == 1 && layout.groups == 1 && (index + 1) * layout.panel <= layout.filters) {
+      return workspace.kernels().transpose({weights + index * layout.panel_floats(), layout.channels},
+                                           {target, layout.panel}, layout.panel, layout.channels);
+    }
     pack_panel(layout, weights, index / panels, index % panels, target);
   });
 }

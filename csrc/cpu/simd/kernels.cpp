@@ -18,6 +18,9 @@ consteval KernelSet with(Bf16Kernels bf16) {
       .transpose = transpose,
       .round_to_pairs = round_to_pairs,
       .bf16 = bf16,
+      .gradient_to_points = gradient_to_points,
+      .points_to_taps = points_to_taps,
+      .depthwise_weight_gradient = depthwise_weight_gradient,
   };
 }
 

@@ -25,5 +25,8 @@ void transpose(Rows<const float> source, Rows<float> target, int rows, int colum
 void gemm_bf16(const Gemm& call);
 void gemm_amx(const Gemm& call);  // Only with AVX-512.
 void round_to_pairs(Rows<const float> source, Rows<float> target, int pixels, int channels, int depth);
+void gradient_to_points(const TileTransform& call);
+void points_to_taps(const TileTransform& call);
+void depthwise_weight_gradient(const DepthwiseGradientRow& call);
 
 }  // namespace duskdet::cpu::DUSKDET_ISA

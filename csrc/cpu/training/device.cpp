@@ -91,6 +91,9 @@ class CpuDevice final : public training::Device {
     if (const auto* sum = std::get_if<training::AllReduce>(&job)) {
       const std::span<float> values(sum->data.on_host<float>(), sum->count);
       recording.kernels.push_back([this, values] { all_reduce_(values); });
+    } else if (const auto* augment = std::get_if<training::Augment>(&job);
+               augment && !reference_ && Launcher::can_augment(*augment)) {
+      launcher.augment(*augment);
     } else if (!reference_ || !training::record_if_convolution(launcher, job)) {
       training::record_job(launcher, job);
     }

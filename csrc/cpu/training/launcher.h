@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "cpu/convolution/convolution.h"
-#include "cpu/training/weight_gradient.h"
 #include "training/kernels/view.h"
 #include "training/scratch.h"
 
@@ -38,16 +37,16 @@ struct Recording {
 // A kernel and all that it calls are inlined here, so a second instruction set needs no second copy of any
 // function that the linker could mix up.
 template <class Body>
-[[gnu::flatten]] void run_baseline(const Body& body, std::int64_t task) {
-  body(task);
+[[gnu::flatten]] void run_baseline(const Body& body, std::int64_t task, float* scratch) {
+  body(task, scratch);
 }
 
 template <class Body>
 #if defined(__x86_64__)
 [[gnu::target("avx2,fma")]]
 #endif
-[[gnu::flatten]] void run_with_avx2(const Body& body, std::int64_t task) {
-  body(task);
+[[gnu::flatten]] void run_with_avx2(const Body& body, std::int64_t task, float* scratch) {
+  body(task, scratch);
 }
 
 // Calls visit(coord) for the pixels from `begin` to `end`.
@@ -67,7 +66,7 @@ class Launcher {
  public:
   using Value = float;
   using Coord = training::Coord;
-  static constexpr bool kConvolveAccumulates = false;
+  static constexpr bool kConvolveAccumulates = false, kHasDepthwiseWeightGradient = true;
 
   Launcher(DeviceState& state, Recording& recording) : state_(state), recording_(recording) {}
 
@@ -107,7 +106,7 @@ class Launcher {
     for_each(count, kernel);
   }
 
-  // Short runs of pixels are summed in registers, and the runs in double precision.
+  // Short runs of pixels are summed in floats, and the runs in double precision. Memory is read in order.
   template <int kSums, bool = false, class Term, class Finish>
   void sum(Shape shape, training::SumOver over, Term term, Finish finish) {
     constexpr std::int64_t kRun = 64;
@@ -118,25 +117,25 @@ class Launcher {
     const std::size_t row = round_up(shape.c, kPack), part_size = kSums * row;
     std::vector<double>& partial = state_.channel_sums;
     partial.resize(std::max(partial.size(), segments * parts * part_size));
-    add(segments * parts, [=, &partial](std::int64_t task) {
+    add(segments * parts, part_size, [=, &partial](std::int64_t task, float* running) {
       const Term own = term;
       double* const totals = partial.data() + task * part_size;
       std::fill_n(totals, part_size, 0.0);
       const std::int64_t start = task / parts * pixels, first = start + task % parts * share;
       const std::int64_t end = std::min(first + share, start + pixels);
       for (std::int64_t run = first; run < end; run += kRun) {
-        for (int c = 0; c < shape.c; c += kPack) {
-          Pack sums[kSums] = {};
-          walk(shape, run, std::min(run + kRun, end), [&](Coord coord) {
-            coord.c = c;
+        std::fill_n(running, part_size, 0.f);
+        walk(shape, run, std::min(run + kRun, end), [&](Coord coord) {
+          for (; coord.c < shape.c; coord.c += kPack) {
+            Pack sums[kSums];
+            DUSKDET_UNROLLED
+            for (int i = 0; i < kSums; ++i) sums[i] = load_pack(running + i * row + coord.c);
             own(coord, sums);
-          });
-          DUSKDET_UNROLLED
-          for (int i = 0; i < kSums; ++i) {
-            const Pack lanes = sums[i];
-            for (int lane = 0; lane < kPack; ++lane) totals[i * row + c + lane] += lanes[lane];
+            DUSKDET_UNROLLED
+            for (int i = 0; i < kSums; ++i) store_pack(running + i * row + coord.c, sums[i]);
           }
-        }
+        });
+        for (std::size_t i = 0; i < part_size; ++i) totals[i] += running[i];
       }
     });
     for_each(std::int64_t{segments} * shape.c, [=, &partial](std::int64_t index) {
@@ -157,17 +156,30 @@ class Launcher {
                 training::Tensor input, training::Tensor output, bool accumulate);
   void add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                            training::Address weight_gradients);
+  void pointwise_input_gradient(training::Address weights, training::Tensor gradient,
+                                training::Tensor target);
+
+  static bool can_augment(const training::Augment& job);
+  void augment(const training::Augment& job);
 
  private:
+  Workspace& workspace_for(int output_channels);
+
   // The same for any number of threads, so that sums are too.
   static constexpr std::int64_t kTasks = 64;
 
   template <class Body>
-  void add(std::int64_t tasks, Body body) {
+  void add(std::int64_t tasks, std::size_t scratch_floats, Body body) {
     const auto run = state_.set == InstructionSet::kPortable ? run_baseline<Body> : run_with_avx2<Body>;
     recording_.kernels.push_back([=, &workspace = state_.wide] {
-      workspace.for_each(tasks, 0, [&](std::int64_t task, int, float*) { run(body, task); });
+      workspace.for_each(tasks, scratch_floats,
+                         [&](std::int64_t task, int, float* scratch) { run(body, task, scratch); });
     });
+  }
+
+  template <class Body>
+  void add(std::int64_t tasks, Body body) {
+    add(tasks, 0, [=](std::int64_t task, float*) { body(task); });
   }
 
   template <class Visit>

@@ -23,32 +23,18 @@ struct DeviceImage {
   Colour mean;
 };
 
-// A window of one image, resized to the network's size.
-struct Tile {
-  DeviceImage image;
-  int left = 0, top = 0;  // Of the window, which may reach beyond the image.
-  Size window;
-  bool mirrored = false;
-  float hue_turns = 0, saturation = 1, exposure = 1;
-  int shift_x = 0, shift_y = 0;  // From a pixel of the sample to that of the tile.
-  int blur_radius = 0;
-  bool blur_spares_boxes = false;
-  float noise = 0;
-};
+// The forms for a float of what pack.h has for a Pack, so that one formula serves both.
+DUSKDET_PORTABLE float where_greater(float a, float b, float then, float otherwise) {
+  return a > b ? then : otherwise;
+}
+DUSKDET_PORTABLE float where_equal(float a, float b, float then, float otherwise) {
+  return a == b ? then : otherwise;
+}
+DUSKDET_PORTABLE float truncated(float value) { return static_cast<float>(static_cast<int>(value)); }
 
-// One image of a batch: a tile, the mean of two, or a mosaic of four.
-struct AugmentedSample {
-  Tile tiles[4];
-  bool is_mixup = false;
-  int cut_x = 0, cut_y = 0;  // Where a mosaic's quadrants meet. Otherwise the far corner.
-  std::uint64_t noise_key = 0;
-
-  DUSKDET_PORTABLE const Tile& tile_at(int y, int x) const { return tiles[2 * (y >= cut_y) + (x >= cut_x)]; }
-};
-
-DUSKDET_PORTABLE float clamped(float value, float low, float high) {
-  value = value < low ? low : value;
-  return value > high ? high : value;
+template <class Value>
+DUSKDET_PORTABLE Value clamped(const Value& value, float low, float high) {
+  return where_greater(low, value, low, where_greater(value, high, high, value));
 }
 
 // Where pixel `target` of the resized window lies in the image, as OpenCV's bilinear resize has it.
@@ -66,26 +52,60 @@ struct WindowTaps {
   }
 };
 
+// A window of one image, resized to the network's size.
+struct Tile {
+  DeviceImage image;
+  int left = 0, top = 0;  // Of the window, which may reach beyond the image.
+  Size window;
+  bool mirrored = false;
+  float hue_turns = 0, saturation = 1, exposure = 1;
+  int shift_x = 0, shift_y = 0;  // From a pixel of the sample to that of the tile.
+  int blur_radius = 0;
+  bool blur_spares_boxes = false;
+  float noise = 0;
+
+  // For a column or a row of a sample of this width or height.
+  DUSKDET_PORTABLE WindowTaps taps_across(int x, int width) const {
+    return {mirrored ? width - 1 - (x + shift_x) : x + shift_x, width, left, window.width};
+  }
+  DUSKDET_PORTABLE WindowTaps taps_down(int y, int height) const {
+    return {y + shift_y, height, top, window.height};
+  }
+};
+
+// One image of a batch: a tile, the mean of two, or a mosaic of four.
+struct AugmentedSample {
+  Tile tiles[4];
+  bool is_mixup = false;
+  int cut_x = 0, cut_y = 0;  // Where a mosaic's quadrants meet. Otherwise the far corner.
+  std::uint64_t noise_key = 0;
+
+  DUSKDET_PORTABLE const Tile& tile_at(int y, int x) const { return tiles[2 * (y >= cut_y) + (x >= cut_x)]; }
+};
+
 // Turns the hue, and scales saturation and value, each as far as it can go.
-DUSKDET_PORTABLE void recolour(Colour& colour, const Tile& tile) {
-  const float r = colour.levels[0], g = colour.levels[1], b = colour.levels[2];
-  const float larger = r > g ? r : g, smaller = r > g ? g : r;
-  const float value = larger > b ? larger : b, chroma = value - (smaller < b ? smaller : b);
-  const float rise = value == r ? g - b : value == g ? b - r + 2 * chroma : r - g + 4 * chroma;
-  const float sixths = (chroma > 0 ? rise / chroma : 0) + 6 * tile.hue_turns + 12;  // Kept positive.
-  const float new_value = clamped(value * tile.exposure, 0, 255);
-  const float new_chroma = chroma > 0 ? new_value * clamped(chroma / value * tile.saturation, 0, 1) : 0;
+template <class Value>
+DUSKDET_PORTABLE void recolour(Value* levels, const Tile& tile) {
+  const Value r = levels[0], g = levels[1], b = levels[2];
+  const Value larger = where_greater(r, g, r, g), smaller = where_greater(r, g, g, r);
+  const Value value = where_greater(larger, b, larger, b),
+              chroma = value - where_greater(b, smaller, smaller, b);
+  const Value rise =
+      where_equal(value, r, g - b, where_equal(value, g, b - r + 2 * chroma, r - g + 4 * chroma));
+  const Value sixths =
+      where_greater(chroma, 0, rise / chroma, 0) + 6 * tile.hue_turns + 12;  // Kept positive.
+  const Value new_value = clamped(value * tile.exposure, 0, 255);
+  const Value new_chroma =
+      where_greater(chroma, 0, new_value * clamped(chroma / value * tile.saturation, 0, 1), 0);
   for (int c = 0; c < 3; ++c) {
-    const float turned = sixths + static_cast<float>(5 - 2 * c);
-    const float phase = turned - 6 * static_cast<float>(static_cast<int>(turned * (1 / 6.f)));
-    colour.levels[c] = new_value - new_chroma * clamped(phase < 2 ? phase : 4 - phase, 0, 1);
+    const Value turned = sixths + static_cast<float>(5 - 2 * c);
+    const Value phase = turned - 6 * truncated(turned * (1 / 6.f));
+    levels[c] = new_value - new_chroma * clamped(where_greater(2, phase, phase, 4 - phase), 0, 1);
   }
 }
 
 DUSKDET_PORTABLE Colour tile_colour(const Tile& tile, Shape network, int y, int x) {
-  const int column = tile.mirrored ? network.w - 1 - (x + tile.shift_x) : x + tile.shift_x;
-  const WindowTaps across(column, network.w, tile.left, tile.window.width);
-  const WindowTaps down(y + tile.shift_y, network.h, tile.top, tile.window.height);
+  const WindowTaps across = tile.taps_across(x, network.w), down = tile.taps_down(y, network.h);
   const Size size = tile.image.size;
   Colour colour;
   for (int corner = 0; corner < 4; ++corner) {
@@ -100,7 +120,7 @@ DUSKDET_PORTABLE Colour tile_colour(const Tile& tile, Shape network, int y, int 
     }
   }
   if (network.c >= 3) {
-    recolour(colour, tile);
+    recolour(colour.levels, tile);
   } else {
     colour.levels[0] = clamped(colour.levels[0] * tile.exposure, 0, 255);
   }

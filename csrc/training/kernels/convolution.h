@@ -2,9 +2,10 @@
 //
 //   launcher.convolve(op, weights, bias, input, output, accumulate)   The weights are in the graph's order.
 //   launcher.add_weight_gradient(op, input, gradient, weight_gradients)
+//   launcher.pointwise_input_gradient(weights, gradient, target)   Optional.
 //   launcher.prepare(count, kernel)   A `for_each` that reads only parameters, for the next `convolve`.
 //   launcher.scratch(use, bytes) -> Address
-//   Launcher::kConvolveAccumulates
+//   Launcher::kConvolveAccumulates, Launcher::kHasDepthwiseWeightGradient
 #pragma once
 
 #include <algorithm>
@@ -131,7 +132,9 @@ void forward(Launcher& launcher, const Convolution& op, const Forward& node) {
 template <class Launcher>
 void backward_weights(Launcher& launcher, const Convolution& op, const BackwardWeights& node) {
   add_bias_gradient(launcher, op, node);
-  if (is_depthwise(op, node)) return add_depthwise_weight_gradient(launcher, op, node);
+  if constexpr (!Launcher::kHasDepthwiseWeightGradient) {
+    if (is_depthwise(op, node.inputs[0].shape.c)) return add_depthwise_weight_gradient(launcher, op, node);
+  }
   launcher.add_weight_gradient(op, node.inputs[0], node.gradient, node.parameters.gradient(op.weights));
 }
 
@@ -139,8 +142,13 @@ template <class Launcher>
 void backward(Launcher& launcher, const Convolution& op, const Backward& node) {
   const Shape input = node.target().shape;
   const TransposedConvolution plan(op, input, node.gradient.shape);
-  if (is_depthwise(op, node) && plan.phases() > 1)
+  if (is_depthwise(op, input.c) && plan.phases() > 1)
     return strided_depthwise_input_gradient(launcher, op, node);
+  if constexpr (requires { &Launcher::pointwise_input_gradient; }) {
+    if (op.groups == 1 && op.window == Window{} && !node.accumulate)
+      return launcher.pointwise_input_gradient(node.parameters.value(op.weights), node.gradient,
+                                               node.target());
+  }
   const Convolution transposed{
       .filters = input.c * plan.phases(), .groups = op.groups, .window = {plan.y.axis, plan.x.axis}};
   const Address weights = transpose_weights(launcher, plan, op.groups, node.parameters.value(op.weights));

@@ -6,10 +6,6 @@
 
 namespace duskdet::training {
 
-inline bool is_depthwise(const Convolution& op, const BoundNode& node) {
-  return op.groups > 1 && op.groups == op.filters && op.groups == node.inputs[0].shape.c;
-}
-
 // The output along an axis whose tap number `tap` reads `position`, or -1.
 DUSKDET_PORTABLE int reader_of(const Axis& axis, int position, int tap) {
   const int start = position + axis.pad_before - tap * axis.dilation;

@@ -142,6 +142,10 @@ inline Pack fast_exp(const Pack& exponent) {
 }
 
 inline Pack fast_reciprocal(const Pack& x) { return Pack(1.f / x.lanes); }
+
+inline Pack truncated(const Pack& x) {
+  return Pack(__builtin_convertvector(__builtin_convertvector(x.lanes, Lanes<int>::Vector), Pack::Vector));
+}
 #endif
 
 #define DUSKDET_OPERATOR(sign)                                        \
