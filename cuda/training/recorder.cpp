@@ -87,7 +87,7 @@ void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input
       plan_weight_gradient(on_gpu(input), on_gpu(gradient), op.window, op.groups, properties());
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
-  add(multiply_by_splits(product, sums, properties()));
+  add(multiply_by_splits(product, sums));
   add(add_splits(product, sums, pointer_to<float>(weight_gradients)));
 }
 

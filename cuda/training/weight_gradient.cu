@@ -1,16 +1,12 @@
 #include "training/weight_gradient.h"
 
-#include <algorithm>
-#include <limits>
-
 #include "device/mma.cuh"
 
 namespace duskdet::cuda {
 namespace {
 
-constexpr int kStepPixels = 32;
-constexpr int kMaxStages = 4;
-constexpr int kTensorThreads = 128, kPlainThreads = 256, kPlainTile = 64;
+constexpr int kStepPixels = WeightGradientGemm::kStepPixels, kPlainTile = WeightGradientGemm::kPlainTile;
+constexpr int kTensorThreads = 128, kPlainThreads = 256;
 
 // The part of the product that a block computes.
 struct BlockTile {
@@ -83,20 +79,15 @@ __device__ __forceinline__ uint4 load_transposed(const void* row) {
   return result;
 }
 
-// A row of a stage holds one pixel's gradients and then its patch. An odd number of runs keeps ldmatrix free
-// of bank conflicts.
-__host__ __device__ constexpr int stage_row_values(int filters, int columns) {
-  return filters + columns + kChannelRun;
-}
-
 // Both operands lie pixel by pixel, which is across the grain of mma, so both are transposed as they are
 // loaded. What the channels after the last hold reaches only sums that nobody reads.
 template <class T, int kFilters, int kColumns>
 __global__ void __launch_bounds__(kTensorThreads, 2)
     multiply_on_tensor_cores(WeightGradientGemm product, Raster raster, DevicePointer<float> all_sums) {
   if constexpr (kHasTensorCores<T>) {
-    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : kMaxStages;
-    constexpr int kRow = stage_row_values(kFilters, kColumns), kStage = kStepPixels * kRow;
+    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : WeightGradientGemm::kMaxStages;
+    constexpr int kRow = WeightGradientGemm::stage_row_values(kFilters, kColumns),
+                  kStage = kStepPixels * kRow;
     constexpr int kWarpFilters = kFilters < 64 ? kFilters : 64, kWarpsDown = kFilters / kWarpFilters;
     constexpr int kWarpColumns = kColumns / (kTensorThreads / 32 / kWarpsDown);
     // Values that a pixel's threads copy at once.
@@ -278,62 +269,18 @@ __global__ void __launch_bounds__(kPlainThreads)
       total;
 }
 
-int tiles_of(const WeightGradientGemm& product) {
-  return ceil_div(product.filters, product.tile_filters) * ceil_div(product.columns(), product.tile_columns);
-}
-
-// More splits fill the card better, but each has to start up, and its sums have to be written and read.
-void choose_splits(WeightGradientGemm& product, const DeviceProperties& device) {
-  constexpr int kMaxSplits = 1024;
-  constexpr double kStartUpSteps = 8, kStepsToAddATile = 0.05;
-  const auto steps = static_cast<int>(ceil_div<std::int64_t>(product.gradient.shape.pixels(), kStepPixels));
-  const std::int64_t tiles = std::int64_t{tiles_of(product)} * product.bundles;
-  const std::int64_t places =
-      device.multiprocessors *
-      (product.tile_filters == 32 || product.input.type == ElementType::kFp32 ? 4 : 2);
-  double least = std::numeric_limits<double>::max();
-  for (int splits = 1; splits <= std::min(steps, kMaxSplits); ++splits) {
-    const double cost = ceil_div(tiles * splits, places) * (ceil_div(steps, splits) + kStartUpSteps) +
-                        kStepsToAddATile * tiles * splits;
-    if (cost < least) least = cost, product.steps_per_split = ceil_div(steps, splits);
-  }
-  product.splits = ceil_div(steps, product.steps_per_split);
-}
-
 }  // namespace
 
-WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window window, int groups,
-                                        const DeviceProperties& device) {
-  WeightGradientGemm product{input, gradient, window, groups};
-  const int filters = gradient.shape.c / groups, channels = input.shape.c / groups;
-  int& merged = product.groups_per_bundle;
-  while (merged < groups && (merged * filters % kChannelRun != 0 || merged * channels % kChannelRun != 0))
-    ++merged;
-  product.bundles = ceil_div(groups, merged);
-  product.filters = round_up(merged * filters, kChannelRun);
-  product.channels = round_up(merged * channels, kChannelRun);
-  if (input.type == ElementType::kFp32) {
-    product.tile_filters = product.tile_columns = kPlainTile;
-  } else {
-    product.tile_filters = product.filters <= 32 ? 32 : product.filters <= 64 ? 64 : 128;
-    product.tile_columns = product.tile_filters == 64 ? 192 : 128;
-  }
-  choose_splits(product, device);
-  return product;
-}
-
-Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums,
-                          const DeviceProperties& device) {
-  const dim3 blocks(tiles_of(product), product.splits, product.bundles);
+Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums) {
+  const dim3 blocks(product.tiles(), product.splits, product.bundles);
   const Raster raster(product.gradient.shape.size());
   if (product.input.type == ElementType::kFp32) {
     return Launch(multiply_in_fp32, {.blocks = blocks, .threads = kPlainThreads, .starts_early = true},
                   product, raster, sums);
   }
-  const int stage_bytes = 2 * kStepPixels * stage_row_values(product.tile_filters, product.tile_columns);
   const Grid grid{.blocks = blocks,
                   .threads = kTensorThreads,
-                  .shared_bytes = (device.capability < 80 ? 2 : kMaxStages) * stage_bytes,
+                  .shared_bytes = product.shared_bytes,
                   .starts_early = true};
   return with_16_bit_type(product.input.type, [&]<class T>(T) {
     const auto kernel = product.tile_filters == 32   ? multiply_on_tensor_cores<T, 32, 128>

@@ -12,6 +12,8 @@
 namespace duskdet::cuda {
 
 struct WeightGradientGemm {
+  static constexpr int kStepPixels = 32, kMaxStages = 4, kPlainTile = 64;
+
   Tensor input, gradient;
   Window window;
   int groups;
@@ -22,7 +24,15 @@ struct WeightGradientGemm {
 
   int tile_filters = 0, tile_columns = 0;
   int splits = 1, steps_per_split = 0;
+  int shared_bytes = 0;  // Of a block's stages, in 16 bits.
 
+  // A row of a stage holds one pixel's gradients and then its patch. An odd number of runs keeps ldmatrix
+  // free of bank conflicts.
+  DUSKDET_PORTABLE static constexpr int stage_row_values(int gradients, int patch) {
+    return gradients + patch + kChannelRun;
+  }
+
+  int tiles() const { return ceil_div(filters, tile_filters) * ceil_div(columns(), tile_columns); }
   DUSKDET_PORTABLE int columns() const { return window.taps() * channels; }
   DUSKDET_PORTABLE std::int64_t sums() const { return std::int64_t{bundles} * filters * columns(); }
 };
@@ -31,8 +41,7 @@ WeightGradientGemm plan_weight_gradient(Tensor input, Tensor gradient, Window wi
                                         const DeviceProperties& device);
 
 // `sums` is [split][bundle][filter][column].
-Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums,
-                          const DeviceProperties& device);
+Launch multiply_by_splits(const WeightGradientGemm& product, DevicePointer<float> sums);
 
 // Adds to `weight_gradients`, which are in the order of Convolution::weights.
 Launch add_splits(const WeightGradientGemm& product, DevicePointer<const float> sums,

@@ -3,7 +3,6 @@
 The one library and its flags are in test_build.py, and the oblong convolution is in test_gradients.py.
 """
 
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import pytest
 
 import duskdet
 from backends import CUDA, REFERENCE, TUNED_CPU, Backend, on
+from cuda_compiler import nvcc
 from random_networks import small_detector
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -43,13 +43,6 @@ def test_a_thousand_calls_that_alternate_sizes_keep_their_answers_and_few_progra
         found = np.concatenate(engine.boxes(inputs[index], threshold=0.1, nms=0.45))
         assert len(found) and np.array_equal(found, first.setdefault(index, found))
         assert engine.cached_programs <= MOST_PROGRAMS < len(shapes)
-
-
-def nvcc(*arguments):
-    if not shutil.which("nvcc"):
-        pytest.skip("nvcc is not on the PATH")
-    flags = ["-std=c++20", "--expt-relaxed-constexpr", f"-I{ROOT / 'csrc'}", f"-I{ROOT / 'cuda'}"]
-    return subprocess.run(["nvcc", *flags, *map(str, arguments)], capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
