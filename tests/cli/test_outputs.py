@@ -1,6 +1,7 @@
 """An output replaces its earlier self, and nothing else that belongs to the run or lies among its sources."""
 
 import json
+import ntpath
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from duskdet._cli import darknet_formats
+from duskdet._cli import darknet_formats, output_folder
 from duskdet._io.guard import OutputGuard
 from labelled_sets import COMMAND, command, start, write_shape_set
 from toy_model import NAMES, save_board, write_model
@@ -87,6 +88,21 @@ def test_a_rerun_replaces_its_own_output_until_someone_edits_it(words, output):
     assert [command(*words).status for _ in range(2)] == [0, 0]
     Path(output).write_text(TRUTH)
     assert (command(*words).status, Path(output).read_text()) == (2, TRUTH)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {r"C:\set\a.jpg": "a.jpg", r"C:\set\day\a.jpg": r"day\a.jpg"},
+        {r"C:\a.jpg": "a.jpg"},
+        {r"C:\a.jpg": r"C\a.jpg", r"D:\a.jpg": r"D\a.jpg", r"\\nas\set\a.jpg": r"nas\set\a.jpg"},
+    ],
+    ids=["one folder", "a drive's top", "several drives"],
+)
+def test_windows_paths_are_mirrored_inside_the_output_folder(names, monkeypatch):
+    monkeypatch.setattr(output_folder, "os", mock.Mock(path=ntpath, sep=ntpath.sep))
+    root = output_folder._common_folder(set(map(ntpath.dirname, names)))
+    assert {file: output_folder._relative_name(file, root) for file in names} == names
 
 
 def test_darknets_own_outputs_are_replaced():

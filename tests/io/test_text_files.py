@@ -3,6 +3,7 @@
 import codecs
 import locale
 import os
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile, read_names
 from duskdet._io.paths import read_image_list
 from duskdet._io.text import decode_text
+from labelled_sets import COMMAND
 from toy_model import NAMES, board, cells_of, save_board, write_model
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -140,6 +142,14 @@ def test_accents_may_be_stored_as_on_macos(toy):
     image = save_board("caf\xe9.png")
     Path("list.txt").write_text("cafe\u0301.png\n", encoding="utf-8")
     assert read_image_list(Path("list.txt"))[0].path.samefile(image)
+
+
+def test_a_list_finds_its_images_under_an_ascii_locale(toy):
+    Path("list.txt").write_text(f"{save_board('café.png', ('red', 0, 0))}\n", encoding="utf-8")
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = [*COMMAND, "detect", toy.cfg, toy.weights, "list.txt", "-nogpu", "-dont_show"]
+    done = subprocess.run(words, env=ascii_locale, capture_output=True, check=True)
+    assert b"0: 95%" in done.stdout
 
 
 def test_a_literal_backslash_comes_before_a_separator(toy):

@@ -14,7 +14,8 @@ from duskdet import _core
 from labelled_sets import command
 from toy_model import board, save_board
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "troubleshooting.md"
+ROOT = Path(__file__).resolve().parents[2]
+PAGE = ROOT / "docs" / "troubleshooting.md"
 NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 
 
@@ -97,6 +98,7 @@ MISTAKES = {
     "none of its N images was found": lambda: with_file("list.txt", b"/gone/b.png\n/gone/c.png"),
     "is cut off or damaged": lambda: with_file("b.jpg", encoded(NOISE, "JPEG")[:1000]),
     "in a format that cannot be read": lambda: with_file("b.heic", b"\0\0\0\x18ftypheic" + bytes(200)),
+    "cannot be opened": lambda: with_file("clip.mp4", b"\0\0\0\x18ftypmp42" + bytes(200)),
     "ended after N of M frames": half_a_video,
     "cannot be written": lambda: detect("a.png", "--json", "a.png/found.json"),
     "the limit is": lambda: detect(save_board("b.png", width=900, height=900), "--tile", "4"),
@@ -131,6 +133,15 @@ def _a_model_and_a_picture(toy):
 @pytest.mark.parametrize("quotation", MISTAKES)
 def test_a_mistake_gives_its_message(quotation):
     assert_listed_and_said(quotation, MISTAKES[quotation]())
+
+
+def test_the_other_messages_stand_in_the_source():
+    """They need a GPU, a camera, a server or a second run, and are provoked by the tests of those."""
+    files = (file for top in ("python", "csrc", "cuda") for file in (ROOT / top).rglob("*"))
+    source = "".join(file.read_text("utf-8") for file in files if file.suffix in (".py", ".cpp", ".cu"))
+    first_cells = "".join(re.findall(r"(?m)^\|[^|]*", PAGE.read_text("utf-8")))
+    others = set(re.findall("`([^`]+)`", first_cells)) - set(MISTAKES)
+    assert others and [quotation for quotation in others if quotation not in source] == []
 
 
 def test_asking_a_cpu_build_for_a_gpu():

@@ -14,6 +14,20 @@ from duskdet._warnings import warn
 _OUTPUT_MARK = ".duskdet-output"
 
 
+def _common_folder(folders: set[str]) -> str:
+    """Empty if there is none, as for folders on several of Windows' drives."""
+    try:
+        return os.path.commonpath(folders)
+    except ValueError:
+        return ""
+
+
+def _relative_name(file: str, root: str) -> str:
+    """Joined to a folder, it stays inside. Without a `root`, the drive becomes a folder."""
+    below = file[len(root) :] if root else file.replace(":", "", 1)
+    return below.lstrip(os.sep)
+
+
 class OutputFolder:
     """Names files in a folder after their sources, whose layout it mirrors, and never the same name twice."""
 
@@ -25,7 +39,7 @@ class OutputFolder:
         self._files = {
             source: os.path.abspath(as_path(source)) for source in sources if os.path.isfile(source)
         }
-        self._root = os.path.commonpath({os.path.dirname(file) for file in self._files.values()} or ["/"])
+        self._root = _common_folder({os.path.dirname(file) for file in self._files.values()})
         self._reserved = reserved
         self._paths: dict[tuple[str, str], Path] = {}
         self._taken: set[str] = set()
@@ -43,7 +57,7 @@ class OutputFolder:
 
     def _unused_path(self, source: str, suffix: str, tail: str) -> Path:
         file = self._files.get(source)
-        base = self.path / (file[len(self._root) :].lstrip("/") if file else Path(source).name or "stream")
+        base = self.path / (_relative_name(file, self._root) if file else Path(source).name or "stream")
         stem = base.stem + tail
         names = (f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}" for copy in itertools.count(1))
         # Some file systems ignore case.

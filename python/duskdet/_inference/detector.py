@@ -42,7 +42,7 @@ class Detector:
 
     Args:
         cfg, weights: the model's files. Without both, the built-in face model.
-        names: a .names file, a .data file or a list. Without it, classes are named by their numbers.
+        names: a .names, .data or YAML file, or a list. Without it, classes are named by their numbers.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto" (fp32 on a CPU, fp16 on a GPU), "fp32", "fp16" or "bf16".
         size: the network's input (width, height), instead of the cfg's.

@@ -44,9 +44,11 @@ def _spellings(written: str) -> Iterator[str]:
     if not plain.isascii():
         # macOS stores an accent apart from its letter, and other systems join them.
         yield from {unicodedata.normalize(form, plain) for form in ("NFC", "NFD")} - {plain}
-        # The name on disk may be in the same legacy encoding as the file that holds it.
-        with contextlib.suppress(UnicodeError):
-            yield os.fsdecode(plain.encode(LEGACY_ENCODING, "surrogateescape"))
+        # Whatever the locale says, the name on disk may be in the encoding of the file that holds it.
+        for encoding in ("utf-8", LEGACY_ENCODING):
+            with contextlib.suppress(UnicodeError):
+                if (on_disk := os.fsdecode(plain.encode(encoding, "surrogateescape"))) != plain:
+                    yield on_disk
 
 
 class PathResolver:

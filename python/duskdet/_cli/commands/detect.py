@@ -59,7 +59,7 @@ def configure(parser: Parser) -> None:
     parser.usage = "%(prog)s [CFG WEIGHTS | --model MODEL] [SOURCE ...] [flags]"
     parser.add_argument("files", nargs="*", help=argparse.SUPPRESS)
     add_model_flag(parser)
-    parser.add_argument("--names", metavar="FILE", help="the class names: a .names or a .data file")
+    parser.add_argument("--names", metavar="FILE", help="the class names: a .names, .data or YAML file")
     add = parser.add_argument_group("outputs").add_argument
     add("--json", metavar="FILE", help="write every image's boxes to FILE; - is standard output")
     add("--save", metavar="DIR", help="write an annotated copy of each image and video into DIR")

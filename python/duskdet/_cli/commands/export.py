@@ -28,7 +28,7 @@ def configure(parser: Parser) -> None:
     parser.add_file("out", FileKind.BINARY, "the .onnx file to write")
     add_model_flag(parser)
     add = parser.add_argument
-    add("--names", metavar="FILE", help="class names for the metadata: a .names or a .data file")
+    add("--names", metavar="FILE", help="class names for the metadata: a .names, .data or YAML file")
     add("--raw", action="store_true", help="give the tensors that feed the heads, in the cfg's order")
     add("--size", type=width_by_height, metavar="WxH", help="the input size (default: the cfg's)")
     add("--batch", type=_batch, default=1, metavar="N", help="the batch size (default 1), or `dynamic`")
