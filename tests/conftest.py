@@ -3,6 +3,7 @@
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 
@@ -58,6 +59,12 @@ def private_cache(tmp_path_factory):
         patch.setenv("DUSKDET_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("DUSKDET_MIRROR", "none")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A shell makes its background jobs ignore it, and they pass that on to their children."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -3,7 +3,8 @@
 #include "device/pointer.h"
 #include "training/address.h"
 
-using namespace duskdet::cuda;
+using duskdet::DevicePointer;
+using duskdet::cuda::Launch;
 
 __global__ void double_it(DevicePointer<float> value) { value[0] *= 2; }
 __global__ void double_raw(float* value) { *value *= 2; }

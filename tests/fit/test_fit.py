@@ -36,7 +36,7 @@ def test_a_fitted_model_finds_the_objects_in_new_images(tmp_path, device, capfd)
     assert run.evaluation.map50 > 0.95 and run.evaluation.map > 0.5 and run.evaluation.images == 6
     assert run.report.is_file() and run.names.read_text().split() == SHAPE_NAMES
     image, rows = draw_shapes(np.random.default_rng(99))
-    found = duskdet.Detector.load(run.folder, device="cpu").detect(image[..., ::-1], threshold=0.3)
+    found = duskdet.Detector.load(run.folder, device="cpu").detect(image, threshold=0.3)
     found = sorted(found[:2], key=lambda one: one.xyxy[0])
     assert [one.class_id for one in found] == [row[0] for row in rows]
     centres = [np.reshape(one.xyxy, (2, 2)).mean(axis=0) for one in found]

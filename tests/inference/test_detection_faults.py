@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -43,12 +42,8 @@ LONG_CALLS = {
 
 
 @pytest.mark.parametrize("name", LONG_CALLS)
-def test_ctrl_c_ends_a_long_call_and_the_model_still_works(name, toy, request):
+def test_ctrl_c_ends_a_long_call_and_the_model_still_works(name, toy):
     detector, network, threads = toy.load(), duskdet.Network(toy.cfg, toy.weights), threading.active_count()
-    # A test run that was started in the background ignores Ctrl-C.
-    request.addfinalizer(
-        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-    )
     engine = detector._loaded.engine = network._loaded.engine = Interrupting(detector._loaded.engine)
     with pytest.raises(KeyboardInterrupt):
         LONG_CALLS[name](detector, network)
@@ -89,7 +84,6 @@ def start_long_command(*flags):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     for _ in range(30):
         child.stdout.readline()

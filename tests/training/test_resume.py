@@ -21,14 +21,6 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_is_heard():
-    """A shell makes its background jobs ignore it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def train(shapes, weights=None, **options):
     return duskdet.train(
         *shapes.files, weights, **{"device": "cpu", "threads": 1, "deterministic": True, **options}
