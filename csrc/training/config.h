@@ -47,7 +47,6 @@ struct AffineRules {
   float translate = 0.1f;  // It moves by up to this share of the input.
   float mosaic_share = 1;
   std::int64_t until = 0;  // From this iteration on there is no mosaic, and the changes are milder.
-  float slide = 1, late_zoom = 0.5f;
 };
 
 struct Augmentation {

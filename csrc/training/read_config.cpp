@@ -102,9 +102,7 @@ std::optional<AffineRules> read_affine_rules(const Section& net) {
                      .mosaic_share = real_within(net, "mosaic_share", kUsual.mosaic_share, 0, 1),
                      .until = net.has("augment_until")
                                   ? net.integer("augment_until", 0, 0, std::numeric_limits<int>::max())
-                                  : kNever,
-                     .slide = net.real("x_slide", 1),
-                     .late_zoom = net.real("x_late_zoom", 0.5f)};
+                                  : kNever};
 }
 
 std::optional<AlignedRules> read_aligned_rules(const Model& model) {
@@ -121,9 +119,7 @@ std::optional<AlignedRules> read_aligned_rules(const Model& model) {
   return AlignedRules{.top_k = net.integer("top_k", kUsual.top_k, 1, kMaxTopK),
                       .score_power = real_within(net, "score_power", kUsual.score_power, 0, 10),
                       .iou_power = real_within(net, "iou_power", kUsual.iou_power, 0, 10),
-                      .box_gain = real_within(net, "box_gain", kUsual.box_gain, 0, FLT_MAX),
-                      .min_radius = net.real("x_radius", 0.5f),
-                      .variant = net.integer("x_variant", 0)};
+                      .box_gain = real_within(net, "box_gain", kUsual.box_gain, 0, FLT_MAX)};
 }
 
 Augmentation read_augmentation(const Section& net, const Section& last_head) {

@@ -9,19 +9,15 @@
 namespace duskdet {
 
 // 1 - GIoU (Rezatofighi et al., 2019), and its derivatives by the box's x, y, w and h.
-DUSKDET_PORTABLE_CALL inline Dual giou_loss(const Box& box, const Box& truth, int variant) {
+DUSKDET_PORTABLE_CALL inline Dual giou_loss(const Box& box, const Box& truth) {
   const Dual x(box.x, 0), y(box.y, 1), w(box.w, 2), h(box.h, 3);
   const Dual left = x - 0.5f * w, right = x + 0.5f * w, top = y - 0.5f * h, bottom = y + 0.5f * h;
   const Dual intersection = maximum(minimum(right, truth.right()) - maximum(left, truth.left()), 0.f) *
                             maximum(minimum(bottom, truth.bottom()) - maximum(top, truth.top()), 0.f);
   const Dual united = w * h + truth.w * truth.h - intersection;
-  const Dual cw = maximum(right, truth.right()) - minimum(left, truth.left()),
-             ch = maximum(bottom, truth.bottom()) - minimum(top, truth.top());
-  if (variant & 1) {
-    const Dual dx = x - truth.x, dy = y - truth.y;
-    return 1.f - intersection / united + (dx * dx + dy * dy) / (cw * cw + ch * ch);
-  }
-  return 2.f - intersection / united - united / (cw * ch);
+  const Dual hull = (maximum(right, truth.right()) - minimum(left, truth.left())) *
+                    (maximum(bottom, truth.bottom()) - minimum(top, truth.top()));
+  return 2.f - intersection / united - united / hull;
 }
 
 template <class Value>
@@ -63,23 +59,13 @@ class AlignedSlot {
     const float objectness = reader_.objectness();
     float* const class_gradients = gradients_ + head_.layout.first_class_entry();
     float loss = 0, of_objectness = 0;
-    if (rules_.variant & 2) {
-      loss = cross_entropy(objectness, target);
-      of_objectness = target - objectness;
-      const float weight = class_id < 0 ? 0 : rules_.variant & 8 ? 1 : target;
-      for (int k = 0; k < head_.layout.classes; ++k) {
-        class_gradients[k] = weight > 0 ? weight * ((k == class_id) - reader_.probability(k)) : 0;
-      }
-    } else {
-      for (int k = 0; k < head_.layout.classes; ++k) {
-        const float probability = reader_.probability(k), score = objectness * probability;
-        const float wanted = k == class_id ? target : 0;
-        float error = (wanted - score) / fmaxf(1 - score, kTiny);
-        if (rules_.variant & 4) error *= wanted > 0 ? wanted : 0.75f * score * score;
-        class_gradients[k] = of_entry(error * (1 - probability), probability);
-        of_objectness += error * (1 - objectness);
-        loss += cross_entropy(score, wanted);
-      }
+    for (int k = 0; k < head_.layout.classes; ++k) {
+      const float probability = reader_.probability(k), score = objectness * probability;
+      const float wanted = k == class_id ? target : 0;
+      const float error = (wanted - score) / fmaxf(1 - score, kTiny);
+      class_gradients[k] = of_entry(error * (1 - probability), probability);
+      of_objectness += error * (1 - objectness);
+      loss += cross_entropy(score, wanted);
     }
     gradients_[head_.layout.objectness_entry()] = of_entry(of_objectness, objectness);
     return loss;
@@ -87,7 +73,7 @@ class AlignedSlot {
 
   DUSKDET_PORTABLE_CALL float write_box_gradients(const Box& truth, float weight) {
     const Box box = reader_.box(cell_, head_.grid, head_.anchor(head_.anchor_of_slot(slot_)), head_.network);
-    const Dual loss = giou_loss(box, truth, rules_.variant);
+    const Dual loss = giou_loss(box, truth);
     const float derivatives[] = {centre_derivative(0, head_.grid.width),
                                  centre_derivative(1, head_.grid.height), size_derivative(2, box.w),
                                  size_derivative(3, box.h)};

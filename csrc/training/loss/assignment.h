@@ -47,10 +47,10 @@ struct Picks {
 struct CandidateCells {
   int first, last;
 
-  DUSKDET_PORTABLE CandidateCells(float centre, float size, int cells, float scale_xy, float min_radius) {
+  DUSKDET_PORTABLE CandidateCells(float centre, float size, int cells, float scale_xy) {
     constexpr float kUsableReach = 0.9f;  // The logistic is flat at its ends.
     const auto extent = static_cast<float>(cells);
-    const float radius = fmaxf(fminf(fmaxf(size * extent, 2 * min_radius), kUsableReach * scale_xy), 1) / 2;
+    const float radius = fmaxf(fminf(size * extent, kUsableReach * scale_xy), 1) / 2;
     const float position = centre * extent - 0.5f;
     first = static_cast<int>(fminf(fmaxf(ceilf(position - radius), 0), extent - 1));
     last = static_cast<int>(fminf(fmaxf(floorf(position + radius), 0), extent - 1));
@@ -60,9 +60,9 @@ struct CandidateCells {
 struct Candidates {
   CandidateCells columns, rows;
 
-  DUSKDET_PORTABLE Candidates(const TrainedHead& head, const Box& truth, const AlignedRules& rules)
-      : columns(truth.x, truth.w, head.grid.width, scale_xy_of(head.layout), rules.min_radius),
-        rows(truth.y, truth.h, head.grid.height, scale_xy_of(head.layout), rules.min_radius) {}
+  DUSKDET_PORTABLE Candidates(const TrainedHead& head, const Box& truth)
+      : columns(truth.x, truth.w, head.grid.width, scale_xy_of(head.layout)),
+        rows(truth.y, truth.h, head.grid.height, scale_xy_of(head.layout)) {}
 };
 
 // `entries_of(cell)` gives the first entry of a cell of this image. `first_slot` is the head's first number.
@@ -70,7 +70,7 @@ template <class Value, class CellEntries>
 DUSKDET_PORTABLE void offer_candidates(const TrainedHead& head, int first_slot, const AlignedRules& rules,
                                        const Truth& truth, const CellEntries& entries_of, Picks& picks) {
   if (truth.class_id >= head.layout.classes) return;
-  const Candidates candidates(head, truth.box, rules);
+  const Candidates candidates(head, truth.box);
   const int class_id = head.class_rule(truth.class_id).target;
   for (int y = candidates.rows.first; y <= candidates.rows.last; ++y) {
     for (int x = candidates.columns.first; x <= candidates.columns.last; ++x) {

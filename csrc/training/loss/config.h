@@ -36,8 +36,6 @@ struct AlignedRules {
   int top_k = 10;
   float score_power = 0.5f, iou_power = 6;  // A slot's alignment with a truth is the product of these powers.
   float box_gain = 5;                       // The weight of the box loss, where that of the scores is 1.
-  float min_radius = 0.5f;
-  int variant = 0;
 };
 
 // How a head treats the labels of one class.

@@ -11,6 +11,8 @@ namespace {
 
 // A box that has lost more than this to a tile's edge no longer shows what it is.
 constexpr float kMinVisibleShare = 0.15f, kMinVisiblePixels = 2;
+// The share of the zoom, stretch and shift that remains after `augment_until`.
+constexpr float kLateStrength = 0.5f;
 
 // Along one axis, in pixels of the sample.
 struct Interval {
@@ -106,7 +108,7 @@ void draw_affine_tile(const Augmentation& rules, std::int64_t iteration, Random&
   Tile& tile = drawn.sample.tiles[index];
   const Size image = tile.image.size;
   const auto width = static_cast<float>(network.width), height = static_cast<float>(network.height);
-  const float strength = iteration < affine.until ? 1 : affine.late_zoom;
+  const float strength = iteration < affine.until ? 1 : kLateStrength;
   const float zoom = 1 + strength * random.between(-affine.zoom, affine.zoom);
   const float stretch = std::pow(random.factor(affine.stretch), strength / 2);
   // How much wider the input is than the image, if the image is to keep its shape.
@@ -115,8 +117,7 @@ void draw_affine_tile(const Augmentation& rules, std::int64_t iteration, Random&
                       : 1;
   const auto place = [&](float length, float extent, int cut, bool is_after) {
     return sample.cut_x < network.width
-               ? beside_cut(length, static_cast<float>(cut), extent, is_after,
-                            random.between(0, affine.slide))
+               ? beside_cut(length, static_cast<float>(cut), extent, is_after, random.between(0, 1))
                : near_centre(length, extent, strength * random.between(-affine.translate, affine.translate));
   };
   const Placement across =
