@@ -23,7 +23,8 @@ def features(backbone: Pretrained, image: NDArray[np.float32]) -> list[NDArray[n
     stem = next(module for module in network.modules() if isinstance(module, torch.nn.Conv2d))
     padded = torch.nn.functional.pad(torch.from_numpy(image), [int(stem.padding[0])] * 4)
     stem.padding = 0, 0
-    mean, deviation = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    settings = timm.data.resolve_data_config(model=network)
+    mean, deviation = (torch.tensor(settings[key])[:, None, None] for key in ("mean", "std"))
     with torch.no_grad():
         return [one.numpy() for one in network((padded - mean) / deviation)[-3:]]
 

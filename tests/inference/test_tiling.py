@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import duskdet
-from duskdet._inference.box_pairs import area, intersection, overlapping_pairs
+from duskdet._geometry import areas, intersections
+from duskdet._inference.box_pairs import overlapping_pairs
 from duskdet._inference.tiling import OVERLAP, merge_tiles, plan_tiles
 from toy_model import board, cells_of
 
@@ -98,7 +99,7 @@ def test_the_grid_finds_the_pairs_that_comparing_all_boxes_does(seed):
     boxes = np.hstack([corners, corners + np.exp(random.uniform(-1, 6.5, (600, 2)))]).astype(np.float32)
     boxes[0, 2], boxes[1, 3] = boxes[0, 0], np.nan
     class_id = random.integers(0, 3, 600, np.int32)
-    meet = (area(intersection(boxes[:, None], boxes)) > 0) & (class_id[:, None] == class_id)
+    meet = (areas(intersections(boxes[:, None], boxes)) > 0) & (class_id[:, None] == class_id)
     pairs = np.hstack([np.sort(chunk, axis=0) for chunk in overlapping_pairs(boxes, class_id)])
     assert sorted(pairs.T.tolist()) == np.argwhere(np.triu(meet, 1)).tolist()
 

@@ -57,8 +57,9 @@ def build_wheel(folder: Path, platform: str, module_suffix: str, **defines: str 
     settings = [f"--config-settings=cmake.define.{name}={value}" for name, value in defines.items()]
     shutil.rmtree(folder / "wheel", ignore_errors=True)
     run_aloud(
-        *(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", folder / "wheel"),
-        *(f"--config-settings=build-dir={folder / 'cmake'}", *settings, ROOT),
+        *(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"),
+        *(f"--wheel-dir={folder / 'wheel'}", f"--config-settings=build-dir={folder / 'cmake'}", *settings),
+        ROOT,
         _PYTHON_HOST_PLATFORM=platform,
         SETUPTOOLS_EXT_SUFFIX=module_suffix,
         DUSKDET_OPENCV="opencv-python-headless",

@@ -1,42 +1,26 @@
-"""What `detect`, `detector test` and `detector demo` share: their flags, and the loop over results."""
+"""What `detect`, `detector test` and `detector demo` share: their flags, and what those set up."""
 
 import argparse
-import collections
 import contextlib
-import io
 import math
-import os
 import re
-import signal
-import stat
-import sys
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
-from duskdet._cli import FAILURE, darknet_formats, outputs
+from duskdet._cli import outputs
+from duskdet._cli.delivery import Output
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.json_outputs import JsonTarget, darknet_json
 from duskdet._cli.label_outputs import labels_beside_images
-from duskdet._cli.outputs import Write
 from duskdet._cli.parser import Parser, UsageError, fraction, width_by_height
+from duskdet._cli.standard_input import stdin_is_a_file
 from duskdet._inference.detector import Detector
-from duskdet._inference.results import Failure, Result
-from duskdet._inference.runner import BatchRunner, Results
-from duskdet._inference.sources import ImageSource
+from duskdet._inference.runner import BatchRunner
 from duskdet._io.datafile import DataFile, Names
-from duskdet._io.filekind import FileKind, unicode_encoding
+from duskdet._io.filekind import FileKind
 from duskdet._io.guard import OutputGuard
-from duskdet._io.paths import plain_spelling
 from duskdet._io.terminal import report
-from duskdet._io.text import decode_text
-from duskdet._video.frames import Notice
 from duskdet._video.live import RECONNECT_SECONDS, VideoOptions
-
-Output = contextlib.AbstractContextManager[Write]
-
-_STDIN_CHUNK_BYTES = 1 << 20
 
 
 def add_model_files(parser: Parser) -> None:
@@ -181,123 +165,3 @@ def darknet_outputs(
 def picture_outputs(args: argparse.Namespace, guard: OutputGuard, *, at_once: bool = False) -> list[Output]:
     chosen: list[Output] = [outputs.predictions_picture(guard, at_once=at_once or not args.dont_show)]
     return chosen if args.dont_show else [*chosen, outputs.window("predictions")]
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """`timeout` and service managers stop a recording in this way, so it counts as Ctrl-C."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    if not is_ours or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-class _Tally:
-    """Reports each fault as it comes, and sums them up."""
-
-    def __init__(self) -> None:
-        self._inputs = self._failures = 0
-        self._has_losses = False
-        self._videos: set[object] = set()
-        self._dropped = collections.Counter[str]()
-
-    def add(self, result: Result | Notice) -> None:
-        if isinstance(result, Notice):
-            self._has_losses |= result.is_loss
-            report("warning", result.message)
-        elif isinstance(result, Failure):
-            self._has_losses = True
-            self._inputs += not result.was_live
-            self._failures += not result.was_live
-            report("error", str(result.error))
-        elif result.video is None:
-            self._inputs += 1
-        else:
-            self._videos.add(result.video)
-            self._dropped[result.frame.source] += result.frame.dropped
-
-    def finish(self) -> int:
-        """The exit status."""
-        for source, count in (+self._dropped).items():
-            report("note", f"--latest dropped {count:,} frames of {source}.")
-        if self._failures and (inputs := self._inputs + len(self._videos)) > 1:
-            report("error", f"{self._failures} of {inputs} inputs could not be read and were skipped.")
-        return FAILURE if self._has_losses else 0
-
-
-def deliver(results: Results, chosen: Sequence[Output]) -> int:
-    """Give each result to each output, and return the exit status."""
-    tally = _Tally()
-    interruption, has_results = None, False
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_stopping_on_sigterm())
-        writers = [stack.enter_context(output) for output in chosen]
-        # Ctrl-C is how a camera is stopped, so it must leave whole files.
-        try:
-            for result in stack.enter_context(contextlib.closing(results)):
-                tally.add(result)
-                if not isinstance(result, Notice):
-                    for write in writers:
-                        write(result)
-                    has_results = True
-        except outputs.Stop:
-            pass
-        except KeyboardInterrupt as caught:
-            if not has_results:
-                raise  # There is nothing to keep, so the outputs of an earlier run stay.
-            interruption = caught
-    status = tally.finish()
-    if interruption:
-        raise interruption
-    return status
-
-
-def stdin_is_a_file() -> bool:
-    try:
-        return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
-    except (OSError, ValueError):
-        return False
-
-
-def images_on_stdin() -> Iterator[list[ImageSource]]:
-    """One image for each line, in groups of those that have arrived. Waiting for more would delay them."""
-    stdin, unfinished = cast(io.BufferedReader, sys.stdin.buffer), b""
-    while arrived := stdin.read() if stdin_is_a_file() else stdin.read1(_STDIN_CHUNK_BYTES):
-        content = unfinished + arrived
-        if unicode_encoding(content) != "utf-8":
-            lines, unfinished = [content + stdin.read()], b""
-        else:
-            *lines, unfinished = content.split(b"\n")
-        if images := list(_images_named(lines)):
-            yield images
-    if images := list(_images_named([unfinished])):
-        yield images
-
-
-def _images_named(lines: Iterable[bytes]) -> Iterator[ImageSource]:
-    for content in lines:
-        # A name that is not UTF-8 is most likely the file's own bytes, as `find` prints them.
-        as_typed = os.fsdecode(content).strip()
-        text = as_typed if os.path.isfile(as_typed) else decode_text(content, "standard input")  # noqa: PTH113
-        for written in filter(None, map(str.strip, text.split("\n"))):
-            yield ImageSource(written, written if os.path.isfile(written) else plain_spelling(written))  # noqa: PTH113
-
-
-def answer_each(runner: BatchRunner, groups: Iterable[list[ImageSource]], *, prompt: bool) -> Results:
-    """A program behind a pipe waits for each answer. With `prompt`, this is Darknet's dialogue."""
-
-    def ask() -> None:
-        if prompt:
-            print(darknet_formats.PROMPT, end="", flush=True)
-
-    ask()
-    for group in groups:
-        with contextlib.closing(runner.run(group)) as results:
-            for result in results:
-                yield result
-                ask()

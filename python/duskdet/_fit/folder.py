@@ -1,7 +1,6 @@
 """The output of `fit`: a training folder and a model folder at once."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +13,7 @@ from duskdet._data.source.class_names import read_given_names
 from duskdet._errors import FileError
 from duskdet._fit.record import FILE_NAME, Choices, Record, source_digest
 from duskdet._fit.request import Request
-from duskdet._io.files import copy_file, write_file
+from duskdet._io.files import copy_file, make_numbered_folder, write_file
 from duskdet._io.locks import owning
 from duskdet._models.folder import files_in
 from duskdet._warnings import warn
@@ -79,10 +78,8 @@ class FitFolder:
         self.write_record(replace(record, training_choices=None))
         if not has_weights:
             return None
-        archives = (self.path / f"earlier_{number}" for number in itertools.count(1))
-        archive = next(path for path in archives if not os.path.lexists(path))
         try:
-            archive.mkdir()
+            archive = make_numbered_folder(self.path, "earlier")
             write_file(archive / FILE_NAME, record.text())
             for path in (*self.model, self.path / "report.html", self.path / "report.json", self._backup):
                 if path.exists():

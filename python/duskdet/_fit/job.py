@@ -11,7 +11,7 @@ from duskdet._errors import FileError
 from duskdet._evaluation.evaluate import score_and_report
 from duskdet._fit import flat_weights
 from duskdet._fit.folder import FitFolder, data_choices
-from duskdet._fit.networks import Network, load_network
+from duskdet._fit.networks import NetworkTemplate, load_network
 from duskdet._fit.planning import Planner
 from duskdet._fit.profile import read_profile
 from duskdet._fit.record import Record, read_record, training_choices
@@ -109,7 +109,7 @@ class Job:
             raise FileError(f"{self.folder.path} is gone, or is not on a disk that every rank shares.")
         return record
 
-    def _plan(self, record: Record, network: Network) -> None:
+    def _plan(self, record: Record, network: NetworkTemplate) -> None:
         request, folder = self._request, self.folder
         profile = read_profile(folder.data, record.image_size)
         planner = Planner(request, network, profile, self.options, self._ranks)

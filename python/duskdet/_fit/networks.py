@@ -23,7 +23,7 @@ from duskdet._io.files import read_bytes
 _ANCHOR_SIDES = 32, 96, 224
 
 
-class Network(Protocol):
+class NetworkTemplate(Protocol):
     description: str
     weights: bytes | None
     """The content of a weights file to start from."""
@@ -31,7 +31,7 @@ class Network(Protocol):
     def cfg_text(self, profile: DataProfile, schedule: Schedule) -> str: ...
 
 
-def load_network(model: str, backbone: str | None) -> Network:
+def load_network(model: str, backbone: str | None) -> NetworkTemplate:
     """The arguments are those of `fit`. A backbone is downloaded if need be."""
     return DesignedNetwork(model, backbone) if model in DESIGNS else GivenNetwork(model, backbone)
 

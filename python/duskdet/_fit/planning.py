@@ -6,7 +6,7 @@ from dataclasses import replace
 from duskdet import _core
 from duskdet._errors import ArgumentError
 from duskdet._fit import schedule as schedules
-from duskdet._fit.networks import Network
+from duskdet._fit.networks import NetworkTemplate
 from duskdet._fit.profile import DataProfile
 from duskdet._fit.request import Request
 from duskdet._fit.schedule import MIN_ITERATIONS, USUAL_BATCH, Schedule
@@ -32,7 +32,7 @@ class Planner:
     """Every rank makes one, and comes to the same schedule."""
 
     def __init__(
-        self, request: Request, network: Network, profile: DataProfile, options: Options, ranks: Ranks
+        self, request: Request, network: NetworkTemplate, profile: DataProfile, options: Options, ranks: Ranks
     ) -> None:
         self._request, self._network, self._profile = request, network, profile
         self._options, self._ranks = options, ranks

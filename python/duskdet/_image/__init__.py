@@ -1,1 +1,1 @@
-"""Pictures and video: reading, drawing and writing them."""
+"""Pictures: reading, drawing and writing them."""

@@ -5,22 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from duskdet._geometry import areas, intersections
+
 Boxes = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
 _BOXES_PER_CHUNK = 4096
-
-
-def intersection(first: Boxes, second: Boxes) -> Boxes:
-    near, far = np.maximum(first[..., :2], second[..., :2]), np.minimum(first[..., 2:], second[..., 2:])
-    return np.concatenate([near, far], axis=-1)
-
-
-def area(boxes: Boxes) -> NDArray[np.float32]:
-    product: NDArray[np.float32] = np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(
-        boxes[..., 3] - boxes[..., 1], 0
-    )
-    return product
 
 
 def overlapping_pairs(boxes: Boxes, class_id: NDArray[np.int32]) -> Iterator[tuple[Indices, Indices]]:
@@ -29,7 +19,7 @@ def overlapping_pairs(boxes: Boxes, class_id: NDArray[np.int32]) -> Iterator[tup
     A box is filed under its centre, in a grid whose cells are the next power of two above its longer side.
     A box no larger than itself can then meet it only from the same cell or a neighbouring one.
     """
-    valid = np.flatnonzero(np.isfinite(boxes).all(axis=1) & (area(boxes) > 0))
+    valid = np.flatnonzero(np.isfinite(boxes).all(axis=1) & (areas(boxes) > 0))
     if len(valid) < 2:
         return
     centres = (boxes[valid, :2].astype(np.float64) + boxes[valid, 2:]) / 2
@@ -54,5 +44,5 @@ def overlapping_pairs(boxes: Boxes, class_id: NDArray[np.int32]) -> Iterator[tup
             second = filed[np.repeat(begins - counts.cumsum() + counts, counts) + np.arange(len(first))]
             is_new = (levels[first] < level) | (first < second)
             first, second = valid[first[is_new]], valid[second[is_new]]
-            meet = area(intersection(boxes[first], boxes[second])) > 0
+            meet = areas(intersections(boxes[first], boxes[second])) > 0
             yield first[meet], second[meet]

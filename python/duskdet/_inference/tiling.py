@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._detections import Rows
 from duskdet._errors import LimitError
-from duskdet._geometry import Flags
-from duskdet._inference.box_pairs import Boxes, Indices, area, intersection, overlapping_pairs
+from duskdet._geometry import Flags, areas, intersections, ious
+from duskdet._inference.box_pairs import Boxes, Indices, overlapping_pairs
 
 OVERLAP = 0.25
 """The least share of a tile that its neighbour also sees."""
@@ -90,9 +90,7 @@ class _Sightings:
 
         # Joined fragments are new boxes, which may repeat another.
         self.view_of = np.where((self.boxes != before).any(axis=1), -1 - everyone, self.view_of)
-        repeats = self._pairs(
-            kept, lambda first, second: self._iou(self.boxes[first], self.boxes[second]) > nms
-        )
+        repeats = self._pairs(kept, lambda first, second: ious(self.boxes[first], self.boxes[second]) > nms)
         order = kept[np.lexsort((-self.scores[kept], self.is_cut[kept]))]
         return self._absorb(order, repeats, grows=np.zeros_like(self.is_cut))
 
@@ -109,27 +107,21 @@ class _Sightings:
 
     def _show_one_object(self, first: Indices, second: Indices, nms: float) -> Flags:
         """Boxes are compared within the area that both their views saw, where a fragment equals the whole."""
-        shared = intersection(self.own_view[first], self.own_view[second])
-        same = self._iou(*(intersection(self.boxes[side], shared) for side in (first, second))) > nms
+        shared = intersections(self.own_view[first], self.own_view[second])
+        same = ious(intersections(self.boxes[first], shared), intersections(self.boxes[second], shared)) > nms
         for fragment, other in ((first, second), (second, first)):
             piece, holder = self.boxes[fragment], self.boxes[other]
             slack = _EDGE_ERROR * (holder[:, 2:] - holder[:, :2])
-            held = area(intersection(piece, holder + np.hstack([-slack, slack])))
-            same |= self.is_cut[fragment] & (held > _CONTAINED * area(piece))
+            held = areas(intersections(piece, holder + np.hstack([-slack, slack])))
+            same |= self.is_cut[fragment] & (held > _CONTAINED * areas(piece))
         return same
 
     def _mark_outgrown(self, twins: dict[int, list[int]]) -> None:
         """A box that stops short of a seam is a fragment too, if much of a twin lies beyond that seam."""
         ours = np.array([index for index, others in twins.items() for _ in others], np.intp)
         theirs = self.boxes[[twin for others in twins.values() for twin in others]]
-        in_our_view = area(intersection(theirs, self.own_view[ours]))
-        self.is_cut[ours[in_our_view < _CONTAINED * area(theirs)]] = True
-
-    @staticmethod
-    def _iou(first: Boxes, second: Boxes) -> NDArray[np.float32]:
-        common = area(intersection(first, second))
-        union = np.maximum(area(first) + area(second) - common, 1e-12)
-        return (common / union).astype(np.float32)
+        in_our_view = areas(intersections(theirs, self.own_view[ours]))
+        self.is_cut[ours[in_our_view < _CONTAINED * areas(theirs)]] = True
 
     def _absorb(self, order: Indices, twins: dict[int, list[int]], grows: Flags) -> Indices:
         """Each box in `order` absorbs its later twins. One that `grows` spans them, and theirs in turn."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -193,3 +194,11 @@ def file_stamp(path: Path) -> tuple[str, int, int]:
     except OSError:
         return os.path.abspath(path), -1, -1
     return os.path.abspath(path), status.st_size, status.st_mtime_ns
+
+
+def make_numbered_folder(parent: Path, stem: str) -> Path:
+    """The first of STEM_1, STEM_2 and so on that does not yet exist."""
+    folders = (parent / f"{stem}_{number}" for number in itertools.count(1))
+    folder = next(path for path in folders if not os.path.lexists(path))
+    folder.mkdir()
+    return folder

@@ -1,7 +1,6 @@
 """The backup folder: Darknet's names and periods for the weights, and the resume file."""
 
 import contextlib
-import itertools
 import os
 import re
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 from duskdet import _core
 from duskdet._errors import DataError, FileError
 from duskdet._io.datafile import DataFile
-from duskdet._io.files import copy_file, file_digest, prepare_folder
+from duskdet._io.files import copy_file, file_digest, make_numbered_folder, prepare_folder
 from duskdet._io.locks import owning
 from duskdet._training.history import History
 from duskdet._training.options import Options
@@ -93,9 +92,7 @@ class Checkpoints:
         ]
         if not any(path.suffix == ".weights" for path in at_risk):
             return None
-        archives = (self.folder / f"{self.base}_earlier_{number}" for number in itertools.count(1))
-        archive = next(path for path in archives if not os.path.lexists(path))
-        archive.mkdir()
+        archive = make_numbered_folder(self.folder, f"{self.base}_earlier")
         for path in at_risk:
             # The weights that the run starts from stay too, so that its command can be repeated.
             if start.weights and path.exists() and path.samefile(start.weights):

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
 from duskdet import _core
 from duskdet._data.image_store import ImageStore
 from duskdet._image.pixels import Pixels
+from duskdet._io.prefetch import ThreadPool
 
 _MAX_STEPS_AHEAD = 4
 _MAX_BYTES_AHEAD = 1 << 30
@@ -21,7 +22,7 @@ class ImageLoader:
 
     def __init__(self, trainer: _core.Trainer, paths: Sequence[Path], store: ImageStore) -> None:
         self._trainer, self._paths, self._store = trainer, paths, store
-        self._pool = ThreadPoolExecutor(store.workers, thread_name_prefix="duskdet")
+        self._pool = ThreadPool(store.workers)
         self._planned: deque[dict[int, Pixels | Future[Pixels]]] = deque()
         self._steps_ahead = 1
         self._cached: set[int] = set()
@@ -50,7 +51,11 @@ class ImageLoader:
         return _awaited({index: self._request(self._paths[index]) for index in indices})
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        for requests in self._planned:
+            for request in requests.values():
+                if isinstance(request, Future):
+                    request.cancel()
+        self._pool.close()
 
     def _request(self, path: Path) -> Pixels | Future[Pixels]:
         pixels = self._store.kept(path)

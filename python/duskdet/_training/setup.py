@@ -17,7 +17,7 @@ from duskdet._errors import CfgError, DataError, Error
 from duskdet._evaluation.predictions import OnProgress
 from duskdet._evaluation.scoring import MetricSettings
 from duskdet._evaluation.validation import ValidationSet
-from duskdet._image.loading import Pixels
+from duskdet._image.pixels import Pixels
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import as_path
@@ -81,7 +81,8 @@ def check_setup(
     budget = options.cache_bytes
     if budget is None:
         budget = int(machine_memory() * _CACHE_SHARE / ranks.local_size)
-    channels, needed_size = model.channels if model else 3, model and config and _needed_size(model, config)
+    channels = model.channels if model else 3
+    needed_size = _needed_size(model, config) if model and config else None
     store = training_store = ImageStore(channels, options.exif, ranks.threads, budget, needed_size)
     survey = _ImageSurvey(len(listed) + len(held_out), faults, on_progress)
     if needed_size:

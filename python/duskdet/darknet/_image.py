@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._errors import ArgumentError
 from duskdet._image import loading
-from duskdet._image.pixels import check_size
+from duskdet._image.pixels import Pixels, check_size
 from duskdet.darknet._c_types import FLOAT_POINTER, CPath, float_array, to_path
 
 
@@ -24,7 +24,7 @@ class IMAGE:
         if min(self.w, self.h, self.c) < 0:
             raise ArgumentError(f"an IMAGE cannot be {w}×{h}×{c}.")
         check_size(self.w, self.h, "the IMAGE")
-        self._pixels: loading.Pixels | None = None
+        self._pixels: Pixels | None = None
         self._floats = data
 
     @property

@@ -29,7 +29,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duskdet._cli import detection, outputs
+from duskdet._cli import delivery, detection, outputs, standard_input
 from duskdet._cli.json_outputs import JsonTarget, own_json
 from duskdet._cli.label_outputs import CLASS_LIST, labels_in_folder
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
@@ -93,7 +93,7 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
             "--nvjpeg leaves no pixels to draw on. Use it with --json or --labels, and without --save."
         )
     is_dialogue = not sources and not writes_files and ranks.size == 1
-    is_piped = sources in ([], ["-"]) and ranks.size == 1 and not detection.stdin_is_a_file()
+    is_piped = sources in ([], ["-"]) and ranks.size == 1 and not standard_input.stdin_is_a_file()
     if is_piped and (args.save or args.labels):
         is_piped = False
         if args.json == "-":
@@ -116,16 +116,16 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
         detector, args, VideoOptions(args.latest, args.reconnect), nvjpeg=args.nvjpeg
     )
     if is_dialogue:
-        results = detection.answer_each(runner, detection.images_on_stdin(), prompt=True)
+        results = standard_input.answer_each(runner, standard_input.images_on_stdin(), prompt=True)
     elif is_piped:
-        groups = detection.images_on_stdin()
+        groups = standard_input.images_on_stdin()
         if (first := next(groups, None)) is None:
             raise UsageError(_NO_IMAGE)
-        results = detection.answer_each(runner, itertools.chain([first], groups), prompt=False)
+        results = standard_input.answer_each(runner, itertools.chain([first], groups), prompt=False)
     else:
         results = runner.run(items) if ranks.size == 1 else _on_ranks(runner, items, ranks, bool(args.save))
     if not ranks.is_first:
-        return detection.deliver(results, [])
+        return delivery.deliver(results, [])
     if args.cfg is not None and args.names is None:
         _hint_at_names(as_path(args.cfg))
 
@@ -135,32 +135,32 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     count = None if has_video or is_piped or is_dialogue else len(items)
     chosen = _printed_outputs(args, detector, count, is_piped) + chosen
     if not writes_files and (is_dialogue or count == 1):
-        chosen += detection.picture_outputs(args, guard, at_once=not detection.stdin_is_a_file())
+        chosen += detection.picture_outputs(args, guard, at_once=not standard_input.stdin_is_a_file())
     elif not writes_files and is_piped:
         chosen += map(_if_only_result, detection.picture_outputs(args, guard))
     elif not writes_files and not args.dont_show and len(items) == 1:
         chosen.append(outputs.window("duskdet"))
     if args.cfg is None:
         chosen.append(_note_if_no_faces())
-    return detection.deliver(results, chosen)
+    return delivery.deliver(results, chosen)
 
 
 def _printed_outputs(
     args: argparse.Namespace, detector: Detector, count: int | None, is_piped: bool
-) -> list[detection.Output]:
+) -> list[delivery.Output]:
     """Darknet's lines or a progress bar. `count` is the number of results, if it is known."""
     lines = outputs.printed_lines(detector._loaded.model, coordinates=args.ext_output)
     is_stdout_free = "-" not in (args.json, args.out)
     if is_stdout_free and (args.ext_output or count == 1 or not (args.json or args.save or args.labels)):
         return [lines]
-    chosen: list[detection.Output] = [_if_only_result(lines)] if is_stdout_free and is_piped else []
+    chosen: list[delivery.Output] = [_if_only_result(lines)] if is_stdout_free and is_piped else []
     if count != 1 and sys.stderr.isatty() and (is_stdout_free or not sys.stdout.isatty()):
         chosen.append(_progress_bar(count))
     return chosen
 
 
 @contextlib.contextmanager
-def _if_only_result(output: detection.Output) -> Iterator[outputs.Write]:
+def _if_only_result(output: delivery.Output) -> Iterator[outputs.Write]:
     """Whether a pipe names a single image is known only at its end."""
     first_two: list[Result] = []
 
@@ -245,7 +245,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[ImageSource |
     for source in sources:
         try:
             if source == "-":
-                items += itertools.chain.from_iterable(detection.images_on_stdin())
+                items += itertools.chain.from_iterable(standard_input.images_on_stdin())
             elif source.isdecimal() and len(source) <= 3 and not os.path.lexists(source):
                 items += expand(int(source))
             else:
@@ -272,7 +272,7 @@ def _file_outputs(
     class_names: list[str],
     guard: OutputGuard,
     at_once: bool,
-) -> list[detection.Output]:
+) -> list[delivery.Output]:
     """`typed` are the sources as the command line has them, which include lists."""
     names = [item.name if isinstance(item, ImageSource) else video_name(item.location) for item in items]
     videos = {video_name(item.location) for item in items if isinstance(item, VideoSource)}

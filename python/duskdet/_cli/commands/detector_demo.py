@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from duskdet._cli import darknet_formats, detection, outputs
+from duskdet._cli import darknet_formats, delivery, detection, outputs
 from duskdet._cli.json_outputs import JsonTarget, darknet_json
 from duskdet._cli.parser import Parser, integer_from
 from duskdet._inference.results import Result, Success
@@ -75,12 +75,12 @@ def run(args: argparse.Namespace) -> int:
     chosen = _outputs(args, video)
     options = VideoOptions(args.latest, args.reconnect, frame_step=args.skip + 1)
     runner = detection.make_runner(detection.load_with_data_file(args), args, options)
-    return detection.deliver(runner.run([video]), chosen)
+    return delivery.deliver(runner.run([video]), chosen)
 
 
-def _outputs(args: argparse.Namespace, video: VideoSource) -> list[detection.Output]:
+def _outputs(args: argparse.Namespace, video: VideoSource) -> list[delivery.Output]:
     draw: outputs.Draw = (lambda frame: frame.image) if args.dontdraw_bbox else outputs.annotated
-    chosen: list[detection.Output] = []
+    chosen: list[delivery.Output] = []
     guard = detection.output_guard(args, args.data)
     if isinstance(video.location, Path):
         guard.protect(video.location, role="the source")

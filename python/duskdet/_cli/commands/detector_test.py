@@ -10,7 +10,7 @@ Examples:
 import argparse
 import sys
 
-from duskdet._cli import detection, outputs
+from duskdet._cli import delivery, detection, outputs, standard_input
 from duskdet._cli.commands.info import layer_table
 from duskdet._cli.parser import Parser, UsageError
 from duskdet._inference.sources import ImageSource
@@ -36,18 +36,18 @@ def run(args: argparse.Namespace) -> int:
     print(layer_table(model, *detector.size), file=sys.stderr)
     guard = detection.output_guard(args, args.data)
     if args.image is None:
-        results = detection.answer_each(runner, detection.images_on_stdin(), prompt=True)
+        results = standard_input.answer_each(runner, standard_input.images_on_stdin(), prompt=True)
     else:
         guard.protect(args.image, role="the source")
         guard.protect_images([args.image])
         results = runner.run([ImageSource(args.image, args.image)])
-    return detection.deliver(
+    return delivery.deliver(
         results,
         [
             outputs.printed_lines(model, coordinates=args.ext_output),
             *detection.darknet_outputs(
-                args, guard, at_once=args.image is None and not detection.stdin_is_a_file()
+                args, guard, at_once=args.image is None and not standard_input.stdin_is_a_file()
             ),
-            *detection.picture_outputs(args, guard, at_once=not detection.stdin_is_a_file()),
+            *detection.picture_outputs(args, guard, at_once=not standard_input.stdin_is_a_file()),
         ],
     )
