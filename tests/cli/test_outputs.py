@@ -50,6 +50,7 @@ def contents():
         ([*DETECT, "pictures/red.png", "--labels", "set/labels/valid"], "the labels of"),
         ([*DETECT, "set/images/valid/red.png", "--labels", "truth"], "the labels of"),
         ([*DETECT, "picked", "--labels", "truth"], "the labels of"),
+        ([*DETECT, "valid.txt", "--labels", "pictures"], "in place of the labels in"),
         ([*DETECT, "valid.txt", "--json", "truth/red.txt"], "the labels of"),
         ([*DETECT, "picked", "--save", "pictures"], "overwrite the original"),
         ([*DETECT, "pictures/other.tif", "--save", "set/images/valid"], "lies among the sources"),
@@ -72,6 +73,18 @@ def test_a_refusal_names_the_cause_and_changes_nothing(words, message):
     outcome = command(*words)
     assert (outcome.status, contents()) == (2, before)
     assert message in outcome.err
+
+
+def test_a_reserved_name_does_not_open_the_way_to_a_picture_among_the_sources():
+    Path("predictions.jpg").symlink_to("pictures/other.jpg")
+    before = contents()
+    assert "lies among the sources" in command(*DETECT, "pictures/red.png").err and contents() == before
+
+
+def test_the_list_of_classes_is_guarded_like_any_output():
+    Path("new").mkdir()
+    outcome = command(*DETECT, "twin.png", "--labels", "new", "--json", "new/classes.txt")
+    assert outcome.status == 2 and "--json and --labels both name" in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,11 @@ def two_pictures(kind):
     return encoded(NOISE, kind, save_all=True, append_images=[Image.fromarray(~NOISE)])
 
 
+def label_beside_its_image():
+    Path("labels").mkdir(), Path("labels/b.txt").write_text("")
+    return detect(save_board("images/b.png"), "--labels", "images")
+
+
 def five_bands():
     """Pillow writes four bands at most, so a wider grey picture is given another layout."""
     content = encoded(np.tile(NOISE[:, :, 0], 5), "TIFF", tiffinfo={277: 1, 338: (0, 0)})
@@ -106,6 +111,7 @@ MISTAKES = {
     "is not valid YAML": lambda: with_file("d.yaml", b"names:\n\t0: a", "a.png", "--names", "d.yaml"),
     "would overwrite": lambda: detect("a.png", "--json", "toy.names"),
     "lies among the sources": lambda: detect(save_board("a.jpg") and save_board("a.tif"), "--save", "."),
+    "in place of the labels": label_beside_its_image,
     "fill a sliver of their range": lambda: with_file("b.png", encoded(NOISE[:, :, 0].astype("u2"), "PNG")),
     "has several pages": lambda: with_file("b.tif", two_pictures("TIFF")),
     "has several frames": lambda: with_file("b.gif", two_pictures("GIF")),

@@ -41,15 +41,15 @@ def labels_in_folder(folder: OutputFolder, names: Sequence[str]) -> Iterator[Wri
             folder.guard.write(path, darknet_formats.label_file(frame.detections, clip=True), folder.flag)
             for parent in {folder.path, path.parent} - folders_with_list:
                 folders_with_list.add(parent)
-                _write_class_list(parent / CLASS_LIST, list(names))
+                _write_class_list(parent / CLASS_LIST, list(names), folder)
 
     yield write
 
 
-def _write_class_list(path: Path, names: list[str]) -> None:
+def _write_class_list(path: Path, names: list[str], folder: OutputFolder) -> None:
     """One that is there already stays: other labels may count on it."""
     if not path.exists():
-        write_file(path, "".join(f"{' '.join(name.splitlines())}\n" for name in names))
+        folder.guard.write(path, "".join(f"{' '.join(name.splitlines())}\n" for name in names), folder.flag)
     elif not _lists(path, names):
         warn(
             f"{path} lists other classes than this model's, and is kept. The new labels beside it use the "

@@ -32,6 +32,12 @@ def has_reserved_name(_: Path) -> bool:
     return True
 
 
+def _applicable(is_own: IsOwn | None, path: Path) -> IsOwn | None:
+    """A reserved name does not vouch for a file of another name that it links to."""
+    is_other_name = is_own is has_reserved_name and os.path.basename(os.path.realpath(path)) != path.name
+    return None if is_other_name else is_own
+
+
 class OutputGuard:
     """Knows a run's inputs, and is asked before each output is written. Several threads may use it.
 
@@ -49,6 +55,8 @@ class OutputGuard:
         self._lock = threading.RLock()
         self._role_of_input = _FileIndex()
         self._image_of_label = _FileIndex()
+        self._label_hidden_by: dict[str, Path] = {}
+        """By the real path of each place that comes before an input's label file in the search for it."""
         self._source_folders: set[FileId] = set()
         self._unmade_label_folders: set[str] = set()
         # Looking at every image and label is put off until an output needs it.
@@ -93,6 +101,7 @@ class OutputGuard:
         then refused in any folder: a flag whose value was forgotten takes the next file for it.
         """
         path = as_path(output, flag)
+        is_own = _applicable(is_own, path)
         with self._lock:
             self._flag_of_output[str(self._check(path, flag, is_own, replaces_labels=False))] = flag
         return path
@@ -102,6 +111,7 @@ class OutputGuard:
         self, path: Path, flag: str, *, is_own: IsOwn | None = None, replaces_labels: bool = False
     ) -> Iterator[None]:
         """Check `path` before the block, which writes it. Afterwards a rerun knows the file for its own."""
+        is_own = _applicable(is_own, path)
         with self._lock:
             target = self._check(path, flag, is_own, replaces_labels)
             if target.parent not in self._swept_folders:
@@ -126,6 +136,8 @@ class OutputGuard:
         if (other := self._flag_of_output.get(str(target), flag)) != flag and not is_device:
             raise OverwriteError(f"{other} and {flag} both name {path}. Name two files.")
         if not is_file:
+            if target.suffix == ".txt" and not replaces_labels and self._is_among_sources(target):
+                self._refuse_hiding_labels(path, target, flag)
             return target
         self._identify_images()
         remedy = "Rename that file" if isinstance(flag, FixedOutput) else f"Give {flag} another name"
@@ -150,6 +162,16 @@ class OutputGuard:
             )
         return target
 
+    def _refuse_hiding_labels(self, path: Path, target: Path, flag: str) -> None:
+        self._identify_images()
+        if label := self._label_hidden_by.get(str(target)):
+            real = Path(os.path.realpath(label))
+            if not self._manifest(real).lists(real):
+                raise OverwriteError(
+                    f"{flag} would write {path}, which training and scoring would then read in place of the "
+                    f"labels in {label}. Give {flag} another name."
+                )
+
     def _read_lists(self) -> None:
         while self._unread_lists:
             # The faults of a list are for the command that needs it to report.
@@ -161,8 +183,11 @@ class OutputGuard:
         for image in self._images_without_id:
             self._role_of_input.add(image, "the original")
         for image in _with_real_paths(self._images_without_id):
-            for label in label_candidates(Path(image)):
+            places = label_candidates(Path(image))
+            for label in places:
                 self._image_of_label.add(label, image)
+            used = next((index for index, place in enumerate(places) if os.path.isfile(place)), 0)
+            self._label_hidden_by |= dict.fromkeys(map(os.path.realpath, places[:used]), places[used])
         self._images_without_id.clear()
 
     def _is_among_sources(self, target: Path) -> bool:
