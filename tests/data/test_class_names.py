@@ -98,3 +98,14 @@ def test_only_roboflows_empty_root_is_no_class(parent, is_used, is_class):
     coco_file("all.json", range(4), edit)
     assert import_data_set("source", "out").names == ["things"] * is_class + NAMES
     assert read_coco_file(Path("out/valid.json")).names == ["things"] * is_class + NAMES
+
+
+@pytest.mark.parametrize(
+    ("spelled", "warning"), [("1", "classes.txt (dog, cat) is not used"), ("Cat", "not source/classes.txt")]
+)
+def test_a_list_that_labels_mean_but_do_not_spell_is_pointed_out(spelled, warning):
+    voc_folder(range(3)), write("source/classes.txt", "dog\ncat\n")
+    for number in range(3):
+        write(f"source/Annotations/{number}.xml", voc_text(photo(number)).replace(">cat<", f">{spelled}<"))
+    result = init()
+    assert f"classes: {spelled}\n" in result.out and warning in result.err

@@ -3,10 +3,11 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
-from exports import NAMES, lines
+from exports import NAMES, lines, voc_text
 from labelled_sets import command
 from published_layouts import write
 from small_sources import CAT, coco_file, edges_of, init, photo, refusal, stems, voc_folder, yolo_folder
@@ -165,3 +166,28 @@ def test_xml_entities_and_other_archives_are_refused():
     assert "1.xml defines XML entities" in refusal(init())
     write("source/Annotations/1.xml", "<annotation>" * 65 + "</annotation>" * 65)
     assert "1.xml is nested too deeply" in refusal(init())
+
+
+def test_a_box_outside_any_object_is_counted():
+    voc_folder(range(3))
+    write("source/Annotations/1.xml", voc_text(photo(1)).replace("object>", "item>"))
+    result = init()
+    assert "boxes: 3 found, 2 used, left out: 1 outside any <object>" in result.out
+    assert "1.xml: cat" in result.err
+
+
+def test_darkmarks_json_without_its_text_file_is_a_warning():
+    yolo_folder("all", range(3)), photo(3).save("source/all")
+    for number in range(4):
+        write(f"source/all/{number}.json", '{"mark": [{"class_idx": 0}]}')
+    err = init().err
+    assert "without its .txt file (1)" in err and "3.json" in err
+
+
+def test_a_json_file_with_two_lists_of_annotations_loses_neither():
+    coco_file("all.json", range(3))
+    text = Path("source/all.json").read_text()
+    write("source/all.json", text[:-1] + ', "annotations": []}')
+    assert "all.json: `annotations` is set twice" in refusal(init())
+    write("source/all.json", text[:-1] + ', "year": 1, "year": 1}')
+    assert "boxes: 3 found, 3 used" in init().out

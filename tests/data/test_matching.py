@@ -6,7 +6,7 @@ import pytest
 
 from exports import NAMES, coco_text, lines, voc_text, yolo_text
 from published_layouts import write
-from small_sources import edges_of, init, photo, stems, voc_folder, yolo_folder
+from small_sources import coco_file, edges_of, init, photo, stems, voc_folder, yolo_folder
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -63,3 +63,33 @@ def test_an_image_with_labels_in_another_layout_is_no_background():
     photo(4).save("source/all"), write("source/all/4.xml", voc_text(photo(4)))
     result = init()
     assert "in another layout, Pascal VOC (1)" in result.err and "images: 5 found, 4 used" in result.out
+
+
+def test_labelled_images_under_hidden_names_are_counted():
+    yolo_folder("all", range(3)), yolo_folder(".old", (3,)), photo(0).save("source/.thumbnails")
+    photo(4, ".4").save("source/all"), write("source/all/.4.txt", yolo_text(photo(4)))
+    write("source/all/._0.png", "macOS"), write("source/all/._0.txt", "macOS")
+    result = init()
+    assert "images: 5 found, 3 used, left out: 2 under a hidden name" in result.out
+    assert "label files: 5 found, 3 used" in result.out and "source/.old/3.png" in result.err
+
+
+@pytest.mark.parametrize("valid", [".held", "held.txt"])
+def test_a_hidden_folder_that_a_yaml_file_leads_to_is_used(valid):
+    yolo_folder("all", range(3)), yolo_folder(".held", (3,))
+    write("source/data.yaml", f"train: all\nval: {valid}"), write("source/held.txt", ".held/3.png")
+    result = init()
+    assert (result.err, stems("valid")) == ("", [3]) and "images: 4 found, 4 used" in result.out
+
+
+@pytest.mark.parametrize("is_coco", [False, True])
+def test_labels_of_an_image_in_an_unread_format_say_so(is_coco):
+    coco_file("all.json", range(3)) if is_coco else yolo_folder("images", range(3))
+    Path("source/images/2.png").rename("source/images/2.HEIC")
+    err = init().err
+    assert "format that cannot be read (1)" in err and "source/images/2.HEIC" in err
+
+
+def test_two_entries_of_one_file_for_one_image_are_named():
+    coco_file("all.json", range(3), lambda document: document["images"][2].update(file_name="0.png"))
+    assert "source/all.json has several entries for source/images/0.png" in init().err

@@ -147,3 +147,11 @@ def test_a_validation_set_that_comes_to_nothing_is_a_warning(name, text, message
 def test_published_sets_keep_their_splits(shared, name, counts):
     folder = import_data_set(shared / "data" / name, "out")
     assert (len(folder.train), len(folder.valid), len(folder.names)) == counts
+
+
+def test_a_tables_split_column_is_named_as_the_origin():
+    for number in range(3):
+        photo(number).save("source")
+    rows = (f"{number}.png,a,1,2,3,4,{part}" for number, part in enumerate(("val", "val", "train")))
+    write("source/train.csv", lines(["image,class,xmin,ymin,xmax,ymax,split", *rows]))
+    assert "split: from the split column of source/train.csv" in init().out and stems("valid") == [0, 1]

@@ -100,6 +100,7 @@ def _read(
         ]
         split = divide(usable, stated, fraction, seed, faults)
     finally:
+        source.set_hidden_aside()
         # What was left out often explains an error.
         warn_of_losses(source, labels, files.unread, files.details, faults)
     return DataSet(source, layout, labels, names, split, strike_balance(source, labels, files.unread))

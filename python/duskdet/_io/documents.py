@@ -28,7 +28,11 @@ def read_json(path: Path) -> Any:
         )
     try:
         # `read_text` turns Unicode's line separators into "\n", which a strict reader refuses in a string.
-        return json.loads(text, strict=False)
+        return json.loads(text, strict=False, object_pairs_hook=_unambiguous)
+    except _RepeatedKeyError as fault:
+        raise DataError(
+            f"{path}: `{fault.args[0]:.80}` is set twice in one object. Keep one, or join their values."
+        ) from None
     except json.JSONDecodeError as fault:
         raise DataError(
             f"{path}:{fault.lineno}: this is not valid JSON ({fault.msg.removesuffix(' at')}, column "
@@ -36,6 +40,20 @@ def read_json(path: Path) -> Any:
         ) from None
     except ValueError:
         raise DataError(f"{path} holds a number with thousands of digits. Export it again.") from None
+
+
+class _RepeatedKeyError(Exception):
+    pass
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Files that were joined by hand repeat a key, and the parser would keep only its last value."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for key, value in pairs:
+            if value is not fields[key] and value != fields[key]:
+                raise _RepeatedKeyError(key)
+    return fields
 
 
 def _json_remedy(before: str, after: str) -> str:

@@ -97,21 +97,24 @@ def existing_file(value: AnyPath, what: str = "a file") -> Path:
     return path
 
 
-def walk(top: Path, *, excluding: Path | None = None, must_read: bool = True) -> Iterator[tuple[str, str]]:
+def walk(
+    top: Path, *, excluding: Path | None = None, must_read: bool = True, hidden: bool = False
+) -> Iterator[tuple[str, str]]:
     """The folder and name of each file beneath `top`, in a stable order.
 
-    Links are followed, but into each folder only once. Hidden names are left out: they include the
-    `._photo.jpg` files that macOS leaves in archives and on other systems' disks.
+    Links are followed, but into each folder only once. Names that start with a dot are left out
+    unless `hidden`. The `._photo.jpg` files that macOS leaves in archives and on other disks always are.
     """
 
     def refuse(error: OSError) -> None:
         if must_read:
             raise FileError(f"{error.filename} cannot be read: {error.strerror}.")
 
+    skipped = "._" if hidden else "."
     seen = {os.path.realpath(top), os.path.realpath(excluding or top)}
     for folder, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
-        yield from ((folder, name) for name in sorted(names) if name[0] != ".")
-        shown = sorted((name for name in subfolders if name[0] != "."), reverse=True)
+        yield from ((folder, name) for name in sorted(names) if not name.startswith(skipped))
+        shown = sorted((name for name in subfolders if not name.startswith(skipped)), reverse=True)
         real = {os.path.realpath(os.path.join(folder, name)): name for name in shown}
         subfolders[:] = sorted(name for place, name in real.items() if place not in seen)
         seen.update(real)

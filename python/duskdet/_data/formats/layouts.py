@@ -49,6 +49,7 @@ _UNREADABLE = Reason("unreadable", "If they hold labels, correct them.")
 _UNKNOWN = Reason("in a layout that is not known", "If they hold boxes, export them as YOLO, VOC or COCO.")
 _NOT_INSTANCES = Reason("beside COCO's files of instances", is_loss=False)
 _DARKMARK = Reason("DarkMark's own, beside its .txt files", is_loss=False)
+_DARKMARK_ALONE = Reason("DarkMark's own, without its .txt file", "Save those images again in DarkMark.")
 _FOR_SCORING = Reason("of a training folder's difficult objects", "Import the original source to keep them.")
 
 
@@ -89,6 +90,7 @@ class LabelFiles:
     def _sort(self, paths: list[Path]) -> None:
         # The published archive also has keypoints and captions for the same images, in large files.
         with_instances = {path.parent for path in paths if path.name.startswith("instances")}
+        with_text = {path.with_suffix("") for path in self._source.with_suffix(".txt")}
         for path in paths:
             if path.parent in with_instances and path.name.startswith(("captions_", "person_keypoints_")):
                 self.unread[path] = _NOT_INSTANCES
@@ -107,7 +109,8 @@ class LabelFiles:
                 is_darkmarks = isinstance(document, dict) and bool(
                     {"mark", "completely_empty"} & document.keys()
                 )
-                self.unread[path] = _DARKMARK if is_darkmarks else _UNKNOWN
+                darkmarks = _DARKMARK if path.with_suffix("") in with_text else _DARKMARK_ALONE
+                self.unread[path] = darkmarks if is_darkmarks else _UNKNOWN
 
     def choose(self, wanted: str | None, faults: Faults) -> str:
         """The layout to read. The files of every other one become `unread`."""

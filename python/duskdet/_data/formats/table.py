@@ -8,6 +8,7 @@ from duskdet._data.faults import Faults
 from duskdet._data.formats.documents import Documents, Rows, explained, read_each
 from duskdet._data.source.annotations import Annotation, Labels, Shape, clean_name, number, stated_size
 from duskdet._data.source.inventory import is_image
+from duskdet._data.source.lists import names_of
 from duskdet._data.source.matching import Reference
 
 _HEADINGS = {
@@ -38,7 +39,10 @@ def recognises(rows: Rows) -> bool:
 
 
 def read(documents: Documents, faults: Faults) -> Labels:
-    return Labels(list(documents), read_each(documents, _read_file, faults))
+    annotations = read_each(documents, _read_file, faults)
+    with_column = dict.fromkeys(one.file for one in annotations if one.file and one.subset != one.file.stem)
+    origin = f"the split column of {names_of(list(with_column))}" if with_column else ""
+    return Labels(list(documents), annotations, split_origin=origin)
 
 
 def _as_headings(cells: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ from duskdet._data.source.annotations import (
 from duskdet._data.source.matching import Reference
 
 _PART = Reason("marking a part of another object", "Make each an <object> to train on it.")
+_STRAY = Reason("outside any <object>", "Put each <bndbox> into an <object> with its <name>.")
 
 
 def recognises(root: Element) -> bool:
@@ -40,9 +41,18 @@ def _read_file(path: Path, root: Element) -> Iterator[Annotation]:
         yield Annotation(
             path,
             Reference(path, written or path.stem, folder, is_by_stem=len(entries) == 1),
-            [shape for element in entry.iter("object") for shape in _shapes(element)],
+            [shape for element in entry.iter("object") for shape in _shapes(element)] + _stray_boxes(entry),
             stated_size(entry.findtext("size/width"), entry.findtext("size/height")),
         )
+
+
+def _stray_boxes(entry: Element) -> list[Shape]:
+    holders = (element for element in entry.iter() if element.tag not in ("object", "part"))
+    return [
+        Shape(holder.findtext("name", "").strip() or f"<{holder.tag}>", left_out=_STRAY)
+        for holder in holders
+        for _ in holder.findall("bndbox")
+    ]
 
 
 def _shapes(element: Element) -> Iterator[Shape]:

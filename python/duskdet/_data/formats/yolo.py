@@ -27,7 +27,7 @@ def find_label_files(source: Source) -> dict[Path, list[Path]]:
     images_of = defaultdict(list)
     for image in source.images:
         for place in label_candidates(image):
-            if place in source.files or (not place.is_relative_to(source.root) and _is_beyond(place, source)):
+            if place in source.files or _is_unlisted(place, source):
                 images_of[place].append(image)
     for path in source.with_suffix(".txt"):
         if path not in images_of and not path.name.startswith("anchors"):
@@ -37,9 +37,10 @@ def find_label_files(source: Source) -> dict[Path, list[Path]]:
     return images_of
 
 
-def _is_beyond(place: Path, source: Source) -> bool:
-    """Where the source is a folder of images, their labels may lie beside it."""
-    return source.may_read(place) and place.is_file()
+def _is_unlisted(place: Path, source: Source) -> bool:
+    """Labels may lie beside a source that is a folder of images, or be hidden like the image of a list."""
+    is_searched = place.is_relative_to(source.root) and not source.is_hidden(place)
+    return not is_searched and source.may_read(place) and place.is_file()
 
 
 def _first_line(path: Path) -> str:

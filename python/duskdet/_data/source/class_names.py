@@ -24,6 +24,10 @@ _SHOWN_NAMES = 6
 
 _NOT_NAMED = Reason("of a class that the names lack", "Add the class to the names to keep them.")
 _DISAGREE = Fault("Lists of class names that disagree", "If the other is right, give it with --names.")
+_NUMBERED = Fault(
+    "Labels that have numbers where their layout has class names",
+    "The numbers become the names, as they could count from 0 or from 1. Write the names into the labels.",
+)
 _BLANK = Fault("Blank class names", "Each keeps its id, as a class named by that number.")
 _REPEATED = Fault(
     "Class names that are listed twice", "Each keeps its id. Labels that give only the name get the first."
@@ -111,8 +115,11 @@ def order_names(
         for kind in _ranked_lists(source, descriptions, set(labels.files), _read_if_names)
         for one in kind
     ]
+    if lists and spelled and all(map(str.isdecimal, spelled)) and spelled.isdisjoint(lists[0].names):
+        faults.add(_NUMBERED, f"{lists[0]} is not used")
     # A file that shares no name with the labels lists something else, as CVAT's labelmap.txt does colours.
-    lists = [one for one in lists if not spelled.isdisjoint(one.names)]
+    folded = set(map(str.casefold, spelled))
+    lists = [one for one in lists if not folded.isdisjoint(map(str.casefold, one.names))]
     if labels.names is not None:
         used = ClassNames(labels.names, labels.names_origin)
     else:

@@ -20,6 +20,9 @@ DOCUMENT_SUFFIXES = (".xml", ".json", ".csv")
 
 _CACHED = Reason("in DarkMark's cache", "It holds resized and cut copies. The originals are used.")
 _EARLIER = Reason("in a training folder within the source", "To use that one, give it as the source.")
+_HIDDEN = Reason(
+    "under a hidden name", "To use them, remove the dot that starts the file's or folder's name."
+)
 
 
 class Source:
@@ -37,7 +40,7 @@ class Source:
         self.files: dict[Path, None] = {}
         """Those that are no images."""
         self.set_aside: dict[Path, Reason] = {}
-        """Files that a program made from the others. They are not read, and are in neither of the above."""
+        """Hidden files, and those that a program made from others. They are not read, nor listed above."""
         self._index: ImageIndex | None = None
 
         is_description = given.suffix.lower() in DESCRIPTION_SUFFIXES
@@ -105,6 +108,9 @@ class Source:
     def with_suffix(self, *endings: str) -> list[Path]:
         return sorted(path for path in self.files if path.name.lower().endswith(endings))
 
+    def is_hidden(self, path: Path) -> bool:
+        return f"{os.sep}." in str(path).removeprefix(str(self.root))
+
     def may_read(self, path: Path) -> bool:
         """A zip file may come from anyone, so what it names must be within it."""
         return not self.is_archive or path.is_relative_to(self.root)
@@ -134,6 +140,24 @@ class Source:
         places = (Path(os.path.normpath(base / written)) for written in spellings for base in bases)
         usable = (place for place in places if is_image(place) and place not in self.set_aside)
         return next((place for place in usable if self.may_read(place) and os.path.isfile(place)), None)
+
+    def set_hidden_aside(self) -> None:
+        """Account for the hidden images that have label files, once no list can still name them.
+
+        Those without are thumbnails, or belong to tools such as Git.
+        """
+        if self.entry:
+            return
+        paths = (Path(*place) for place in walk(self._as_given[0], must_read=False, hidden=True))
+        hidden = [
+            path
+            for path in paths
+            if path not in self.images and path not in self.files and self.is_hidden(path)
+        ]
+        labels = [path for path in hidden if path.suffix.lower() in (".txt", *DOCUMENT_SUFFIXES)]
+        stems = {path.stem for path in labels}
+        images = [path for path in hidden if is_image(path) and path.stem in stems]
+        self.set_aside |= dict.fromkeys([*images, *labels], _HIDDEN)
 
     def _set_derived_aside(self) -> None:
         paths = [*self.images, *self.files]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.source.annotations import Annotation, Labels, Reason, kept
@@ -12,6 +12,8 @@ from duskdet._data.source.matching import stem_key
 from duskdet._data.source.words import split_named_in
 
 NO_IMAGE = Reason("without an image", "Put the images into the source, under the names that the labels have.")
+_UNREAD_FORMAT = Reason("with an image in a format that cannot be read", "Convert it to JPEG or PNG.")
+_UNREAD_SUFFIXES = (".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr", ".npy")
 AMBIGUOUS = Reason(
     "with a name that fits several images", "Keep the labels in folders named like the images'."
 )
@@ -31,9 +33,16 @@ def pair_with_images(labels: Labels, source: Source, faults: Faults) -> StatedSp
             one.match = one.match or match
 
     claims: dict[Path, list[Annotation]] = defaultdict(list)
+    unread_images = {stem_key(path.stem): path for path in source.with_suffix(*_UNREAD_SUFFIXES)}
     for one in annotations:
         if one.match is None:
-            one.leave_out(NO_IMAGE)
+            stem = PureWindowsPath(
+                one.reference.holder if one.reference.is_by_stem else one.reference.written
+            ).stem
+            if unread := unread_images.get(stem_key(stem)):
+                one.leave_out(_UNREAD_FORMAT, f"{one.where}: {unread}")
+            else:
+                one.leave_out(NO_IMAGE)
         elif len(one.match.images) > 1:
             one.leave_out(AMBIGUOUS, f"{one.where} could mean {one.image} or {one.match.images[1]}")
         else:
@@ -81,6 +90,8 @@ def _keep_strongest(claimants: Sequence[Annotation]) -> set[str]:
         splits |= {split} - {""}
         if one.shapes == used.shapes:
             one.leave_out(_REPEATED)
+        elif one.where == used.where:
+            one.leave_out(_CONFLICTING, f"{used.file} has several entries for {used.image}, and one is used")
         else:
             one.leave_out(_CONFLICTING, f"{used.image} gets those of {used.where}, not of {one.where}")
     return splits
