@@ -42,6 +42,7 @@ std::string read_text(const std::string& path) {
   content.erase(content.find_last_not_of(std::string_view("\0\x1a", 2)) + 1);
   if (content.find('\0') != content.npos) throw not_text();
   replace_all(content, "\xef\xbb\xbf", "");  // A byte-order mark.
+  replace_all(content, "\xe2\x80\x8b", "");  // A zero-width space.
   replace_all(content, "\xc2\xa0", " ");     // A no-break space, from a web page.
   replace_all(content, "\r\n", "\n");
   replace_all(content, "\r", "\n");

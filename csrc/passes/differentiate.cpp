@@ -180,9 +180,10 @@ std::size_t saved_bytes(const Node& node, Shape output) {
   return std::visit(bytes, node.op);
 }
 
+// The exceptions are listed, so that the arena keeps the inputs of an op that nobody has thought about.
 bool reads_inputs_again(const Op& op, Kind kind) {
-  return kind == Kind::kBackwardWeights ||
-         is_one_of<BatchNorm, Activate, NormalizeChannels, ChannelMax, Multiply, ActivateHead>(op);
+  return kind == Kind::kBackwardWeights || !is_one_of<Input, Convolution, Pool, GlobalMean, Concat, Slice,
+                                                      Copy, Add, Upsample, Reorg, Softmax, Dropout>(op);
 }
 
 // For each value that owns a buffer, the value whose buffer holds its gradient. Batch norm turns its gradient

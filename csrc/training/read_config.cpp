@@ -242,9 +242,9 @@ void read_class_map(const Section& section, std::vector<ClassRule>& classes) {
 }
 
 HeadRules read_head_rules(const Section& section, const HeadLayout& layout, TrainingConfig& config) {
-  if (layout.is<Yolov1Head>()) {
-    section.fail({},
-                 "duskdet runs YOLOv1's [detection] head, but does not train it. Use [yolo] or [region].");
+  if (!layout.is<YoloHead>() && !layout.is<GaussianHead>() && !layout.is<RegionHead>()) {
+    section.fail({}, text("duskdet runs the [", section.name,
+                          "] head, but does not train it. Use [yolo] or [region]."));
   }
   HeadRules rules;
   for (int k = 0; k < layout.classes; ++k) rules.classes.push_back({.target = k});

@@ -50,11 +50,11 @@ void Recorder::record(const training::Job& job) {
   packing_ = std::holds_alternative<training::Backward>(job) ? &branches_.backward
              : resources_.packed_filters < kFirstLayers      ? &branches_.first_layers
                                                              : &branches_.forward;
-  const Precision precision = state_.precision;
-  const auto record_in = precision == Precision::kFp32   ? record_fp32
-                         : precision == Precision::kFp16 ? record_fp16
-                                                         : record_bf16;
-  record_in(*this, job);
+  switch (state_.precision) {
+    case Precision::kFp32: return record_fp32(*this, job);
+    case Precision::kFp16: return record_fp16(*this, job);
+    case Precision::kBf16: return record_bf16(*this, job);
+  }
 }
 
 void Recorder::convolve(const Convolution& op, training::Address weights, training::Address bias,

@@ -122,7 +122,7 @@ class CpuBackend final : public Backend {
         workspace_(amx_ ? *amx_ : kernels_for(instruction_set_), pool_) {
     // Asking for the portable kernels by name allows their emulation of bf16, for tests.
     const bool offers_bf16 = has_bf16(instruction_set_) || options.kernels == "portable";
-    if (precision_ == Precision::kFp16 || (precision_ == Precision::kBf16 && !offers_bf16)) {
+    if (precision_ != Precision::kFp32 && !(precision_ == Precision::kBf16 && offers_bf16)) {
       throw DeviceError(
           text("this processor cannot run ", name_of(precision_),
                precision_ == Precision::kBf16 ? ", which needs the avx512 kernels and AVX-512 BF16" : "",

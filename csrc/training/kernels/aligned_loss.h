@@ -1,7 +1,7 @@
 // Task-aligned assignment over all heads, and then each head's loss.
 #pragma once
 
-#include "training/kernels/objective.h"
+#include "training/kernels/loss.h"
 #include "training/loss/aligned.h"
 
 namespace duskdet::training {

@@ -9,7 +9,8 @@
 #include "training/kernels/channels.h"
 #include "training/kernels/convolution.h"
 #include "training/kernels/joins.h"
-#include "training/kernels/objective.h"
+#include "training/kernels/loss.h"
+#include "training/kernels/optimizer.h"
 
 namespace duskdet::training {
 
