@@ -191,3 +191,11 @@ def test_a_json_file_with_two_lists_of_annotations_loses_neither():
     assert "all.json: `annotations` is set twice" in refusal(init())
     write("source/all.json", text[:-1] + ', "year": 1, "year": 1}')
     assert "boxes: 3 found, 3 used" in init().out
+
+
+def test_a_file_in_no_known_layout_is_a_warning_if_it_names_an_image_without_labels():
+    coco_file("first.json", range(3)), photo(3, "day 3").save("source/images")
+    write("source/second.csv", "img,kind,l,t,r,b\nimages/day 3.png,cat,1,2,3,4")
+    write("source/cameras.csv", "img,camera\n0.png,left")
+    err = init().err
+    assert "in a layout that is not known (1)" in err and "second.csv" in err

@@ -80,6 +80,7 @@ def _read(
     if layout == "yolo":
         labels.annotations += yolo.backgrounds(labels.annotations, source, files.unread)
         labels.annotations.sort(key=lambda one: one.image if one.match else one.reference.holder)
+    files.note_unknown_layouts(labels)
 
     try:
         if given or not LAYOUTS[layout].read:

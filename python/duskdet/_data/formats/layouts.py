@@ -1,5 +1,6 @@
 """Finds the label files of a source, and tells by their content which layout each is in."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from duskdet._data.source.annotations import Labels, Reason
 from duskdet._data.source.inventory import Source
 from duskdet._data.source.words import split_named_in
 from duskdet._errors import DataError, Error
+from duskdet._io.filekind import unicode_encoding
+from duskdet._io.files import read_bytes
 from duskdet._io.paths import FOLDER_MARK
 
 
@@ -45,6 +48,7 @@ LAYOUTS = {
     "yolo": Layout("YOLO", ".txt", "label files: a NAME.txt for each image, with the names in classes.txt"),
 }
 
+_SEPARATORS = re.compile(r"""[\s"',;<>/\\]""")
 _UNREADABLE = Reason("unreadable", "If they hold labels, correct them.")
 _UNKNOWN = Reason("in a layout that is not known", "If they hold boxes, export them as YOLO, VOC or COCO.")
 _NOT_INSTANCES = Reason("beside COCO's files of instances", is_loss=False)
@@ -71,6 +75,7 @@ class LabelFiles:
         self.unread: dict[Path, Reason] = {}
         self.details: dict[Path, str] = {}
         self._errors: dict[Path, Error] = {}
+        self._unrecognised: list[Path] = []
         if source.entry and not is_described:
             self._sort([source.entry])
             return
@@ -111,6 +116,17 @@ class LabelFiles:
                 )
                 darkmarks = _DARKMARK if path.with_suffix("") in with_text else _DARKMARK_ALONE
                 self.unread[path] = darkmarks if is_darkmarks else _UNKNOWN
+            else:
+                self._unrecognised.append(path)
+
+    def note_unknown_layouts(self, labels: Labels) -> None:
+        """A file that names an image for which no labels were read may hold them, whatever it is called."""
+        labelled = {image for one in labels.annotations if one.match for image in one.match.images}
+        names = {_SEPARATORS.split(path.name)[-1] for path in self._source.images if path not in labelled}
+        for path in self._unrecognised if names else ():
+            content = read_bytes(path)
+            if not names.isdisjoint(_SEPARATORS.split(content.decode(unicode_encoding(content), "ignore"))):
+                self.unread[path] = _UNKNOWN
 
     def choose(self, wanted: str | None, faults: Faults) -> str:
         """The layout to read. The files of every other one become `unread`."""
