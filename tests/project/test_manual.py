@@ -1,17 +1,19 @@
-"""The examples of the manual's pages on detection run as they are written."""
+"""The examples of the manual's pages on detection and `fit` run as they are written."""
 
 import ctypes
 import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import pytest
 
 from duskdet import darknet
-from labelled_sets import command
+from duskdet._fit import designs, schedule
+from labelled_sets import command, write_fit_source
 from mirror import publish, serving
 from toy_model import board, save_board, write_model
 
@@ -26,13 +28,17 @@ def readers_folder(tmp_path, monkeypatch):
     for file, name in zip(toy.files, ("yolov3-tiny.cfg", "yolov3-tiny.weights", "coco.names"), strict=True):
         shutil.copy(file, name)
     shutil.copy(toy.data, "coco.data")
-    for name in ("dog.jpg", "photos/a.jpg", "aerial.tif"):
+    for name in ("dog.jpg", "photo.jpg", "photos/a.jpg", "aerial.tif"):
         Path(name).parent.mkdir(exist_ok=True)
         cv2.imwrite(name, board(("red", 2, 2)))
     Path("list.txt").write_text(f"{save_board('b.png', ('red', 0, 0))}\n")
     writer = cv2.VideoWriter("clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (64, 64))
     writer.write(board(("red", 5, 5), ("blue", 2, 2)))
     writer.release()
+    # `fit` takes a few steps, from a backbone that needs no download.
+    write_fit_source(tmp_path / "my-images")
+    monkeypatch.setitem(designs.DESIGNS, "nano", replace(designs.DESIGNS["nano"], backbone="face"))
+    monkeypatch.setattr(schedule, "usual_iterations", lambda *_: 2)
     with serving(monkeypatch, tmp_path / "cache") as mirror:
         publish(toy, mirror, monkeypatch)
         yield
@@ -41,7 +47,16 @@ def readers_folder(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.parametrize(
     "page",
-    ["../README.md", "python.md", "video.md", "command-line.md", "models.md", "moving.md", "export.md"],
+    [
+        "../README.md",
+        "fit.md",
+        "python.md",
+        "video.md",
+        "command-line.md",
+        "models.md",
+        "moving.md",
+        "export.md",
+    ],
 )
 def test_examples_run(page, monkeypatch, capsys):
     if page == "export.md":
@@ -58,7 +73,7 @@ def test_examples_run(page, monkeypatch, capsys):
                 outcome = command(*shlex.split(words, comments=True)[1:])
             assert outcome.status == 0, outcome.err
             printed += outcome.out
-    assert "dog" in printed + capsys.readouterr().out
+    assert ("held-out images" if page == "fit.md" else "dog") in printed + capsys.readouterr().out
 
 
 def test_every_function_of_the_darknet_module_is_in_the_table():

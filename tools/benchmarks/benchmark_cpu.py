@@ -16,7 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from cpu_comparison import EngineSetup, prepare_files, time_in_turns
 from cpu_worker import seconds_of
 from duskdet import _core
 from duskdet._inference.model import load_model
-from targets import Target, exit_status
+from targets import Target, exit_status, print_table
 
 Record = dict[str, Any]
 """All that was measured on one model, as JSON holds it."""
@@ -126,14 +126,6 @@ def bf16_map_change(folder: Path) -> float:
         changes.append(abs(scores[1] - scores[0]))
     del os.environ["DUSKDET_KERNELS"]
     return max(changes)
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(f"\n{title}\n")
-    for row in [header, ["-" * width for width in widths], *table[1:]]:
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
 
 
 def print_profile(record: Record, count: int) -> None:

@@ -1,7 +1,7 @@
 """A benchmark's targets. One that was not measured is not met."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -28,6 +28,14 @@ class Target:
         limit = f"at least {self.low:g}" if math.isinf(self.high) else f"at most {self.high:g}"
         figure = "-" if self.verdict == "NOT MEASURED" else f"{self.summary(self.values):.2f}"
         return self.name, limit, figure, self.verdict
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print(f"\n{title}\n")
+    for row in [header, ["-" * width for width in widths], *table[1:]]:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
 
 
 def exit_status(targets: Sequence[Target]) -> int:
