@@ -52,15 +52,16 @@ def test_ctrl_c_ends_a_long_call_and_the_model_still_works(name, toy):
     assert threading.active_count() == threads
 
 
-def test_the_interpreter_exits_cleanly_with_a_daemon_thread_inside_the_engine(toy):
+@pytest.mark.parametrize(("size", "shape"), [(1024, (8, 8, 3)), (32, (6000, 6000))], ids=["engine", "opencv"])
+def test_the_interpreter_exits_cleanly_with_a_daemon_thread_inside_detect(size, shape, toy):
     """The thread is made to come back for the GIL while the interpreter shuts down."""
-    script = """if True:
+    script = f"""if True:
         import sys, threading, time, duskdet, numpy
-        detector = duskdet.Detector("toy.cfg", "toy.weights", device="cpu", size=1024)
+        detector = duskdet.Detector("toy.cfg", "toy.weights", device="cpu", size={size})
         started = threading.Event()
         def loop():
             while True:
-                detector.detect(numpy.zeros((8, 8, 3), "u1"))
+                detector.detect(numpy.zeros({shape}, "u1"))
                 started.set()
         class SlowExit:
             def __del__(self, sleep=time.sleep):

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from duskdet._cli.parser import Parser, UsageError, is_flag, loose_spelling
 from duskdet._errors import DuskdetWarning, Error, OverwriteError
+from duskdet._inference.misplaced_addresses import shown_text
 from duskdet._io.terminal import report
 from duskdet._warnings import WarningFilter
 
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except Error as error:
-        report("error", str(error))
+        report("error", shown_text(str(error)))
         return BAD_USAGE if isinstance(error, UsageError | OverwriteError) else FAILURE
     except MemoryError:
         report("error", "out of memory. Use a smaller network size or smaller images.")

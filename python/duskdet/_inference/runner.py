@@ -21,9 +21,10 @@ import numpy as np
 
 from duskdet._detections import Detections
 from duskdet._errors import ArgumentError, Error, FileError, ImageError, LimitError
-from duskdet._image.loading import is_pil_image, load_image, with_files_read
+from duskdet._image.loading import is_pil_image, with_files_read
 from duskdet._image.pixels import Pixels
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
+from duskdet._inference.misplaced_addresses import shown_name
 from duskdet._inference.predictor import Predictor
 from duskdet._inference.results import Failure, Frame, Result, Success
 from duskdet._inference.sources import ImageSource, LazyImage, VideoSource, snapshot
@@ -218,7 +219,7 @@ class BatchRunner:
             return _Loaded(name, *self._picture_and_input(image), origin)
         except (FileError, ImageError, LimitError) as error:
             # The traceback would keep the file's content alive.
-            return Failure(name, error.with_traceback(None))
+            return Failure(shown_name(name), error.with_traceback(None))
         except Exception as error:
             return _Raised(error)
 
@@ -233,7 +234,7 @@ class BatchRunner:
         pixels = predictor.load(image)
         if not self.pictures or predictor.channels == 3:
             return pixels, pixels
-        return load_image(image, channel_order=predictor.channel_order, exif=predictor.exif), pixels
+        return predictor.pixels(image, 3), pixels
 
     def _detect_job(self, batch: list[_Ready]) -> Callable[[], list[_Outcome]]:
         if all(isinstance(image, np.ndarray | GpuJpeg) for image in _inputs(batch)):

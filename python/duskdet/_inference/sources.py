@@ -15,6 +15,7 @@ import numpy as np
 from duskdet._errors import ArgumentError, DataError, Error, FileError
 from duskdet._image.loading import ImageLike, content_of, is_on_gpu, is_pil_image, with_files_read
 from duskdet._image.pixels import Pixels
+from duskdet._inference.misplaced_addresses import refuse_address, shown_name, shown_text
 from duskdet._io.addresses import is_stream_address
 from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
 from duskdet._io.files import as_path, existing_file, walk
@@ -68,7 +69,7 @@ def expand(
             try:
                 yield from expand(part, excluding=excluding, borrowed=borrowed)
             except FileError as error:
-                yield ImageSource(str(part), error)
+                yield ImageSource(shown_name(str(part)), error)
     else:
         raise ArgumentError(
             "the source must be an image, a folder, a list, a pattern, a video or a camera's number, "
@@ -113,10 +114,15 @@ def _expand_name(
         yield VideoSource(source)
     elif os.path.exists(path):
         yield ImageSource(str(path), path)
-    elif re.search(r"[*?]|\[.+\]", str(path)):
-        yield from _matches(str(path))
     else:
-        existing_file(path)
+        try:
+            if re.search(r"[*?]|\[.+\]", str(path)):
+                yield from _matches(str(path))
+            else:
+                existing_file(path)
+        except FileError:
+            refuse_address(source)
+            raise
 
 
 def _expand_file(path: Path, name: str, borrowed: bool) -> Iterator[ImageSource | VideoSource]:
@@ -125,14 +131,16 @@ def _expand_file(path: Path, name: str, borrowed: bool) -> Iterator[ImageSource 
     if kind is FileKind.VIDEO or suffix in VIDEO_SUFFIXES:
         yield VideoSource(path)
     elif kind in (FileKind.TEXT, FileKind.EMPTY):
-        entries = read_image_list(path)
+        try:
+            entries = read_image_list(path)
+        except DataError as error:
+            raise DataError(shown_text(str(error))) from None
         if not entries:
             raise DataError(f"{path} is empty. A list has one image's path on each line.")
         for entry in entries:
             if entry.path is None:
-                yield ImageSource(
-                    entry.written, FileError(f"{path}:{entry.line}: {entry.written} does not exist.")
-                )
+                shown = shown_name(entry.written)
+                yield ImageSource(shown, FileError(f"{path}:{entry.line}: {shown} does not exist."))
             else:
                 yield _image_or_video(str(entry.path))
     else:

@@ -10,6 +10,7 @@ from av.video.reformatter import VideoReformatter
 
 from duskdet._image.opencv import opencv
 from duskdet._image.pixels import ChannelOrder, Pixels
+from duskdet._shutdown import delaying_exit
 
 # FFmpeg's numbers of the colour matrices that it can convert: RGB, BT.709, unspecified, FCC, BT.601 twice,
 # SMPTE 240M and BT.2020. Cheap cameras state others, and mean BT.601.
@@ -41,8 +42,9 @@ class Converter:
         self._idle.append(reformatter)
         # The decoder may still refer to a frame that needed no conversion, and the caller may draw on ours.
         array = np.array(converted.to_ndarray(), order="C") if converted is frame else converted.to_ndarray()
-        if self.transposes:
-            array = opencv().transpose(array)
-        if self._flip is not None:
-            array = opencv().flip(array, self._flip)
+        with delaying_exit():
+            if self.transposes:
+                array = opencv().transpose(array)
+            if self._flip is not None:
+                array = opencv().flip(array, self._flip)
         return cast(Pixels, np.ascontiguousarray(array))

@@ -69,7 +69,7 @@ class _Source:
     """One source's connections, as one run of frames whose numbers and times go on rising."""
 
     def __init__(self, location: Location, reader: VideoReader | None, group: LiveGroup) -> None:
-        self.name = video_name(location)
+        self.name = group.unused_name(video_name(location))
         self.info: VideoInfo | None = None
         self.capacity = _MAX_WAITING_LOCAL_FRAMES if is_for_opencv(location) else _MAX_WAITING_FRAMES
         self.waiting: deque[tuple[DecodedFrame, float]] = deque()
@@ -79,7 +79,7 @@ class _Source:
         """How long the reader has waited for room since the consumer last caught up."""
         self.has_ended = self.has_warned_of_lag = False
         self.error: Exception | None = None
-        self._location, self._reader = location, reader
+        self.location, self._reader = location, reader
         self._options, self._threads, self._stop = group.options, group.threads, group.stop
         self.events = self._events()
 
@@ -92,10 +92,10 @@ class _Source:
         first_arrival, last_notice, deadline, delay = 0.0, -math.inf, None, _FIRST_DELAY
         while True:
             try:
-                reader, self._reader = self._reader or open_video(self._location, self._threads), None
+                reader, self._reader = self._reader or open_video(self.location, self._threads), None
                 with contextlib.closing(reader):
                     self.info, offsets = self.info or reader.info, None
-                    self.info.is_interleaved = True
+                    self.info.name, self.info.is_interleaved = self.name, True
                     for event in reader.frames():
                         now = time.monotonic()
                         if isinstance(event, DecodedFrame):
@@ -152,6 +152,11 @@ class LiveGroup:
     def __len__(self) -> int:
         """The number of sources that have not ended."""
         return len(self._sources)
+
+    def unused_name(self, name: str) -> str:
+        """Two addresses may differ in their secrets alone."""
+        copies = sum(video_name(source.location) == name for source in self._sources)
+        return f"{name} ({copies + 1})" if copies else name
 
     def add(self, location: Location, reader: VideoReader | None = None) -> None:
         """A source that is open already is read from now on, and any other from `start` on."""

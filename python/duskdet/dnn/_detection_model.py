@@ -13,6 +13,7 @@ from duskdet import _core
 from duskdet._errors import ArgumentError, CfgError
 from duskdet._image.opencv import opencv
 from duskdet._inference.engine import as_size, check_fraction
+from duskdet._shutdown import delaying_exit
 from duskdet.dnn._net import Blob, Net, readNet
 
 Scalar: TypeAlias = float | Sequence[float]
@@ -97,7 +98,8 @@ class DetectionModel:
     def _run(self, frame: NDArray[Any], names: list[str]) -> tuple[Blob, ...]:
         cv2 = opencv()
         try:
-            blob = cv2.dnn.blobFromImage(frame, **self._blob_options)
+            with delaying_exit():
+                blob = cv2.dnn.blobFromImage(frame, **self._blob_options)
         except cv2.error:
             found = f"{frame.dtype} of shape {frame.shape}" if isinstance(frame, np.ndarray) else repr(frame)
             raise ArgumentError(

@@ -1,0 +1,33 @@
+"""An address that is given where it cannot be opened must not put its password into the error."""
+
+import os
+import re
+
+from duskdet._errors import FileError
+from duskdet._io.addresses import without_secrets
+
+# A path has lost one of the two slashes.
+_SCHEME = re.compile(r"\w\w:/")
+_ADDRESS_IN_TEXT = re.compile(r"\w\w:/\S+?(?=[`'\",.:]*(?:\s|$))")
+_CREDENTIALS_WITHOUT_SCHEME = re.compile(r"^[^/\\:]{2,}:.+@(?=[\d.]+$|[\w.-]+[:/])")
+
+
+def shown_name(name: str) -> str:
+    """`name` without its secrets, unless it is a file's."""
+    if os.path.lexists(name):
+        return name
+    return without_secrets(name) if _SCHEME.search(name) else _CREDENTIALS_WITHOUT_SCHEME.sub("", name)
+
+
+def shown_text(message: str) -> str:
+    """`message` without the secrets of any address in it."""
+    return _ADDRESS_IN_TEXT.sub(lambda address: without_secrets(address[0]), message)
+
+
+def refuse_address(name: object) -> None:
+    """Call when no file of this name can be read. Raises the error to give instead if it holds a secret."""
+    if isinstance(name, str | os.PathLike) and (shown := shown_name(text := os.fsdecode(name))) != text:
+        raise FileError(
+            f"{shown} is not a file. Give a stream's address to Detector.stream as a str, or to "
+            "`duskdet detect` as an argument, with nothing before its scheme, such as rtsp://."
+        ) from None
