@@ -282,3 +282,64 @@ for source in sys.argv[1:]:
     words = [sys.executable, "-W", "ignore", "-c", script, *sources]
     done = subprocess.run(words, env=child_environment(), capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("sound", [None, "aac"])
+def test_a_playlist_of_mp4_segments_that_lacks_one_is_reported(sound, toy, web_folder):
+    options = {"hls_playlist_type": "vod", "hls_time": "0.8", "hls_segment_type": "fmp4"}
+    write_clip("a.m3u8", steady(80), sound=sound, options=options)
+    assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 80
+    Path("a1.m4s").unlink()
+    with pytest.warns(duskdet.DuskdetWarning, match="a.m3u8 is damaged before 1."):
+        assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 60
+
+
+def test_a_playlist_of_separate_recordings_is_sound(toy, web_folder):
+    write_clip("a.m3u8", steady(21), options={"hls_playlist_type": "vod"})
+    head, mark, rest = Path("a.m3u8").read_text().partition("#EXTINF")
+    segment, end_mark, _ = (mark + rest).partition("#EXT-X-ENDLIST")
+    Path("a.m3u8").write_text(f"{head}{segment}#EXT-X-DISCONTINUITY\n{segment}{end_mark}\n")
+    assert len(list(toy.load().stream(f"{web_folder}/a.m3u8"))) == 42
+
+
+def test_cameras_that_differ_in_a_secret_alone_are_told_apart(toy, new_camera):
+    address = new_camera("http", 100).address
+    frames = take(toy.load().stream([f"{address}?key=a", f"{address}?key=b"]), 100)
+    shown = f"{without_secrets(address)}?key=***"
+    assert {frame.source for frame in frames} == {shown, f"{shown} (2)"}
+
+
+@pytest.mark.parametrize("address", ["rtsp://me:hush@127.0.0.1/a", "http://127.0.0.1/a?password=hush"])
+def test_an_address_in_the_wrong_place_keeps_its_password(address, toy):
+    detector = toy.load()
+    Path("cameras.txt").write_text(address)
+    mistakes = [Path(address), f" {address}", [f'"{address}"'], "me:hush@127.0.0.1/a", "cameras.txt"]
+    calls = [functools.partial(detector.detect, address), functools.partial(detector.detect_batch, [address])]
+    for call in [*calls, *(functools.partial(list, detector.stream(source)) for source in mistakes)]:
+        with pytest.raises(duskdet.Error, match=r"127\.0\.0\.1/") as caught:
+            call()
+        assert "hush" not in str(caught.value)
+    for words in [address], [*DETECT, "--reconnect", address], [*DETECT, f" {address}", "--json", "-"]:
+        outcome = command(*words)
+        assert "127.0.0.1/a" in outcome.err
+        assert "hush" not in outcome.out + outcome.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_child_leaves_its_parents_video_alone(toy):
+    write_clip("a.mp4", steady(100))
+    script = """if True:
+        import os, signal, sys, time, duskdet
+        frames = duskdet.Detector("toy.cfg", "toy.weights", device="cpu", threads=2).stream("a.mp4")
+        next(frames)
+        time.sleep(0.3)
+        if os.fork() == 0:
+            signal.alarm(10)
+            frames.close()
+            sys.exit()
+        print(os.wait()[1], len(list(frames)))
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=child_environment(), capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout.split() == ["0", "99"]

@@ -133,3 +133,43 @@ def test_a_file_of_sound_alone_is_named(toy):
         output.start_encoding()
     with pytest.raises(duskdet.Error, match=r"a\.mkv cannot be opened"):
         list(toy.load().stream("a.mkv"))
+
+
+def test_frames_that_overtake_others_after_damage_keep_their_order_and_numbers(toy):
+    clip = write_clip("a.mp4", steady(40))
+    content, places = clip.read_bytes(), packet_places(clip)
+    for first in range(11, 21):
+        clip.write_bytes(content)
+        overwrite(clip, places[first][0], b"\xff" * (places[first + 5][0] - places[first][0]))
+        with pytest.warns(duskdet.DuskdetWarning, match="a.mp4"):
+            frames = list(toy.load().stream(clip))
+        assert len(frames) == decodable_frames(clip)
+        assert [frame.index for frame in frames] == sorted({round(frame.time * 25) for frame in frames})
+
+
+def test_a_chunk_that_is_lost_from_an_avi_is_reported_and_later_times_stay_right(toy):
+    clip = write_clip("a.avi", steady(30), codec="mpeg4")
+    overwrite(clip, packet_places(clip)[15][0] - 8, bytes(8))
+    outcome, found = detect(clip)
+    assert outcome.status == 1
+    assert "a.avi is damaged before 0.6 s" in outcome.err
+    assert [round(entry["time"] * 25) for entry in found] == [*range(15), *range(16, 30)]
+
+
+def test_an_avi_that_was_written_to_a_pipe_is_sound(toy):
+    clip = write_clip("a.avi", steady(30), codec="mpeg4")
+    overwrite(clip, clip.read_bytes().index(b"strh") + 40, struct.pack("<I", 1 << 30))
+    assert len(list(toy.load().stream(clip))) == 30
+
+
+@pytest.mark.parametrize("damage", ["cut", "hole"])
+def test_a_loss_from_a_wmv_is_reported(damage, toy):
+    noise = list(np.random.default_rng(0).integers(0, 256, (30, 64, 64, 3), np.uint8))
+    clip = write_clip("a.wmv", steady(30), codec="mpeg4", pictures=noise)
+    assert len(list(toy.load().stream(clip))) == 30
+    content, start = clip.read_bytes(), packet_places(clip)[15][0]
+    clip.write_bytes(content[:start] + (b"" if damage == "cut" else bytes(3200) + content[start + 3200 :]))
+    outcome, found = detect(clip)
+    assert len(found) < 30
+    assert outcome.status == 1
+    assert ("bytes. It is cut off" if damage == "cut" else "a.wmv is damaged before 0.") in outcome.err

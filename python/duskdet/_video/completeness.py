@@ -15,7 +15,8 @@ from av.container import InputContainer
 from av.stream import Stream
 
 from duskdet._video import framing
-from duskdet._video.demuxer import Packet, is_format, seconds
+from duskdet._video.avi_index import AviIndex
+from duskdet._video.demuxer import Packet, is_format, seconds, stated_frames
 
 # The headers between two packets of Matroska or FLV are shorter than this.
 _MAX_HEADER_BYTES = 64
@@ -24,6 +25,7 @@ _PACKETS_BEFORE_A_BREAK = 2
 _MIN_HOLE_IN_SOUND_SECONDS = 0.15
 # A playlist may round the durations of its segments to whole seconds.
 _PLAYLIST_SLACK_SECONDS = 1.0
+_MIN_SEGMENT_SECONDS = 0.5
 
 
 @dataclass
@@ -31,6 +33,9 @@ class _Track:
     count: int = 0
     time: float = 0.0
     longest_step: float = 0.0
+    last_pause: float = -math.inf
+    next_time: float = math.inf
+    """When its next packet is due to be decoded."""
     has_skipped_bytes: bool = False
     """Whether bytes of the file have been passed over since its last packet."""
 
@@ -46,14 +51,21 @@ class Completeness:
         )
         self._is_transport_stream, self._is_asf = is_format(container, "mpegts"), is_format(container, "asf")
         self._is_program_stream = is_format(container, "mpeg")
+        self._is_playlist = is_format(container, "hls")
+        self.counts_packets = self._is_transport_stream or self._is_playlist
+        """Whether FFmpeg flags a packet as corrupt where the count breaks, as it does at a sound join too."""
+        self._avi_index = AviIndex(video) if is_format(container, "avi") else None
+        self._asf_bytes, self._asf_packet_bytes = framing.asf_sizes(file) if file and self._is_asf else (0, 0)
         self._tracks = {stream.index: _Track() for stream in (video, *container.streams.audio)}
         self._last_position = self._next_position = self._last_tick = self._packets_to_break = 0
         self._beginning, self._end = math.inf, 0.0
 
     def follows_a_hole(self, packet: Packet) -> bool:
-        """Call with each packet. True if something is missing before it."""
+        """Call with each packet. True if something is missing before it. An AVI's gets its right time."""
         stream = packet.stream
         assert stream is not None
+        is_video = stream.index == self._video.index
+        follows_lost_chunks = bool(is_video and self._avi_index and self._avi_index.restore_time(packet))
         tick = packet.dts if packet.pts is None else packet.pts
         self._beginning = min(self._beginning, seconds(tick, stream))
         self._end = max(self._end, seconds((tick or 0) + (packet.duration or 0), stream))
@@ -62,21 +74,27 @@ class Completeness:
                 other.has_skipped_bytes = True
         if (track := self._tracks.get(stream.index)) is None:
             return False
-        is_video = stream.index == self._video.index
-        time = seconds(packet.dts if self._is_transport_stream else tick, stream)
+        time = seconds(packet.dts if self.counts_packets else tick, stream)
         step = max(0.0, time - track.time) if track.count else 0.0
-        is_late = step > 1.5 * track.longest_step > 0 and (is_video or step > _MIN_HOLE_IN_SOUND_SECONDS)
+        has_paused = step > 1.5 * track.longest_step > 0
+        is_late = has_paused and (is_video or step > _MIN_HOLE_IN_SOUND_SECONDS)
         # Time alone proves nothing, as a rate may vary. But ASF's sound never pauses.
         is_hole = is_late and (track.has_skipped_bytes or (self._is_asf and not is_video))
+        if self._is_asf and has_paused:
+            # A short pause is a hole if pictures and sound make it together.
+            pauses = (other.last_pause for other in self._tracks.values() if other is not track)
+            is_hole |= any(abs(time - pause) < _MIN_HOLE_IN_SOUND_SECONDS for pause in pauses)
+            track.last_pause = time
+        is_hole |= follows_lost_chunks or (self._is_playlist and self._skips_a_segment(packet, stream, track))
+        if is_video and (self._is_program_stream or self._is_transport_stream or self._asf_packet_bytes):
+            is_hole |= self._lost_sync(packet, is_late)
         track.count, track.time, track.has_skipped_bytes = track.count + 1, max(time, track.time), False
         if not is_hole:
             track.longest_step = max(track.longest_step, step, seconds(packet.duration, stream))
         if is_video:
             self._last_tick = packet.dts or 0
-            if self._is_transport_stream:
+            if self.counts_packets:
                 is_hole |= self._follows_a_break(packet, is_late)
-            if self._is_transport_stream or self._is_program_stream:
-                is_hole |= self._lost_sync(packet, is_late)
         return is_hole
 
     def shortfall(self) -> str | None:
@@ -96,10 +114,14 @@ class Completeness:
                 (size or 0) % unit for unit in framing.TRANSPORT_PACKET_BYTES
             )
             return f"{track.count} frames" if is_cut else None
-        if is_format(container, "avi"):
+        if self._avi_index:
             # The stated number includes empty frames, which give no packet and may stand at the end.
-            is_whole = self._last_tick + 1 + track.longest_step / seconds(1, video) > video.frames + 0.5
-            return None if is_whole else f"{self._last_tick + 1} of {video.frames} frames"
+            stated, ticks = stated_frames(container, video), self._last_tick + 1
+            has_read_index = self._last_tick == self._avi_index.last_tick
+            slack = track.longest_step / seconds(1, video) if has_read_index else 1
+            return None if ticks + slack > stated + 0.5 else f"{ticks} of {stated} frames"
+        if (size := container.size or 0) < self._asf_bytes:
+            return f"{size:,} of {self._asf_bytes:,} bytes"
         if is_format(container, "matroska", "flv", "asf", "hls") and container.duration:
             duration, end, slack = container.duration / av.time_base, self._end, 0.05
             if is_format(container, "hls"):
@@ -107,6 +129,18 @@ class Completeness:
             if end + 1.5 * track.longest_step + slack < duration:
                 return f"{end:.1f} of {duration:.1f} s"
         return None
+
+    def _skips_a_segment(self, packet: Packet, stream: Stream, track: _Track) -> bool:
+        """Sound does not pause. Pictures may, but a segment in MP4 then states how long each one lasts."""
+        if packet.dts is None:
+            return False
+        time, due = seconds(packet.dts, stream), track.next_time
+        track.next_time = time + seconds(packet.duration, stream)
+        if time - due <= _MIN_SEGMENT_SECONDS:
+            return False
+        # MP4 names a codec with four letters, and a transport stream with one byte.
+        is_mp4 = stream.codec_context is not None and stream.codec_context.codec_tag.isalnum()
+        return stream.type == "audio" or (is_mp4 and len(self._tracks) == 1)
 
     def _skips_bytes(self, packet: Packet) -> bool:
         if (position := packet.pos) is None:
@@ -126,6 +160,8 @@ class Completeness:
         start, self._last_position = self._last_position, packet.pos
         if self._is_program_stream:
             return start > 0 and framing.program_stream_loses_sync(self._file, start, packet.pos)
+        if self._is_asf:
+            return is_late and framing.asf_loses_sync(self._file, start, packet.pos, self._asf_packet_bytes)
         # A transport stream counts its packets modulo 16, so the count misses one hole in 16.
         return is_late and framing.transport_stream_loses_sync(self._file, start, packet.pos)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -14,6 +16,10 @@ _MAX_THREADS = 16
 _MAX_REPLAY_BYTES = 64 << 20
 # The most frames that a decoder holds back to put them in order.
 _MAX_REORDERED = 16
+
+
+def _stamp(frame: av.VideoFrame) -> float:
+    return -math.inf if frame.pts is None else frame.pts
 
 
 class Decoder:
@@ -27,6 +33,8 @@ class Decoder:
         codec.thread_count = min(threads + 1, _MAX_THREADS) if threads > 1 else 1
         self._codec, self._has_ordered_stamps = codec, has_ordered_stamps
         self._awaited: set[int] = set()
+        self._held: list[av.VideoFrame] = []
+        self._max_held = 0 if is_live else _MAX_REORDERED
         self._packets = self._uncounted_errors = 0
         self._may_replay = not is_live and threads > 1
         self._tail: deque[Packet] = deque()
@@ -45,12 +53,14 @@ class Decoder:
             self._keep_for_replay(packet)
         if len(self._awaited) > 1000:
             self._awaited = {packet.pts}  # Some packets never give a frame, and a camera never ends.
-        return map(self._with_losses, self._send(packet))
+        return self._in_order(self._send(packet))
 
     def finish(self) -> Iterator[tuple[av.VideoFrame, int]]:
-        yield from map(self._with_losses, self._send(None))
+        yield from self._in_order(self._send(None))
         if self._may_replay and any(packet.pts in self._awaited for packet in self._tail):
-            yield from map(self._with_losses, self._replay())
+            yield from self._in_order(self._replay())
+        while self._held:
+            yield self._with_losses(self._held.pop(0))
 
     @property
     def lost_at_the_end(self) -> int:
@@ -66,10 +76,20 @@ class Decoder:
             self.has_met_damage = True
             return []
 
+    def _in_order(self, frames: Iterable[av.VideoFrame]) -> Iterator[tuple[av.VideoFrame, int]]:
+        """After damage a decoder lets frames overtake others, so they wait here for those that are due."""
+        for frame in frames:
+            self._awaited.discard(_stamp(frame))
+            bisect.insort(self._held, frame, key=_stamp)
+            while self._held and not self._must_wait(self._held[0]):
+                yield self._with_losses(self._held.pop(0))
+
+    def _must_wait(self, frame: av.VideoFrame) -> bool:
+        may_wait = self.has_met_damage and self._has_ordered_stamps and len(self._held) <= self._max_held
+        return may_wait and frame.pts is not None and any(stamp < frame.pts for stamp in self._awaited)
+
     def _with_losses(self, frame: av.VideoFrame) -> tuple[av.VideoFrame, int]:
         errors, self._uncounted_errors = self._uncounted_errors, 0
-        if frame.pts is not None:
-            self._awaited.discard(frame.pts)
         if frame.pts is None or not self._has_ordered_stamps:
             return frame, errors
         overtaken = {stamp for stamp in self._awaited if stamp < frame.pts}

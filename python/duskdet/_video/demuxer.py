@@ -22,6 +22,8 @@ _HLS_OPTIONS = _NETWORK_OPTIONS | {"http_persistent": "0"}
 # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
 _MAX_ERRORS_IN_A_ROW = 1000
+# FFmpeg writes this many frames into the header of an AVI that goes to a pipe.
+_UNKNOWN_AVI_LENGTH = 1 << 30
 # Timestamps that go back by more than this are those of another recording, joined on.
 _JOIN_SECONDS = 0.5
 
@@ -68,6 +70,11 @@ def seconds(ticks: int | None, stream: Stream) -> float:
 
 def is_format(container: InputContainer, *names: str) -> bool:
     return container.format.name.partition(",")[0] in names
+
+
+def stated_frames(container: InputContainer, stream: Stream) -> int:
+    """0 if the file does not say."""
+    return 0 if is_format(container, "avi") and stream.frames == _UNKNOWN_AVI_LENGTH else stream.frames
 
 
 def has_known_length(container: InputContainer, stream: Stream) -> bool:

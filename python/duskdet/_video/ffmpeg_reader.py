@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import functools
 import math
+import os
 import time
+import weakref
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -23,6 +26,7 @@ from duskdet._video.demuxer import (
     open_container,
     read_packets,
     seconds,
+    stated_frames,
 )
 from duskdet._video.frames import TIMEOUT_SECONDS, DecodedFrame, Notice, VideoInfo, plausible_rate, video_name
 
@@ -32,6 +36,19 @@ _FILE_REMEDY = (
 )
 _STREAM_REMEDY = "Check the address, the password and the network."
 _SILENCE = f"no video came for {TIMEOUT_SECONDS} s"
+
+_open_readers: weakref.WeakSet[FfmpegReader] = weakref.WeakSet()
+
+
+def _abandon_readers() -> None:
+    """A forked child lacks their threads and shares their connections, so it must never free them."""
+    for reader in _open_readers:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(reader))
+    _open_readers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_readers)
 
 
 def _cause(error: av.FFmpegError) -> str:
@@ -61,7 +78,7 @@ class FfmpegReader:
             name,
             is_live,
             plausible_rate(float(rate or 0)),
-            length=stream.frames,
+            length=stated_frames(container, stream),
             pixel_aspect=Fraction(aspect.numerator, aspect.denominator) if aspect else Fraction(1),
             sound=location if container.streams.audio and not is_live else None,
         )
@@ -77,6 +94,8 @@ class FfmpegReader:
         self._start = None if is_live or self._is_avi or stream.start_time is None else stream.start_time
         self._first_arrival, self._last_hole = 0.0, -math.inf
         self._was_damaged = self._has_reported = False
+        self._process = os.getpid()
+        _open_readers.add(self)
 
     def frames(self) -> Iterator[DecodedFrame | Notice]:
         name, completeness = self.info.name, Completeness(self._container, self._stream, self._file)
@@ -108,7 +127,8 @@ class FfmpegReader:
             yield self._loss(f"{name} holds damaged data, so frames may be missing or wrong.")
 
     def close(self) -> None:
-        self._container.close()
+        if os.getpid() == self._process:
+            self._container.close()
 
     def _read(self, completeness: Completeness) -> Iterator[DecodedFrame | Notice]:
         silent_since = time.monotonic()
@@ -119,8 +139,7 @@ class FfmpegReader:
             if packet is None or completeness.follows_a_hole(packet):
                 yield from self._hole(packet)
             if packet is not None and packet.stream_index == self._stream.index:
-                # A transport stream sets this flag at a join too.
-                self._decoder.has_met_damage |= packet.is_corrupt and not is_format(self._container, "mpegts")
+                self._decoder.has_met_damage |= packet.is_corrupt and not completeness.counts_packets
                 for frame, lost in self._decoder.decode(packet):
                     yield from self._deliver(frame, lost)
                     silent_since = time.monotonic()
@@ -148,7 +167,9 @@ class FfmpegReader:
         if lost:
             yield self._lost_frames(lost)
         self._time = max(self._time, self._time_of(frame, lost))
-        self._duration = seconds(frame.duration, self._stream) or float(1 / self.info.rate)
+        # An AVI may pad its frames with empty ones, which their duration leaves out.
+        stated_duration = 0 if self._is_avi else seconds(frame.duration, self._stream)
+        self._duration = stated_duration or float(1 / self.info.rate)
         self._number += lost
         if frame.is_corrupt and not (self._was_damaged or lost):
             yield self._loss(f"{self._place(1)} is damaged, so its boxes and the next ones may be wrong.")

@@ -9,6 +9,11 @@ _START_CODE, _END_CODE, _PACK_HEADER = b"\0\0\1", 0xB9, 0xBA
 # A Video CD pads its packs, and wraps each in a sector.
 _MAX_BYTES_BETWEEN_PACKS = 64
 _MAX_BYTES_TO_CHECK = 16 << 20
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_ASF_SIZES = struct.Struct("<40xQ40xII")
+_ASF_IS_BROADCAST = 1
+_ASF_PACKET_START = b"\x82\0\0"
+_MAX_ASF_HEADER_BYTES = 1 << 20
 
 
 def _read(path: Path, start: int, end: int) -> bytes:
@@ -37,6 +42,24 @@ def program_stream_loses_sync(path: Path, start: int, end: int) -> bool:
             return True
         position += {_END_CODE: 4, _PACK_HEADER: 12}.get(kind, 6 + length)
     return False
+
+
+def asf_sizes(path: Path) -> tuple[int, int]:
+    """The bytes of the file and of each packet, as its header states them, or 0."""
+    header = _read(path, 0, _MAX_ASF_HEADER_BYTES)
+    position = header.find(_ASF_FILE_PROPERTIES)
+    if not 0 <= position <= len(header) - _ASF_SIZES.size:
+        return 0, 0
+    file_bytes, flags, packet_bytes = _ASF_SIZES.unpack_from(header, position)
+    return 0 if flags & _ASF_IS_BROADCAST else file_bytes, packet_bytes
+
+
+def asf_loses_sync(path: Path, start: int, end: int, packet_bytes: int) -> bool:
+    """Between the positions of two packets. All have one size, and start alike if the first does."""
+    content = _read(path, start, end + len(_ASF_PACKET_START))
+    starts = range(0, len(content) - len(_ASF_PACKET_START) + 1, packet_bytes)
+    is_in_step = all(content.startswith(_ASF_PACKET_START, position) for position in starts)
+    return content.startswith(_ASF_PACKET_START) and not (is_in_step and (end - start) % packet_bytes == 0)
 
 
 def has_broken_fragments(path: Path) -> bool:
