@@ -144,22 +144,24 @@ void backward(Launcher& launcher, const Convolution& op, const Backward& node) {
   const TransposedConvolution plan(op, input, node.gradient.shape);
   if (is_depthwise(op, input.c) && plan.phases() > 1)
     return strided_depthwise_input_gradient(launcher, op, node);
-  if constexpr (requires { &Launcher::pointwise_input_gradient; }) {
-    if (op.groups == 1 && op.window == Window{} && !node.accumulate)
-      return launcher.pointwise_input_gradient(node.parameters.value(op.weights), node.gradient,
-                                               node.target());
-  }
   const Convolution transposed{
       .filters = input.c * plan.phases(), .groups = op.groups, .window = {plan.y.axis, plan.x.axis}};
-  const Address weights = transpose_weights(launcher, plan, op.groups, node.parameters.value(op.weights));
+  const auto convolve_into = [&](Tensor target, bool accumulate) {
+    const Address weights = node.parameters.value(op.weights);
+    if constexpr (requires { &Launcher::pointwise_input_gradient; }) {
+      if (op.groups == 1 && op.window == Window{} && !accumulate)
+        return launcher.pointwise_input_gradient(weights, node.gradient, target);
+    }
+    launcher.convolve(transposed, transpose_weights(launcher, plan, op.groups, weights), {}, node.gradient,
+                      target, accumulate);
+  };
   const Shape shape = output_shape(transposed, {&node.gradient.shape, 1});
-  if (shape == input && (!node.accumulate || Launcher::kConvolveAccumulates)) {
-    return launcher.convolve(transposed, weights, {}, node.gradient, node.target(), node.accumulate);
-  }
+  if (shape == input && (!node.accumulate || Launcher::kConvolveAccumulates))
+    return convolve_into(node.target(), node.accumulate);
   const int stride = round_up(shape.c, kPack);
   const std::size_t bytes = shape.pixels() * stride * sizeof(typename Launcher::Value);
   const Tensor result{launcher.scratch(ScratchUse::kResult, bytes), shape, stride, node.gradient.type};
-  launcher.convolve(transposed, weights, {}, node.gradient, result, false);
+  convolve_into(result, false);
   gather_phases(launcher, plan, result, node);
 }
 
