@@ -70,9 +70,11 @@ const LayerKind& kind_of(const Section& section) {
   for (const LayerKind& kind : kinds) names.push_back(kind.name);
   // Short names lie close together, as [se] and [sam] do, and one that adds to a known name is a variant.
   const auto nearest = nearest_word(section.name, names, std::min<std::size_t>(2, section.name.size() / 4));
-  section.fail({}, text("unknown section ", quote("[" + section.name + "]"), ". ",
-                        nearest && section.name.find(*nearest) == std::string::npos
-                            ? text("Did you mean [", *nearest, "]?")
+  const bool is_slip = nearest && section.name.find(*nearest) == std::string::npos &&
+                       section.name.size() <= nearest->size() + 1;
+  section.fail({},
+               text("unknown section ", quote("[" + section.name + "]"), ". ",
+                    is_slip ? text("Did you mean [", *nearest, "]?")
                             : "Darknet has no such layer: this cfg may be for a fork or a PyTorch port."));
 }
 

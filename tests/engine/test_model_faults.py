@@ -62,7 +62,10 @@ def test_a_wrong_cfg_is_refused(old, new, message, toy):
             ("=linear", f"={name}")
             for name in ("prelu", "celu", "glu", "hswish", "hard_swish", "smish", "relu1")
         ),
-        *(("[yolo]", f"[{name}]") for name in ("se", "spp", "sum", "yolox", "minpool", "dwconvolutional")),
+        *(
+            ("[yolo]", f"[{name}]")
+            for name in ("se", "spp", "sum", "yolox", "minpool", "maxunpool", "dwconvolutional")
+        ),
     ],
 )
 def test_no_hint_names_something_that_computes_otherwise(old, new, toy):

@@ -241,6 +241,7 @@ def test_no_message_or_output_holds_a_password(toy, new_camera, web_folder):
     )
     assert all(address in outcome.out and address in outcome.err for address in addresses)
     assert "hunter2" not in outcome.out + outcome.err + str(list(Path().rglob("*")))
+    assert not [path for path in Path().rglob("*") if set(path.name) & set("?*:")]
 
 
 @pytest.mark.parametrize(
@@ -250,6 +251,12 @@ def test_no_message_or_output_holds_a_password(toy, new_camera, web_folder):
         ("http://camera/video.cgi?user=a&pwd=b&size=2", "http://camera/video.cgi?user=a&pwd=***&size=2"),
         ("rtsp://camera/user=a_password=b_channel=1", "rtsp://camera/user=a_password=***_channel=1"),
         ("rtspsrc location=rtsp://a:b@camera/1 ! appsink", "rtspsrc location=rtsp://camera/1 ! appsink"),
+        ("rtsp://admin:12/34@camera/live", "rtsp://camera/live"),
+        (
+            "http://camera/a?loginpas=a&psw=b&pass_word=c",
+            "http://camera/a?loginpas=***&psw=***&pass_word=***",
+        ),
+        ("http://192.0.2.1:8080/a@2x.mp4", "http://192.0.2.1:8080/a@2x.mp4"),
         ("https://host/clips/a@2x.mp4", "https://host/clips/a@2x.mp4"),
     ],
 )

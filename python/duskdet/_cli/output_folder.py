@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -26,6 +27,11 @@ def _relative_name(file: str, root: str) -> str:
     """Joined to a folder, it stays inside. Without a `root`, the drive becomes a folder."""
     below = file[len(root) :] if root else file.replace(":", "", 1)
     return below.lstrip(os.sep)
+
+
+def _stream_name(address: str) -> str:
+    """The last part of its path, without the query and the characters that Windows forbids."""
+    return re.sub(r'[<>:"\\|*]', "_", Path(address.partition("?")[0]).name) or "stream"
 
 
 class OutputFolder:
@@ -57,7 +63,7 @@ class OutputFolder:
 
     def _unused_path(self, source: str, suffix: str, tail: str) -> Path:
         file = self._files.get(source)
-        base = self.path / (_relative_name(file, self._root) if file else Path(source).name or "stream")
+        base = self.path / (_relative_name(file, self._root) if file else _stream_name(source))
         stem = base.stem + tail
         names = (f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}" for copy in itertools.count(1))
         # Some file systems ignore case.

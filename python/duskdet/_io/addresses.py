@@ -4,10 +4,12 @@ import re
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+]+://|/dev/(video|v4l/)|.* ! *appsink", re.IGNORECASE)
 # People paste passwords that hold "/" or "@" as they are. So unless a bare host follows the scheme, all is
-# taken for a password up to the last "@". A path has lost one of the two slashes.
-_CREDENTIALS = re.compile(r"(\w\w:/{1,2})(?!/|(?:[^/:@\s]+|\[[\w:]+\])(?::\d+)?(?:[/\s]|$)).*@")
+# taken for a password up to the last "@". A path has lost one of the two slashes. In "admin:12/34@", what
+# looks like a port starts a password, so only what cannot be a user's name may have one.
+_HOST = r"[^/:@\s]+|(?:localhost|[^/:@\s]+\.[^/:@\s]+|\[[\w:]+\])(?::\d+)?"
+_CREDENTIALS = re.compile(rf"(\w\w:/{{1,2}})(?!/|(?:{_HOST})(?:[/\s]|$)).*@")
 _SECRET_PARAMETER = re.compile(
-    r"((?:pass(?:word|wd|phrase)?|pwd?|token|secret|key|auth|sig(?:nature)?)=).*?(?=_[a-z]+=|[&;\s]|$)",
+    r"((?:pas[a-z]*(?:[_-]word)?|ps?wd?|token|secret|key|auth|sig(?:nature)?)=).*?(?=_[a-z]+=|[&;\s]|$)",
     re.IGNORECASE,
 )
 

@@ -13,8 +13,8 @@ IMAGE_SUFFIXES = frozenset(
     ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()  # noqa: SIM905
 )
 VIDEO_SUFFIXES = frozenset(
-    ".264 .265 .3gp .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg "  # noqa: SIM905
-    ".mts .mxf .ogv .ts .vob .webm .wmv .y4m".split()
+    ".264 .265 .3gp .asf .avi .dv .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg "  # noqa: SIM905
+    ".mts .mxf .nut .ogv .ts .vob .webm .wmv .y4m".split()
 )
 
 HEAD_BYTES = _core.SNIFFED_BYTES
