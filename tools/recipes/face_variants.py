@@ -60,7 +60,7 @@ def _montage(photos: Sequence[Photo], rng: np.random.Generator) -> tuple[Image, 
         centre = faces[rng.integers(len(faces)), 3:] + rng.uniform(-0.45, 0.45, 2) * size / scale
         margin = np.minimum(size / scale, extent) / 2
         tile, found = _view(
-            image, faces, centre.clip(margin, extent - margin), scale, (size[0], size[1]), rng
+            image, faces, centre.clip(margin, extent - margin), scale, (int(size[0]), int(size[1])), rng
         )
         canvas[top:bottom, left:right] = tile
         boxes.append(found + np.array([left, top] * 2))

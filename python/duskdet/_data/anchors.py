@@ -34,7 +34,8 @@ def fit_anchors(sizes: Floats, count: int) -> Floats:
     sample = sizes if len(sizes) <= _MAX_BOXES else rng.choice(sizes, _MAX_BOXES, replace=False)
     trials = [_k_means(sample, rng.choice(distinct, count, replace=False)) for _ in range(_RESTARTS)]
     best = max(trials, key=lambda anchors: shape_iou(sample, anchors).max(axis=1).mean())
-    return best[np.argsort(best.prod(axis=1))]
+    by_area: Floats = best[np.argsort(best.prod(axis=1))]
+    return by_area
 
 
 def _k_means(sizes: Floats, anchors: Floats) -> Floats:
@@ -71,9 +72,10 @@ def anchors_in_use(model: _core.Model) -> Floats:
 
 def sizes_at_input(boxes: Floats, images: ArrayLike, model: _core.Model) -> Floats:
     """The boxes' sizes in pixels of the network's input. `images` is one image size, or one per box."""
-    extent = np.array([model.width, model.height], np.float64)
+    extent: Floats = np.array([model.width, model.height], np.float64)
     if model.letterbox:
-        extent = np.multiply(images, np.divide(extent, images).min(axis=-1, keepdims=True))
+        sizes = np.asarray(images, np.float64)
+        extent = sizes * (extent / sizes).min(axis=-1, keepdims=True)
     return boxes[:, 3:] * extent
 
 

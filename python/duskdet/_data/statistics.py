@@ -70,7 +70,7 @@ class Statistics:
                 width, height = self._sizes[row]
                 faults.add(
                     misfit,
-                    f"{width:.0f}x{height:.0f} pixels, in {self._train[self._image_of_box[row]].image}",
+                    f"{width:.0f}x{height:.0f} pixels, in {self._train[int(self._image_of_box[row])].image}",
                 )
 
     def summary(self) -> str:

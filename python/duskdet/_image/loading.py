@@ -166,7 +166,7 @@ def has_packed_pixels(array: NDArray[Any], channels: int) -> bool:
         return False
     (height, width, depth), (row_step, pixel_step, channel_step) = array.shape, array.strides
     packed = depth == pixel_step == channels and channel_step == 1 and row_step >= width * channels
-    return packed and 0 < height * width <= MAX_PIXELS
+    return bool(packed and 0 < height * width <= MAX_PIXELS)
 
 
 def _read_image_file(path: Path) -> bytes:

@@ -65,7 +65,8 @@ def _is_past_its_frames(container: InputContainer) -> bool:
 
 
 def seconds(ticks: int | None, stream: Stream) -> float:
-    return (ticks or 0) * stream.time_base.numerator / stream.time_base.denominator
+    tick = stream.time_base
+    return ticks * tick.numerator / tick.denominator if ticks and tick else 0.0
 
 
 def is_format(container: InputContainer, *names: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from duskdet._errors import FileError
 from duskdet._image.pixels import Pixels
@@ -63,7 +63,7 @@ class Encoder:
             codec.width,
             codec.height,
             "yuv420p",
-            dst_colorspace="itu601",
+            dst_colorspace=Colorspace.ITU601,
             dst_color_range="MPEG",
         )
         frame.pts, frame.time_base = stamp, self._tick

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 
@@ -85,7 +86,8 @@ class FfmpegReader:
         self._stream, self._threads = stream, threads
         # AVI stores only the order of decoding.
         self._is_avi = is_format(container, "avi")
-        self._has_own_clock = not (is_live and container.format.flags & av.format.Flags.no_timestamps.value)
+        no_timestamps: Any = av.format.Flags.no_timestamps.value  # PyAV 18 mistypes it
+        self._has_own_clock = not (is_live and container.format.flags & no_timestamps)
         self._decoder = Decoder(
             stream.codec_context, threads, is_live=is_live, has_ordered_stamps=not self._is_avi
         )

@@ -136,7 +136,7 @@ class DetectionModel:
                 np.flatnonzero((groups == group) & (scores > confThreshold)) for group in np.unique(groups)
             )
             kept = [
-                member[index]
+                int(member[index])
                 for member in members
                 for index in _core.non_max_suppression(xyxy[member], scores[member], nmsThreshold)
             ]

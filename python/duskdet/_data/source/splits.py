@@ -162,7 +162,8 @@ def _hold_out(annotations: Sequence[Annotation], fraction: float, seed: int) -> 
     """A seeded choice. Copies of one image stay on one side, unless the set is mostly copies."""
     count = len(annotations)
     wanted = max(1, min(count - 1, round(count * fraction)))
-    shuffled = [annotations[k] for k in np.argsort(np.random.default_rng(seed).permutation(count))]
+    order = np.argsort(np.random.default_rng(seed).permutation(count))
+    shuffled = [annotations[k] for k in order.tolist()]
     contents = content_keys(one.image for one in annotations)
     copies = defaultdict(list)
     for one in shuffled:

@@ -47,7 +47,8 @@ class Roc:
 
 def precision_at(curve: Curve, recalls: NDArray[np.floating]) -> Floats:
     """0 at a recall that is never reached."""
-    return np.append(curve.precision, 0)[np.searchsorted(curve.recall, recalls)]
+    precision: Floats = np.append(curve.precision, 0)
+    return precision[np.searchsorted(curve.recall, recalls)]
 
 
 def precision_recall_curve(true_positive: Flags, truths: int) -> Curve:

@@ -56,7 +56,8 @@ class Sweep:
     def precision(self) -> Floats:
         """NaN where there is no detection."""
         detections = self.true_positives + self.false_positives
-        return self.true_positives / np.where(detections > 0, detections, np.nan)
+        precision: Floats = self.true_positives / np.where(detections > 0, detections, np.nan)
+        return precision
 
     @property
     def recall(self) -> Floats:
