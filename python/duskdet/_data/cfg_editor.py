@@ -17,6 +17,9 @@ _TEMPLATES = Path(__file__).parents[1] / "_templates"
 NET = -1
 """The layer number that stands for [net]."""
 _USUAL_BATCH, _USUAL_SUBDIVISIONS = 64, 8
+_USUAL_BURN_IN = 1000
+# After a shorter warm-up, a deep network's early gradients make its weights explode. Later ones are far smaller.
+_SHORT_RUN_CLIP_NORM = 100
 _ENTRIES_PER_BOX = {"yolo": 5, "region": 5, "Gaussian_yolo": 9}
 
 
@@ -58,8 +61,10 @@ class CfgEditor:
 
     def set_schedule(self, iterations: int) -> None:
         """Warm up for a tenth of the run, at most 1,000 iterations, and let the rate fall by its end."""
-        net = self.model.net
-        settings: dict[str, object] = {"max_batches": iterations, "burn_in": min(1000, iterations // 10)}
+        net, burn_in = self.model.net, min(_USUAL_BURN_IN, iterations // 10)
+        settings: dict[str, object] = {"max_batches": iterations, "burn_in": burn_in}
+        if burn_in < _USUAL_BURN_IN and "clip_norm" not in net:
+            settings["clip_norm"] = _SHORT_RUN_CLIP_NORM
         if net.word("policy", "") not in ("sgdr", "poly"):
             steps = f"{iterations * 8 // 10},{iterations * 9 // 10}"
             settings |= {"policy": "steps", "steps": steps, "scales": "0.1,0.1"}
