@@ -71,7 +71,7 @@ def test_what_one_context_made_is_refused_by_another(tmp_path):
     sources = [
         ROOT / f"cuda/device/{name}.cpp" for name in ("context", "graph", "launch", "memory", "status")
     ]
-    sources += [ROOT / "csrc/core/os/process.cpp", ROOT / "tests/cuda/two_contexts.cpp"]
+    sources += [ROOT / "csrc/core/os/posix/process.cpp", ROOT / "tests/cuda/two_contexts.cpp"]
     built = nvcc("-o", tmp_path / "program", *sources)
     assert built.returncode == 0, built.stderr
     lines = subprocess.run(
