@@ -48,17 +48,21 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._laps: list[float] = []
+        self._has_ended = False
         self._min_laps, self._last = WARM_UP_CALLS, time.perf_counter()
         self._end = self._last + WARM_UP_SECONDS
 
     def lap(self, seconds: float | None = None) -> None:
         """`seconds` replaces the time by the clock."""
+        if self._has_ended:
+            return  # Training on a GPU still reports the step that was under way.
         now = time.perf_counter()
         self._laps.append(seconds or now - self._last)
         if now >= self._end and len(self._laps) >= self._min_laps:
             # The first call of a turn finds cold caches and sleeping threads.
             answer(statistics.median(self._laps[1:] or self._laps))
             if not (request := sys.stdin.readline().strip()):
+                self._has_ended = True
                 raise EndOfCase
             self._laps, self._min_laps, self._end = [], 1, time.perf_counter() + float(request)
         self._last = time.perf_counter()

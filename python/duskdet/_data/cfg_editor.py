@@ -18,7 +18,7 @@ NET = -1
 """The layer number that stands for [net]."""
 _USUAL_BATCH, _USUAL_SUBDIVISIONS = 64, 8
 _USUAL_BURN_IN = 1000
-# After a shorter warm-up, a deep network's early gradients make its weights explode. Later ones are far smaller.
+# After a shorter warm-up, a deep network's large early gradients make its weights explode.
 _SHORT_RUN_CLIP_NORM = 100
 _ENTRIES_PER_BOX = {"yolo": 5, "region": 5, "Gaussian_yolo": 9}
 
