@@ -13,6 +13,7 @@ import duskdet
 from duskdet import dnn
 from duskdet._fit import planning
 from duskdet._fit.designs import DESIGNS
+from duskdet._fit.schedule import Schedule
 from duskdet._training.pace import Pace
 from labelled_sets import SHAPE_NAMES, SIDE, command, draw_shapes, shapes_cfg, write_fit_source
 from opencv_script import outputs
@@ -29,7 +30,10 @@ def stop_at(iteration):
     return lambda step: step.iteration == iteration and 1 / 0
 
 
-def test_a_fitted_model_finds_the_objects_in_new_images(tmp_path, device, capfd):
+@pytest.mark.parametrize("freezes_stem", [False, True])
+def test_a_fitted_model_finds_the_objects_in_new_images(tmp_path, device, capfd, monkeypatch, freezes_stem):
+    """A GPU trains the whole backbone, and a CPU does not. Each is tried with the other's choice too."""
+    monkeypatch.setattr(planning, "Schedule", lambda *given, **_: Schedule(*given, freezes_stem))
     source = write_fit_source(tmp_path / "shapes", images=48)
     run = fit(source, tmp_path / "out", epochs=50, batch=8, device=device)
     assert capfd.readouterr() == ("", "")

@@ -29,7 +29,8 @@ def decode(x, stride, anchors, scale, new_coords):
     boxes = torch.cat([centres, growth * torch.tensor(anchors / [WIDTH, HEIGHT])], -1)
     scores = squashed[..., 4:5] * squashed[..., 5:]
     cells = cells.reshape(-1, 2)
-    return cells + 0.5, grid.expand(len(cells), 2), boxes.flatten(1, 3), scores.flatten(1, 3)
+    slots = (part.flatten(1, 3) for part in (boxes, scores, squashed[..., 5:]))
+    return cells + 0.5, grid.expand(len(cells), 2), *slots
 
 
 def iou_and_giou(boxes, truth):
@@ -45,7 +46,7 @@ def aligned_loss(x, truths, keys, scale, new_coords):
     heads = [
         decode(x, stride, ANCHORS[2 * i : 2 * i + 2], scale, new_coords) for i, stride in enumerate(STRIDES)
     ]
-    cells, grids, boxes, scores = (torch.cat(parts, -2) for parts in zip(*heads, strict=True))
+    cells, grids, boxes, scores, probabilities = (torch.cat(parts, -2) for parts in zip(*heads, strict=True))
     targets, owners, target_sum = torch.zeros_like(scores), {}, 0
     with torch.no_grad():
         for row in truths:
@@ -66,6 +67,7 @@ def aligned_loss(x, truths, keys, scale, new_coords):
     for (image, slot), (_, class_id, truth, target) in owners.items():
         targets[image, slot, class_id] = target
         loss += keys["box_gain"] * target * (1 - iou_and_giou(boxes[image, slot], truth)[1])
+        loss -= target * (1 - probabilities[image, slot, torch.arange(CLASSES) != class_id]).log().sum()
     loss += torch.nn.functional.binary_cross_entropy(scores, targets, reduction="sum")
     return loss / max(target_sum, 1)
 

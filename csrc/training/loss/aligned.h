@@ -55,6 +55,8 @@ class AlignedSlot {
   }
 
   // Binary cross-entropy of each class's score, which is the product that detection ranks by.
+  // By that alone, every class's probability can rise to 1, where no gradient parts them again. So an
+  // object's slots also push the wrong classes' own probabilities down.
   DUSKDET_PORTABLE float write_score_gradients(int class_id, float target) {
     const float objectness = reader_.objectness();
     float* const class_gradients = gradients_ + head_.layout.first_class_entry();
@@ -63,9 +65,11 @@ class AlignedSlot {
       const float probability = reader_.probability(k), score = objectness * probability;
       const float wanted = k == class_id ? target : 0;
       const float error = (wanted - score) / fmaxf(1 - score, kTiny);
-      class_gradients[k] = of_entry(error * (1 - probability), probability);
+      const float wrongness = k == class_id ? 0 : target;
+      class_gradients[k] = of_entry(error * (1 - probability) - wrongness * probability, probability);
       of_objectness += error * (1 - objectness);
       loss += cross_entropy(score, wanted);
+      if (wrongness > 0) loss += wrongness * cross_entropy(probability, 0);
     }
     gradients_[head_.layout.objectness_entry()] = of_entry(of_objectness, objectness);
     return loss;

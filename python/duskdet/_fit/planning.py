@@ -19,7 +19,7 @@ from duskdet._warnings import warn
 
 # The work of a run on a CPU, as FLOPs of its forward passes for each thread: about 8 minutes. It is a
 # constant and not a measurement, so that one command gives one model, however busy the machine is.
-_CPU_FLOPS_PER_THREAD = 12e12
+_CPU_FLOPS_PER_THREAD = 9e12
 _MAX_USEFUL_THREADS = 16
 # The rest of --minutes goes to augmentation, updates, saving and scoring.
 _STEPS_SHARE_OF_TIME = 0.8

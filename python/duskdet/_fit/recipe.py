@@ -19,7 +19,7 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
         "subdivisions": schedule.subdivisions,
         "max_batches": iterations,
         "optimizer": "adamw",
-        "learning_rate": 0.001,
+        "learning_rate": 0.002,
         "burn_in": min(int(iterations * _WARM_UP_SHARE), _MAX_WARM_UP),
         "policy": "poly",
         "power": 1,
@@ -29,6 +29,7 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
         "ema_ramp": 10,
         "augment": "affine",
         "mosaic": 1,
+        "mosaic_share": 0.5,
         "augment_until": round(iterations * (1 - _PLAIN_SHARE)),
         "hue": 0.015,
         "saturation": 1.7,
@@ -36,7 +37,7 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
     }
 
 
-ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned"}
+ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned", "top_k": 16, "iou_power": 3}
 
 
 def last_head_keys(profile: DataProfile) -> dict[str, object]:
