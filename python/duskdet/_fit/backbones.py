@@ -9,7 +9,7 @@ from pathlib import Path
 from duskdet import _core
 from duskdet._data.cfg_editor import find_cfg, template_names
 from duskdet._errors import ArgumentError, CfgError, WeightsError
-from duskdet._fit import flat_weights
+from duskdet._fit import flat_weights, recipe
 from duskdet._fit.architectures import Features
 from duskdet._fit.cfg_builder import CfgBuilder
 from duskdet._fit.conversion import Converter, OtherArchitectureError
@@ -89,6 +89,9 @@ def _converted(path: Path, candidates: tuple[Pretrained, ...]) -> Backbone:
                 if len(candidates) == 1
                 else f"{candidate.name}, from {path}"
             )
+            for layer in converter.cfg.layers:
+                if layer.kind == "convolutional":
+                    layer.keys.setdefault("learning_rate", recipe.IMAGENET_RATE_SHARE)
             return Backbone(origin, converter.cfg, features, flat_weights.encode(converter.floats()))
     names = ", ".join(one.name for one in candidates)
     raise WeightsError(f"{path} holds none of the backbones that duskdet converts. Those are timm's {names}.")

@@ -7,6 +7,8 @@ from duskdet._fit.schedule import Schedule
 _PLAIN_SHARE = 0.15
 _WARM_UP_SHARE, _MAX_WARM_UP = 0.05, 500
 _USUAL_MAX_BOXES = 200
+IMAGENET_RATE_SHARE = 0.25
+"""Of the rate, for a backbone from ImageNet. At the full rate, a small set makes it forget what it knew."""
 
 
 def net_keys(schedule: Schedule) -> dict[str, object]:

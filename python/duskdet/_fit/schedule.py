@@ -13,8 +13,8 @@ USUAL_BATCH = 16
 _SMALL_PERCENTILE = 10
 _GOOD_OBJECT_SIDE, _LEAST_OBJECT_SIDE = 32, 14
 _GOOD_SIDES, _LEAST_SIDES = (320, 512), (192, 416)
-# With less work than this needs, more steps on a smaller input are the better use of it.
-_WANTED_SAMPLES = 50_000
+# With less work than the larger of these needs, more steps on a smaller input are the better use of it.
+_WANTED_SAMPLES, _WANTED_EPOCHS = 20_000, 30
 _FULL_SAMPLES, _FULL_EPOCHS, _MAX_EPOCHS, _MIN_EPOCHS = 80_000, 100, 1_000, 10
 MIN_ITERATIONS = 10
 
@@ -37,7 +37,8 @@ def choose_size(profile: DataProfile, pixels: float) -> Size:
     width, height = profile.image_size
     # Enlarging an image adds no detail.
     useful = max(math.sqrt(width * height), least)
-    side = min(max(math.sqrt(pixels / _WANTED_SAMPLES), least), good, useful)
+    samples = max(_WANTED_SAMPLES, _WANTED_EPOCHS * profile.images)
+    side = min(max(math.sqrt(pixels / samples), least), good, useful)
     stretch = math.sqrt(width / height)
     return _whole_cells(side * stretch), _whole_cells(side / stretch)
 
