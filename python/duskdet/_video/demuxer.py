@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +23,7 @@ _RTSP_OPTIONS = _NETWORK_OPTIONS | {"rtsp_flags": "prefer_tcp"}
 _HLS_OPTIONS = _NETWORK_OPTIONS | {"http_persistent": "0"}
 # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told otherwise.
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__[:2]) < 19 else {}
+_DOWNLOAD_CHUNK = 1 << 20
 _MAX_ERRORS_IN_A_ROW = 1000
 # FFmpeg writes this many frames into the header of an AVI that goes to a pipe.
 _UNKNOWN_AVI_LENGTH = 1 << 30
@@ -43,12 +46,32 @@ def open_container(location: Path | str) -> InputContainer:
     if is_format(container, "hls"):
         container.close()
         return _open(address, _HLS_OPTIONS, TIMEOUT_SECONDS)
-    if _is_past_its_frames(container):
+    if address.startswith("http") and _is_past_its_frames(container):
         container.close()
-        # FFmpeg keeps what it downloads in a temporary file. That may take any time, while data comes.
-        options = {"read_ahead_limit": "-1", "rw_timeout": str(TIMEOUT_SECONDS * 10**6)}
-        return _open(f"cache:{address}", options)
+        return _open_a_copy(address)
     return container
+
+
+def _open_a_copy(address: str) -> InputContainer:
+    """The copy has no name, and lasts while it is open. FFmpeg's `cache:` fails on such servers."""
+    import requests
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = Path(folder, "video")
+        try:
+            with (
+                requests.get(address, stream=True, timeout=TIMEOUT_SECONDS) as reply,
+                copy.open("wb") as file,
+            ):
+                reply.raise_for_status()
+                file.writelines(reply.iter_content(_DOWNLOAD_CHUNK))
+        except OSError as error:
+            # The text of a network error holds the address, which may hold a password.
+            cause = (
+                "its download broke off" if isinstance(error, requests.RequestException) else error.strerror
+            )
+            raise av.FFmpegError(errno.EIO, cause or "its copy cannot be written") from None
+        return open_container(copy)
 
 
 def _open(url: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
