@@ -127,7 +127,7 @@ std::vector<Detections> Engine::detect(Shape input, const NetworkInput& source,
   std::vector<Detections> found = with_program(
       input, default_outputs_, [&](Program& program) { return program.detect(source, options); });
   for (Detections& detections : found) {
-    std::ranges::sort(detections, ranks_before);
+    std::ranges::sort(detections, [](const Detection& a, const Detection& b) { return ranks_before(a, b); });
     // Early in training a size can overflow, and infinity has no place in JSON or in an overlap.
     constexpr float kMaxSide = 1e12f;
     for (Detection& one : detections) {
