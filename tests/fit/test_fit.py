@@ -48,10 +48,12 @@ def test_a_fitted_model_finds_the_objects_in_new_images(tmp_path, device, capfd,
 
 
 def test_the_command_says_what_it_does_and_how_to_go_on(source):
-    words = ["fit", source, "--backbone", "face", "--size", "64x64", "--epochs", 1, "--device", "cpu"]
+    words = ["fit", source, "--backbone", "face", "--size", "64x64", "--device", "cpu"]
+    assert "finds nothing yet" in command(*words, "untrained", "--epochs", 1).out
+    words += ["--epochs", 60]
     first = command(*words)
     assert first.status == 0, first.err
-    for part in ("data.yaml", "for 1 epoch at 64x64", "will take about", "GB of", "on 6 held-out images"):
+    for part in ("data.yaml", "for 60 epochs at 64x64", "will take about", "GB of", "on 6 held-out images"):
         assert part in first.out
     suggested = first.out.splitlines()[-1].replace("IMAGE", "shapes/valid/0.png")
     assert "--model shapes-model" in suggested and command(*shlex.split(suggested)[1:]).status == 0
@@ -84,6 +86,26 @@ def test_other_options_start_a_new_run_and_keep_the_earlier_model(source):
     assert fit(source, seed=1).weights.read_bytes() != earlier
     assert Path("out/earlier_1/model.weights").read_bytes() == earlier
     assert list(duskdet.Detector.load("out/earlier_1", device="cpu").names) == SHAPE_NAMES
+
+
+def test_an_ended_run_is_not_trained_again(source):
+    fit(source, batch=None)
+    shutil.rmtree("out/backup")
+    fit(source, batch=16, on_step=lambda _: pytest.fail("it trains"))
+    assert not Path("out/earlier_1").exists()
+
+
+def test_a_backbones_folder_counts_by_its_content(source):
+    fit(source, "first", epochs=1), fit(source, backbone="first", epochs=1)
+    fit(source, "first", epochs=1, seed=1), fit(source, backbone="first", epochs=1)
+    assert Path("out/earlier_1/model.weights").read_bytes() != Path("out/model.weights").read_bytes()
+
+
+def test_a_stopped_run_is_no_model_yet(source):
+    with pytest.raises(ZeroDivisionError):
+        fit(source, on_step=stop_at(2))
+    with pytest.raises(duskdet.Error, match="has not ended"):
+        duskdet.Detector.load("out")
 
 
 def test_a_folder_never_passes_for_one_of_other_data(source, tmp_path):

@@ -178,6 +178,8 @@ def integer_from(lowest: int) -> Callable[[str], int]:
     """An argparse type: a whole number of at least `lowest`."""
 
     def parse(text: str) -> int:
+        if re.fullmatch(r"\+?[0-9]{19,}", text):
+            raise argparse.ArgumentTypeError(f"must have at most 18 digits, not {text!r}")
         if not re.fullmatch(r"[+-]?[0-9]{1,18}", text) or int(text) < lowest:
             raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} up, not {text!r}")
         return int(text)

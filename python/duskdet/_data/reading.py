@@ -18,6 +18,7 @@ from duskdet._data.source.pairing import pair_with_images
 from duskdet._data.source.splits import Split, divide
 from duskdet._data.source.words import TRAIN
 from duskdet._errors import DataError
+from duskdet._io.wording import plural
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class DataSet:
         """What was read, where the names and the split came from, and what became of everything."""
         lines = [
             *(
-                f"{len(part):,} {purpose} images with {sum(len(one.kept_shapes) for one in part):,} boxes"
+                f"{plural(len(part), f'{purpose} image')} with "
+                f"{plural(sum(len(one.kept_shapes) for one in part), 'box')}"
                 for purpose, part in (("training", self.split.train), ("validation", self.split.valid))
             ),
             f"classes: {', '.join(self.names.names)}",

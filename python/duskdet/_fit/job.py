@@ -52,7 +52,7 @@ class Job:
     def prepared(self) -> Iterator[None]:
         """Own the folder, with the data set and a cfg in it."""
         request, folder, ranks = self._request, self.folder, self._ranks
-        data, training = data_choices(request), training_choices(request)
+        data, training = data_choices(request), training_choices(request, ranks.size)
         network = None
         record = ranks.gather(read_record(folder.path) if ranks.is_first else None)[0]
         if record is None:
@@ -74,7 +74,8 @@ class Job:
 
     @property
     def is_trained(self) -> bool:
-        return self._ranks.gather(self.folder.final_weights.exists())[0]
+        folder = self.folder
+        return self._ranks.gather(folder.model.weights.exists() or folder.final_weights.exists())[0]
 
     def open_run(self, on_progress: Callable[[int, int], None] | None = None) -> tuple[Run, Setup]:
         folder, faults = self.folder, Faults()
@@ -118,5 +119,6 @@ class Job:
         if self._ranks.is_first:
             if archive := folder.set_run_aside(record):
                 self._tell(f"The earlier run had other options, and is now in {archive}.")
-            planned = replace(record, training_choices=training_choices(request), network=network.description)
+            choices = training_choices(request, self._ranks.size)
+            planned = replace(record, training_choices=choices, network=network.description)
             folder.write_plan(planned, text, network.weights)

@@ -9,7 +9,7 @@ from duskdet._fit import schedule as schedules
 from duskdet._fit.networks import NetworkTemplate
 from duskdet._fit.profile import DataProfile
 from duskdet._fit.request import Request
-from duskdet._fit.schedule import MIN_ITERATIONS, USUAL_BATCH, Schedule
+from duskdet._fit.schedule import MIN_ITERATIONS, Schedule
 from duskdet._inference.devices import choose_gpu
 from duskdet._inference.model import parse_model
 from duskdet._io.ranks import Ranks
@@ -37,7 +37,7 @@ class Planner:
         self._request, self._network, self._profile = request, network, profile
         self._options, self._ranks = options, ranks
         self._is_on_cpu = choose_gpu(request.device) < 0
-        self._batch = request.batch or math.ceil(max(USUAL_BATCH, 4 * ranks.size) / ranks.size) * ranks.size
+        self._batch = request.batch or schedules.usual_batch(ranks.size)
         if self._batch % ranks.size:
             raise ArgumentError(f"--batch must be a multiple of the {ranks.size} ranks, not {self._batch}.")
 

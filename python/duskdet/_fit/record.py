@@ -8,11 +8,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from duskdet._errors import FileError
+from duskdet._fit.designs import DESIGNS
 from duskdet._fit.profile import Size
 from duskdet._fit.request import Request
+from duskdet._fit.schedule import usual_batch
 from duskdet._io.documents import read_json
 from duskdet._io.files import file_digest, walk
 from duskdet._io.paths import FOLDER_MARK
+from duskdet._models.folder import files_in
 
 FILE_NAME = "fit.json"
 _FORMAT, _VERSION = "duskdet fit", 1
@@ -54,22 +57,26 @@ def read_record(folder: Path) -> Record | None:
     )
 
 
-def training_choices(request: Request) -> Choices:
-    """The device is not among them, as a run may go on elsewhere."""
+def training_choices(request: Request, ranks: int) -> Choices:
+    """The device is not among them, as a run may go on elsewhere. To spell out a default is no choice."""
+    design = DESIGNS.get(request.model)
+    backbone = None if design and request.backbone == design.backbone else request.backbone
     return {
-        "model": _with_content(request.model),
-        "backbone": request.backbone and _with_content(request.backbone),
+        "model": request.model if design else _with_content(request.model),
+        "backbone": backbone and _with_content(backbone),
         "epochs": request.epochs,
         "minutes": request.minutes,
         "size": request.size and list(request.size),
-        "batch": request.batch,
+        "batch": None if request.batch == usual_batch(ranks) else request.batch,
         "seed": request.seed,
     }
 
 
 def _with_content(name_or_path: str) -> str:
-    """A file is the same choice wherever it lies, and another once it is edited."""
+    """A file or a model folder is the same choice wherever it lies, and another once it is edited."""
     path = Path(name_or_path)
+    if os.path.isfile(weights := files_in(path).weights):  # noqa: PTH113 (never raises)
+        path = weights
     return f"{path.name}, SHA-256 {file_digest(path)}" if os.path.isfile(path) else name_or_path  # noqa: PTH113
 
 

@@ -29,6 +29,11 @@ class Schedule:
     """Whether a pretrained backbone stays as it is up to stride 8, which saves a third of a step."""
 
 
+def usual_batch(ranks: int) -> int:
+    """Each rank gets an equal share, and at least four images."""
+    return math.ceil(max(USUAL_BATCH, 4 * ranks) / ranks) * ranks
+
+
 def choose_size(profile: DataProfile, pixels: float) -> Size:
     """`pixels` is how many of them the whole run may take in. The size keeps the images' shape."""
     small = profile.object_side(_SMALL_PERCENTILE)

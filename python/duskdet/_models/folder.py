@@ -20,6 +20,8 @@ def files_in(folder: Path) -> ModelFiles:
 def read_folder(folder: Path) -> ModelFiles:
     """The files of an existing model folder. Its names are not checked, since a caller may bring others."""
     files = files_in(folder)
+    if not files.weights.exists() and (folder / "fit.json").exists():
+        raise FileError(f"the run in {folder} has not ended. The same `duskdet fit` command goes on with it.")
     if missing := [file.name for file in (files.cfg, files.weights) if not file.exists()]:
         raise FileError(
             f"{folder} is not a model folder: it has no {' and no '.join(missing)}. A model folder holds "

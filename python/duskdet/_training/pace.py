@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from duskdet import _core
 from duskdet._io.ranks import Ranks
+from duskdet._io.wording import plural
 from duskdet._training.options import Options
 from duskdet._training.trainer import open_trainer
 
@@ -36,8 +37,8 @@ def measure_pace(model: _core.Model, options: Options, ranks: Ranks) -> Pace:
 
 def forecast(pace: Pace, steps: int) -> str:
     return (
-        f"{steps:,} iterations will take about {_duration(pace.step_seconds * steps)}, apart from scoring, "
-        f"and {pace.bytes / 1e9:.2f} GB of the device's memory."
+        f"{plural(steps, 'iteration')} will take about {_duration(pace.step_seconds * steps)}, "
+        f"apart from scoring, and {pace.bytes / 1e9:.2f} GB of the device's memory."
     )
 
 

@@ -20,6 +20,7 @@ from duskdet._errors import DuskdetWarning
 from duskdet._io.datafile import DataFile
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import as_one_message, one_line, printable
+from duskdet._io.wording import plural
 from duskdet._training.options import Options
 from duskdet._training.setup import check_setup
 from duskdet._warnings import WarningFilter, warn
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     parts += (
         f"{level}: {as_one_message(message)}" for level, messages in found.items() for message in messages
     )
-    counts = " and ".join(f"{len(of)} {level}{'s' * (len(of) != 1)}" for level, of in reversed(found.items()))
+    counts = " and ".join(plural(len(of), level) for level, of in reversed(found.items()))
     parts.append(f"{counts}: {'ready to train' if setup else 'not ready to train'}.")
     print(printable("\n\n".join(parts)))
     return 0 if setup else FAILURE

@@ -30,6 +30,7 @@ from duskdet._fit.request import make_request
 from duskdet._fit.result import FitResult
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import one_line, printable
+from duskdet._io.wording import plural
 from duskdet._training.pace import forecast
 from duskdet._training.run import Run
 from duskdet._training.setup import Setup
@@ -43,7 +44,8 @@ def configure(parser: Parser) -> None:
         "--model",
         default="nano",
         metavar="NAME|CFG",
-        help=f"{', '.join(DESIGNS)}, or a cfg to train by the same recipe (default: %(default)s)",
+        help=f"{', '.join(DESIGNS)}, or a cfg or built-in cfg's name, which starts from --backbone or "
+        "else from random weights (default: %(default)s)",
     )
     add(
         "--backbone",
@@ -119,7 +121,7 @@ def _train(training: Run, setup: Setup, ranks: Ranks) -> bool:
         size = f"{setup.model.width}x{setup.model.height}"
         shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
         _tell(
-            f"Training for {epochs:,} epoch{'s' * (epochs > 1)} at {size} in batches of "
+            f"Training for {plural(epochs, 'epoch')} at {size} in batches of "
             f"{setup.config.batch}, on {training.trainer.description}{shared}."
         )
         if first:
@@ -140,13 +142,15 @@ def _train(training: Run, setup: Setup, ranks: Ranks) -> bool:
 def _closing_lines(result: FitResult) -> str:
     scores, folder = result.evaluation, str(result.folder)
     lines = [
-        f"AP {100 * scores.map:.1f} and AP50 {100 * scores.map50:.1f}, on {scores.images:,} held-out images.",
+        f"AP {100 * scores.map:.1f} and AP50 {100 * scores.map50:.1f} by COCO's rules, "
+        f"on {plural(scores.images, 'held-out image')}.",
         f"The model is in {folder}, and {result.report} shows its errors.",
     ]
+    if result.best_threshold is None:
+        return "\n".join([*lines, "It finds nothing yet. Train for longer, or on more images."])
     # A path that starts with a dash would be taken for a flag.
     words = ["duskdet", "detect", "--model", f"./{folder}" if folder[0] == "-" else folder]
-    if result.best_threshold is not None:
-        words += ["--threshold", f"{result.best_threshold:g}"]
+    words += ["--threshold", f"{result.best_threshold:g}"]
     # One that had to be printed with escapes could not be pasted.
     if one_line(command := shlex.join([*words, "IMAGE"])) == command:
         lines.append(f"To try it:\n  {command}")

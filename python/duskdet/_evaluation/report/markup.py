@@ -36,10 +36,6 @@ def percent(value: float | None) -> str:
     return "–" if value is None else f"{100 * value:.1f}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
-
-
 def bar(share: float | None, text: str, kind: str = "plain") -> Element:
     fill = tag("span", style=f"width:{100 * (share or 0):.1f}%")
     return tag(f"span.bar.{kind}", tag("span.track", fill), tag("span.value", text))

@@ -9,7 +9,8 @@ from duskdet._evaluation.report.charts import COLOURS, Line, line_chart, linear_
 from duskdet._evaluation.report.confusion import confusion_section
 from duskdet._evaluation.report.content import FORMAT, ClassRow, Content, TrainingCurves
 from duskdet._evaluation.report.gallery import gallery_section
-from duskdet._evaluation.report.markup import Child, bar, card, name_of, note, percent, plural, table, tag
+from duskdet._evaluation.report.markup import Child, bar, card, name_of, note, percent, table, tag
+from duskdet._io.wording import plural
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _OPEN_CLASS_ROWS = 15
