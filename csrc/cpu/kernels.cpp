@@ -1,15 +1,12 @@
 // Chooses an instruction set at run time.
 #include "cpu/kernels.h"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 #include <algorithm>
 #include <array>
 
 #include "core/errors.h"
 #include "core/os/processors.h"
+#include "cpu/x86_features.h"
 #include "math/activation.h"
 #include "runtime/devices.h"
 
@@ -33,13 +30,8 @@ struct Candidate {
 // Best first.
 constexpr std::array kCandidates = {
 #if defined(__x86_64__)
-    Candidate{InstructionSet::kAvx512, &avx512::kKernels,
-              [] {
-                return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-              }},
-    Candidate{InstructionSet::kAvx2, &avx2::kKernels,
-              [] { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }},
+    Candidate{InstructionSet::kAvx512, &avx512::kKernels, [] { return x86_features().avx512; }},
+    Candidate{InstructionSet::kAvx2, &avx2::kKernels, [] { return x86_features().avx2; }},
 #elif defined(__aarch64__)
     Candidate{InstructionSet::kNeon, &neon::kKernels, [] { return true; }},
 #endif
@@ -67,21 +59,9 @@ InstructionSet choose_instruction_set(std::string_view name) {
   throw ArgumentError(text("there are no CPU kernels called '", name, "'.", remedy));
 }
 
-bool has_bf16([[maybe_unused]] InstructionSet set) {
-#if defined(__x86_64__)
-  return set == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
+bool has_bf16(InstructionSet set) { return set == InstructionSet::kAvx512 && x86_features().avx512_bf16; }
 
-bool has_fast_l3() {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
+bool has_fast_l3() { return x86_features().is_amd; }
 
 const KernelSet& kernels_for(InstructionSet set) {
   return *std::ranges::find(kCandidates, set, &Candidate::set)->kernels;
@@ -89,13 +69,7 @@ const KernelSet& kernels_for(InstructionSet set) {
 
 const KernelSet* amx_kernels() {
 #if defined(__x86_64__)
-  // Every other feature comes from the compiler's run-time library, which in Clang before 19 lacks these two.
-  constexpr unsigned kBf16AndTiles = 1 << 22 | 1 << 24;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  if (has_bf16(choose_instruction_set({})) && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
-      (edx & kBf16AndTiles) == kBf16AndTiles && request_amx_permission()) {
-    return &avx512::kAmxKernels;
-  }
+  if (x86_features().amx_bf16 && request_amx_permission()) return &avx512::kAmxKernels;
 #endif
   return nullptr;
 }

@@ -28,6 +28,16 @@ def test_reported_flags_are_those_of_the_build():
     assert bool(info["cuda_architectures"]) == info["gpu"]
 
 
+@pytest.mark.skipif(
+    not Path("/proc/cpuinfo").exists(), reason="needs Linux's list of the processor's features"
+)
+def test_the_usable_kernels_are_those_that_the_system_lists():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {"avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}}
+    expected = {name for name, features in needs.items() if features <= flags}
+    assert set(_core.usable_instruction_sets()) - {"portable", "neon"} == expected
+
+
 def test_importing_loads_no_nvidia_library():
     script = "import duskdet._core; print(open('/proc/self/maps').read())"
     maps = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
