@@ -61,3 +61,7 @@ def drafting(folder: Path, last: str) -> Iterator[tuple[Path, Path]]:
         ) from None
     except OSError as error:
         raise FileError(f"{folder} cannot be written: {error.strerror or error}.") from None
+    finally:
+        # Windows cannot remove a lock's file, or its folder, until the lock is released.
+        with contextlib.suppress(OSError):
+            work.rmdir()

@@ -56,7 +56,8 @@ def near_match(path: Path) -> Path | None:
 
 def unreadable(path: Path, error: OSError) -> FileError:
     """The error to raise when opening `path` failed with `error`."""
-    if isinstance(error, IsADirectoryError):
+    # Windows answers "Permission denied" for a folder.
+    if isinstance(error, IsADirectoryError | PermissionError) and os.path.isdir(path):
         return FileError(f"{path} is a folder. Name a file in it.")
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         return FileError(f"{path} cannot be read: {error.strerror or error}.")
