@@ -19,6 +19,7 @@ from small_sources import init, photo, refusal, yolo_folder
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
+@pytest.mark.posix
 def test_a_line_break_in_a_name_breaks_no_list_and_forges_no_line():
     yolo_folder("all", range(3))
     (
@@ -30,6 +31,7 @@ def test_a_line_break_in_a_name_breaks_no_list_and_forges_no_line():
     assert "3 training images" in result.out and "not found" not in result.out
 
 
+@pytest.mark.posix
 def test_a_line_break_in_a_path_forges_no_line_of_check():
     yolo_folder("all", range(3)), init()
     folder = Path("out").rename("out\n0 errors")
@@ -86,5 +88,5 @@ def test_check_finds_a_copy_in_another_format():
     yolo_folder("train", range(3)), yolo_folder("val", (3,))
     Image.fromarray(photo(1).pixels).save("source/val/4.bmp"), write("source/val/4.txt", "")
     init()
-    out = command("check", "out/obj.data", "out/small.cfg").out
+    out = command("check", "out/obj.data", "out/small.cfg").out.replace("\\", "/")
     assert "`valid` (1)" in out and "train/1.png is the same picture as out/images/val/4.bmp" in out

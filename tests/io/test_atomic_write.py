@@ -38,6 +38,7 @@ def test_a_failed_write_leaves_the_older_file_and_no_draft():
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o444, 0o755])
+@pytest.mark.posix
 def test_a_replaced_file_keeps_its_mode(mode):
     write_file(path := Path("a.txt"), "old")
     path.chmod(mode)
@@ -45,6 +46,7 @@ def test_a_replaced_file_keeps_its_mode(mode):
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", mode)
 
 
+@pytest.mark.posix
 def test_a_symbolic_link_is_followed_and_a_hard_link_is_left_alone():
     write_file(Path("real/a.txt"), "old")
     Path("link.txt").symlink_to("real/a.txt")
@@ -61,6 +63,7 @@ def test_a_copy_shares_no_bytes_with_its_source():
     assert Path("a.txt").read_text() == "old"
 
 
+@pytest.mark.posix
 def test_a_pipe_is_written_in_place():
     reading, writing = os.pipe()
     write_file(Path(f"/dev/fd/{writing}"), "through")

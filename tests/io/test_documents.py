@@ -52,6 +52,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.posix
 def test_extreme_files_are_refused_under_a_cap_on_memory_and_time():
     files = [saved(name, text) for name, text in EXTREME.items()]
     words = [sys.executable, "-c", READ_UNDER_LIMITS, *files]

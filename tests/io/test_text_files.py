@@ -126,7 +126,13 @@ def test_ways_of_typing_a_data_file(line, toy):
 
 
 @pytest.mark.parametrize(
-    "folder", ["my photos (1) [a] & Bob's #2", "Фото/写真", "/".join(["long" * 50] * 12)], ids=len
+    "folder",
+    [
+        "my photos (1) [a] & Bob's #2",
+        "Фото/写真",
+        pytest.param("/".join(["long" * 50] * 12), marks=pytest.mark.posix),
+    ],
+    ids=len,
 )
 def test_odd_paths_open_as_written(folder, toy):
     image = save_board(f"{folder}/a b.png", ("red", 0, 0))
@@ -162,7 +168,7 @@ def test_relative_paths_are_tried_from_three_folders_in_order(toy):
     places = [save_board(place) for place in ("a.png", "set/lists/a.png", "set/a.png")]
     listing = Path("set/lists/list.txt")
     listing.write_text("a.png\n")
-    with pytest.warns(duskdet.DuskdetWarning, match="from the working folder.*also set/lists/a.png"):
+    with pytest.warns(duskdet.DuskdetWarning, match="from the working folder.*also set.lists.a.png"):
         assert read_image_list(listing)[0].path.samefile(places[0])
     places[0].unlink()
     for place in places[1:]:
@@ -186,7 +192,7 @@ def test_stale_paths_are_matched_by_their_longest_tail(toy):
         read_image_list(listing)
 
 
-@pytest.mark.parametrize("actual", ["obj.data.txt", "OBJ.Data"])
+@pytest.mark.parametrize("actual", ["obj.data.txt", pytest.param("OBJ.Data", marks=pytest.mark.posix)])
 def test_a_near_match_is_pointed_to(actual, toy):
     toy.data.rename(actual)
     with pytest.raises(duskdet.Error, match=f"obj.data does not exist. Did you mean {actual}"):
@@ -194,6 +200,7 @@ def test_a_near_match_is_pointed_to(actual, toy):
 
 
 @pytest.mark.parametrize("copies", [1, 2000])
+@pytest.mark.posix
 def test_a_text_file_may_be_a_pipe(copies, toy):
     """As a shell's <(...) gives."""
     reading, writing = os.pipe()

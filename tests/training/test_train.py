@@ -2,7 +2,6 @@
 
 import csv
 import os
-import pty
 import re
 import subprocess
 
@@ -76,9 +75,10 @@ def test_a_piped_run_prints_darknets_lines_and_writes_its_files(tmp_path):
     assert [picture.shape for picture in previews] == [(SIDE, SIDE, 3)] * 8
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     shapes = write_shape_set(tmp_path)
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     pytest.importorskip("termios").tcsetwinsize(terminal, (24, 100))
     with start(
         [*COMMAND, "detector", "train", *shapes.files, "-map", *CPU],

@@ -55,8 +55,11 @@ def main() -> None:
         site_packages = PREFIX / f"lib/python{cross.PYTHON_VERSION}/site-packages"
         cross.install(build(), site_packages, "aarch64-manylinux_2_36")
     python = emulated_python()
-    cross.run_aloud(python, "-m", "duskdet", "info")
-    cross.run_aloud(python, "-m", "pytest", "-q", "-m", "not gpu", *args.tests)
+    cross.run(python, "-m", "duskdet", "info")
+    # The full-sized models of the test data are too slow under emulation.
+    cross.run(
+        python, "-m", "pytest", "-q", "-m", "not gpu", *args.tests, DUSKDET_TEST_DATA=str(FOLDER / "none")
+    )
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 ROOT = Path(__file__).resolve().parents[2]
-PYTHON_VERSION = "3.12"
+# A wheel is built for the version that builds it.
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def parse_arguments(description: str | None, tests: list[str]) -> argparse.Namespace:
@@ -24,22 +26,20 @@ def require(*programs: str) -> None:
         sys.exit(f"Not on the PATH: {', '.join(missing)}. --help says where to get them.")
 
 
-def run(*command: str | Path, **variables: str) -> str:
-    """The command's output. A failure ends the check."""
-    return _run(command, variables, subprocess.PIPE)
-
-
-def run_aloud(*command: str | Path, **variables: str) -> None:
-    _run(command, variables, None)
-
-
-def _run(command: tuple[str | Path, ...], variables: dict[str, str], stdout: int | None) -> str:
+def run(*command: str | Path, **variables: str) -> None:
+    """A failure ends the check. Output is passed on through a pipe, as Python under Wine refuses a file."""
     # With PYTHONPATH the tests could import the checkout in place of the wheel.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
-    done = subprocess.run(command, cwd=ROOT, env=environment, stdout=stdout, text=True, errors="replace")
-    if done.returncode:
-        sys.exit(f"{done.stdout or ''}{shlex.join(map(str, command))} ended with status {done.returncode}")
-    return done.stdout
+    with subprocess.Popen(
+        command, 0, cwd=ROOT, env=environment, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+    ) as process:
+        assert process.stdin and process.stdout
+        process.stdin.close()
+        while chunk := process.stdout.read(1 << 16):
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.flush()
+    if process.returncode:
+        sys.exit(f"{shlex.join(map(str, command))} ended with status {process.returncode}")
 
 
 def fetch_python(prefix: Path, platform: str) -> None:
@@ -53,10 +53,10 @@ def fetch_python(prefix: Path, platform: str) -> None:
 
 def build_wheel(folder: Path, platform: str, module_suffix: str, **defines: str | Path) -> Path:
     """`platform` is the wheel's tag. A second build compiles only what has changed."""
-    defines |= {"GPU": "OFF", "CMAKE_COMPILE_WARNING_AS_ERROR": "ON"}
+    defines |= {"GPU": "OFF", "CMAKE_COMPILE_WARNING_AS_ERROR": "ON", "PYBIND11_USE_CROSSCOMPILING": "ON"}
     settings = [f"--config-settings=cmake.define.{name}={value}" for name, value in defines.items()]
     shutil.rmtree(folder / "wheel", ignore_errors=True)
-    run_aloud(
+    run(
         *(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation"),
         *(f"--wheel-dir={folder / 'wheel'}", f"--config-settings=build-dir={folder / 'cmake'}", *settings),
         ROOT,

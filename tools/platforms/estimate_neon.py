@@ -24,7 +24,9 @@ ITERATIONS = 1000
 
 def disassemble(file: Path, function: str) -> list[tuple[int, str]]:
     """The address and text of each instruction of the one function whose name holds `function`."""
-    listing = cross.run("aarch64-linux-gnu-objdump", "-d", "-C", "--no-show-raw-insn", file)
+    listing = subprocess.check_output(
+        ["aarch64-linux-gnu-objdump", "-d", "-C", "--no-show-raw-insn", file], text=True
+    )
     (body,) = (part for part in listing.split("\n\n") if function in part.partition("\n")[0])
     return [(int(at, 16), text) for at, text in re.findall(r"^ +(\w+):\t(.*?)(?: <.*)?$", body, re.M)]
 
@@ -61,7 +63,9 @@ def product_loops() -> dict[str, list[str]]:
 def depthwise_loops() -> dict[str, list[str]]:
     file = OBJECTS / "depthwise.cpp.o"
     return {
-        f"depthwise {size}x{size}": max(inner_loops(disassemble(file, f"<10, {size}, 1>")), key=multiply_adds)
+        f"depthwise {size}x{size}": max(
+            inner_loops(disassemble(file, f"convolve_row<{size}, 1>")), key=multiply_adds
+        )
         for size in (3, 5)
     }
 
