@@ -10,6 +10,7 @@
 #include "darknet/weights.h"
 #include "passes/fold.h"
 #include "runtime/devices.h"
+#include "runtime/nms.h"
 
 namespace duskdet {
 
@@ -127,7 +128,7 @@ std::vector<Detections> Engine::detect(Shape input, const NetworkInput& source,
   std::vector<Detections> found = with_program(
       input, default_outputs_, [&](Program& program) { return program.detect(source, options); });
   for (Detections& detections : found) {
-    std::ranges::sort(detections, [](const Detection& a, const Detection& b) { return ranks_before(a, b); });
+    sort_by_rank(detections);
     // Early in training a size can overflow, and infinity has no place in JSON or in an overlap.
     constexpr float kMaxSide = 1e12f;
     for (Detection& one : detections) {

@@ -99,9 +99,14 @@ class BoxTree {
 
 }  // namespace
 
+void sort_by_rank(std::span<Detection> detections) {
+  // A lambda can be inlined into the sort, where a pointer to the function would be called.
+  std::ranges::sort(detections, [](const Detection& a, const Detection& b) { return ranks_before(a, b); });
+}
+
 std::size_t non_max_suppression(std::span<Detection> detections, NmsRule rule, float threshold,
                                 float aspect) {
-  std::ranges::sort(detections, [](const Detection& a, const Detection& b) { return ranks_before(a, b); });
+  sort_by_rank(detections);
   std::size_t kept = 0;
   if (detections.size() <= kFewDetections) {
     for (const Detection candidate : detections) {

@@ -9,6 +9,9 @@
 
 namespace duskdet {
 
+// Best first, by `ranks_before`.
+void sort_by_rank(std::span<Detection> detections);
+
 // Takes the arguments of `suppresses`, and ignores classes. The detections that are kept move to the front,
 // best first. Returns their number.
 std::size_t non_max_suppression(std::span<Detection> detections, NmsRule rule, float threshold, float aspect);
