@@ -11,11 +11,11 @@ import numpy as np
 from duskdet._data.importing import TrainingFolder, import_data_set
 from duskdet._data.source.class_names import read_given_names
 from duskdet._errors import FileError
-from duskdet._fit.record import FILE_NAME, Choices, Record, source_digest
+from duskdet._fit.record import Choices, Record, source_digest
 from duskdet._fit.request import Request
 from duskdet._io.files import copy_file, make_numbered_folder, write_file
 from duskdet._io.locks import owning
-from duskdet._models.folder import files_in
+from duskdet._models.folder import FIT_RECORD, files_in
 from duskdet._warnings import warn
 
 
@@ -36,7 +36,7 @@ class FitFolder:
         def record(folder: TrainingFolder) -> dict[str, str]:
             width, height = np.median([one.size for one in folder.train], axis=0)
             source, digest = str(request.source.absolute()), source_digest(request.source, self.path)
-            return {FILE_NAME: Record(source, digest, choices, (round(width), round(height))).text()}
+            return {FIT_RECORD: Record(source, digest, choices, (round(width), round(height))).text()}
 
         return import_data_set(
             request.source, self.path, names=request.names, valid_fraction=request.valid, extra_files=record
@@ -80,7 +80,7 @@ class FitFolder:
             return None
         try:
             archive = make_numbered_folder(self.path, "earlier")
-            write_file(archive / FILE_NAME, record.text())
+            write_file(archive / FIT_RECORD, record.text())
             for path in (*self.model, self.path / "report.html", self.path / "report.json", self._backup):
                 if path.exists():
                     path.rename(archive / path.name)
@@ -102,7 +102,7 @@ class FitFolder:
         self.write_record(record)
 
     def write_record(self, record: Record) -> None:
-        write_file(self.path / FILE_NAME, record.text())
+        write_file(self.path / FIT_RECORD, record.text())
 
 
 def data_choices(request: Request) -> Choices:

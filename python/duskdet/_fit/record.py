@@ -15,9 +15,8 @@ from duskdet._fit.schedule import usual_batch
 from duskdet._io.documents import read_json
 from duskdet._io.files import file_digest, walk
 from duskdet._io.paths import FOLDER_MARK
-from duskdet._models.folder import files_in
+from duskdet._models.folder import FIT_RECORD, files_in
 
-FILE_NAME = "fit.json"
 _FORMAT, _VERSION = "duskdet fit", 1
 _LABEL_SUFFIXES = ".txt", ".xml", ".json", ".csv", ".yaml", ".yml", ".names", ".data"
 
@@ -41,7 +40,7 @@ class Record:
 
 
 def read_record(folder: Path) -> Record | None:
-    path = folder / FILE_NAME
+    path = folder / FIT_RECORD
     if not os.path.isfile(path):  # noqa: PTH113 (never raises)
         return None
     fields = read_json(path)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from duskdet._errors import FileError
 
+FIT_RECORD = "fit.json"
+"""In a folder that `fit` made, from before the run starts."""
+
 
 class ModelFiles(NamedTuple):
     cfg: Path
@@ -20,7 +23,7 @@ def files_in(folder: Path) -> ModelFiles:
 def read_folder(folder: Path) -> ModelFiles:
     """The files of an existing model folder. Its names are not checked, since a caller may bring others."""
     files = files_in(folder)
-    if not files.weights.exists() and (folder / "fit.json").exists():
+    if not files.weights.exists() and (folder / FIT_RECORD).exists():
         raise FileError(f"the run in {folder} has not ended. The same `duskdet fit` command goes on with it.")
     if missing := [file.name for file in (files.cfg, files.weights) if not file.exists()]:
         raise FileError(
