@@ -88,5 +88,6 @@ def test_check_finds_a_copy_in_another_format():
     yolo_folder("train", range(3)), yolo_folder("val", (3,))
     Image.fromarray(photo(1).pixels).save("source/val/4.bmp"), write("source/val/4.txt", "")
     init()
-    out = command("check", "out/obj.data", "out/small.cfg").out.replace("\\", "/")
-    assert "`valid` (1)" in out and "train/1.png is the same picture as out/images/val/4.bmp" in out
+    out = command("check", "out/obj.data", "out/small.cfg").out
+    first, second = Path("train/1.png"), Path("out/images/val/4.bmp")
+    assert "`valid` (1)" in out and f"{first} is the same picture as {second}" in out

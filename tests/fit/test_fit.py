@@ -49,7 +49,9 @@ def test_a_fitted_model_finds_the_objects_in_new_images(tmp_path, device, capfd,
 
 def test_the_command_says_what_it_does_and_how_to_go_on(source):
     words = ["fit", source, "--backbone", "face", "--size", "64x64", "--device", "cpu"]
-    assert "finds nothing yet" in command(*words, "untrained", "--epochs", 1).out
+    untrained = command(*words, "untrained", "--epochs", 1)
+    assert untrained.status == 0, untrained.err
+    assert "for 1 epoch at 64x64" in untrained.out and "finds nothing yet" in untrained.out
     words += ["--epochs", 60]
     first = command(*words)
     assert first.status == 0, first.err

@@ -3,6 +3,7 @@
 import codecs
 import locale
 import os
+import re
 import subprocess
 import warnings
 from pathlib import Path
@@ -168,7 +169,8 @@ def test_relative_paths_are_tried_from_three_folders_in_order(toy):
     places = [save_board(place) for place in ("a.png", "set/lists/a.png", "set/a.png")]
     listing = Path("set/lists/list.txt")
     listing.write_text("a.png\n")
-    with pytest.warns(duskdet.DuskdetWarning, match="from the working folder.*also set.lists.a.png"):
+    other = re.escape(str(Path("set/lists/a.png")))
+    with pytest.warns(duskdet.DuskdetWarning, match=f"from the working folder.*also {other}"):
         assert read_image_list(listing)[0].path.samefile(places[0])
     places[0].unlink()
     for place in places[1:]:
