@@ -4,6 +4,7 @@
 
 #include "bindings/bindings.h"
 #include "core/errors.h"
+#include "core/os/cgroup.h"
 #include "core/thread_pool.h"
 #include "runtime/devices.h"
 
@@ -49,6 +50,10 @@ void bind_devices(py::module_& module) {
   py::class_<GpuSurvey>(module, "GpuSurvey")
       .def_readonly("devices", &GpuSurvey::devices)
       .def_readonly("problem", &GpuSurvey::problem);
+  py::class_<CgroupLimits>(module, "CgroupLimits")
+      .def_readonly("processors", &CgroupLimits::processors)
+      .def_readonly("memory_bytes", &CgroupLimits::memory_bytes);
+  module.def("cgroup_limits", cgroup_limits, "root"_a);
   module.def("build_info", build_info);
   module.def("usable_instruction_sets", usable_instruction_sets);
   module.def("default_threads", default_thread_count);

@@ -18,6 +18,13 @@ def usable_instruction_sets() -> list[str]:
 
 def default_threads() -> int: ...
 
+class CgroupLimits:
+    processors: int | None
+    memory_bytes: int | None
+
+def cgroup_limits(root: bytes) -> CgroupLimits:
+    """Those of a container or a scheduler's job. `root` holds proc/ and sys/."""
+
 class Gpu:
     name: str
     compute_capability: tuple[int, int]

@@ -33,7 +33,7 @@ target_link_libraries(core_tests PRIVATE support)
 target_compile_options(core_tests PRIVATE -O0)  # They compile faster so, and only wait for the kernels.
 
 add_executable(pool_tests main.cpp test_thread_pool.cpp ${root}/csrc/core/thread_pool.cpp
-  ${root}/csrc/core/os/posix/process.cpp ${root}/csrc/core/os/processors.cpp)
+  ${root}/csrc/core/os/posix/process.cpp ${root}/csrc/core/os/processors.cpp ${root}/csrc/core/os/cgroup.cpp)
 target_link_libraries(pool_tests PRIVATE duskdet_settings)
 
 add_executable(fuzzer fuzzer.cpp)

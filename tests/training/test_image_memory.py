@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from duskdet import _core
 from duskdet._data.faults import Faults
 from duskdet._io.memory import machine_memory
 from duskdet._io.ranks import Ranks
@@ -13,6 +14,13 @@ from labelled_sets import SIDE, write_shape_set
 
 JOB = "slurm/uid_7/job_42"
 LIMIT = 123_456_789
+
+
+def write_cgroups(root, membership, limits):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
+    for name, content in (files | {"proc/self/cgroup": membership}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{content}\n")
 
 
 @pytest.mark.parametrize(
@@ -34,11 +42,24 @@ LIMIT = 123_456_789
 )
 def test_the_limit_of_the_processs_own_cgroup_counts(tmp_path, membership, limits):
     assert machine_memory(tmp_path) > LIMIT
-    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
-    for name, content in (files | {"proc/self/cgroup": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{content}\n")
+    write_cgroups(tmp_path, membership, limits)
     assert machine_memory(tmp_path) == LIMIT
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "processors"),
+    [
+        (f"0::/{JOB}/step_0", {f"{JOB}/cpu.max": "250000 100000", f"{JOB}/step_0/cpu.max": "max 100000"}, 3),
+        ("0::/a b", {"cpu.max": "800000 100000", "a b/cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("3:cpu,cpuacct:/docker/unseen", {"cpu/cpu.cfs_quota_us": 400, "cpu/cpu.cfs_period_us": 100}, 4),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100}, None),
+        ("3:cpu:/\n2:cpuset:/set", {"cpu/set/cpu.cfs_quota_us": 4, "cpu/set/cpu.cfs_period_us": 1}, None),
+    ],
+)
+def test_so_does_its_quota_of_processors(tmp_path, membership, limits, processors):
+    write_cgroups(tmp_path, membership, limits)
+    assert _core.cgroup_limits(bytes(tmp_path)).processors == processors
 
 
 @pytest.mark.parametrize(("augment", "kept"), [("darknet", (480, 960)), ("affine", (72, 144))])

@@ -3,7 +3,7 @@
 
 namespace duskdet {
 
-// At least 1, and within both the affinity mask and a container's quota.
+// At least 1, and within both the affinity mask and the quota of a container or a job.
 int usable_processor_count();
 
 // Linux faults on AMX instructions until a process has asked for their registers. False if they may not be
