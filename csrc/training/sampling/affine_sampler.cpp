@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "training/sampling/interval.h"
 #include "training/sampling/tile_effects.h"
 
 namespace duskdet {
@@ -13,16 +14,6 @@ namespace {
 constexpr float kMinVisibleShare = 0.15f, kMinVisiblePixels = 2;
 // The share of the zoom, stretch and shift that remains after `augment_until`.
 constexpr float kLateStrength = 0.5f;
-
-// Along one axis, in pixels of the sample.
-struct Interval {
-  float low, high;
-
-  float length() const { return high - low; }
-  Interval within(Interval bounds) const {
-    return {std::clamp(low, bounds.low, bounds.high), std::clamp(high, bounds.low, bounds.high)};
-  }
-};
 
 // The window that shows an image at `wanted`, as nearly as whole pixels of the image allow.
 struct WindowAxis {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "training/sampling/affine_sampler.h"
+#include "training/sampling/interval.h"
 #include "training/sampling/tile_effects.h"
 
 namespace duskdet {
@@ -18,16 +19,6 @@ struct Margins {
 
   void move_to_one_end(bool to_after) {
     *this = to_after ? Margins{0, before + after} : Margins{before + after, 0};
-  }
-};
-
-// A box's edges along one axis, in pixels of the network's input.
-struct Span {
-  float low, high;
-
-  float length() const { return high - low; }
-  Span within(Span bounds) const {
-    return {std::clamp(low, bounds.low, bounds.high), std::clamp(high, bounds.low, bounds.high)};
   }
 };
 
@@ -48,7 +39,7 @@ struct TileAxis {
     shift = is_after ? std::min(cut, padding) - cut : network - cut - std::min(network - cut, padding);
   }
 
-  Span carry(float centre, float size) const {
+  Interval carry(float centre, float size) const {
     const auto whole = static_cast<float>(network);
     const auto edge = [&](float share) {
       const float along = (share * static_cast<float>(image) - static_cast<float>(margins.before)) /
@@ -88,7 +79,7 @@ void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, 
   TileAxis x{tile.image.size.width, network.width}, y{tile.image.size.height, network.height};
   draw_margins(rules, random, x, y);
   x.mirrored = rules.flip && random.coin();
-  Span columns{0, static_cast<float>(network.width)}, rows{0, static_cast<float>(network.height)};
+  Interval columns{0, static_cast<float>(network.width)}, rows{0, static_cast<float>(network.height)};
   if (sample.cut_x < network.width) {
     const bool right = index % 2, lower = index / 2;
     if (random.coin()) {
@@ -114,8 +105,8 @@ void draw_tile(const Augmentation& rules, Random& random, const Truths& labels, 
   const auto width = static_cast<float>(network.width), height = static_cast<float>(network.height);
   float smallest_side = width;
   for (const Truth& label : labels) {
-    const Span across = x.carry(label.box.x, label.box.w).within(columns),
-               down = y.carry(label.box.y, label.box.h).within(rows);
+    const Interval across = x.carry(label.box.x, label.box.w).within(columns),
+                   down = y.carry(label.box.y, label.box.h).within(rows);
     if (across.length() < 1 || down.length() < 1) continue;
     smallest_side = std::min({smallest_side, across.length(), down.length()});
     drawn.truths.push_back({{(across.low + across.high) / 2 / width, (down.low + down.high) / 2 / height,
