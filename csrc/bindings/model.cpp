@@ -4,6 +4,7 @@
 #include "bindings/bindings.h"
 #include "darknet/inspect.h"
 #include "math/decode.h"
+#include "training/config/read_config.h"
 
 namespace duskdet::bindings {
 namespace {
@@ -70,8 +71,14 @@ auto field_of(T Kind::* field) {
   };
 }
 
+std::pair<int, int> head_grid(const Head& head, std::array<int, 3> input) {
+  const Size grid = grid_of(head.layout, {.n = 1, .c = input[0], .h = input[1], .w = input[2]});
+  return {grid.height, grid.width};
+}
+
 void bind_head(py::module_& module) {
   static constexpr std::array kPoints = {"center", "left_top", "right_bottom"};
+  static constexpr std::array kFunctions = {"identity", "logistic", "softmax"};
   py::class_<Head>(module, "Head")
       .def_property_readonly(
           "kind", [](const Head& head) { return head.layout.visit([](auto kind) { return kind.kName; }); })
@@ -92,8 +99,19 @@ void bind_head(py::module_& module) {
       .def_property_readonly("slots", [](const Head& head) { return head.layout.slots; })
       .def_property_readonly("scale_xy", [](const Head& head) { return scale_xy_of(head.layout); })
       .def_property_readonly("new_coords", field_of(&YoloHead::new_coords))
-      .def_property_readonly("softmax", [](const Head& head) { return has_class_softmax(head.layout); })
-      .def_property_readonly("side", field_of(&Yolov1Head::side))
+      .def_property_readonly("class_activation",
+                             [](const Head& head) {
+                               return kFunctions[activation_of(head.layout, heads::Entry::kClass).function];
+                             })
+      .def_property_readonly("coordinate_step",
+                             [](const Head& head) { return head.layout.coordinate_step(); })
+      .def_property_readonly("first_class_entry",
+                             [](const Head& head) { return head.layout.first_class_entry(); })
+      .def_property_readonly("anchors_in_cells",
+                             [](const Head& head) { return head.layout.is<RegionHead>(); })
+      .def_property_readonly("is_flat", [](const Head& head) { return head.layout.is<Yolov1Head>(); })
+      .def_property_readonly("has_aligned_loss", darknet::has_aligned_loss)
+      .def("grid", head_grid, "input_shape"_a)
       .def_property_readonly("square_sizes", field_of(&Yolov1Head::square_sizes));
 }
 
@@ -141,6 +159,9 @@ void bind_model(py::module_& module) {
         return counts;
       });
 
+  module.attr("BATCH_NORM_EPSILON") = kBatchNormEpsilon;
+  module.def(
+      "weights_header", [](std::int64_t seen) { return py::bytes(darknet::weights_header(seen)); }, "seen"_a);
   module.def("write_partial_weights", darknet::write_partial_weights, "model"_a, "source"_a, "target"_a,
              "layers"_a, ReleaseGil());
 }

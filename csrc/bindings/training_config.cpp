@@ -1,5 +1,5 @@
 // What a check of a training set-up needs to know, at no cost of building a trainer.
-#include "training/read_config.h"
+#include "training/config/read_config.h"
 
 #include <utility>
 

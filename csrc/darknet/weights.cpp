@@ -202,12 +202,19 @@ Weights read_leading_weights(const Model& model, const std::filesystem::path& pa
   return file.read(*whole);
 }
 
+std::string weights_header(std::int64_t seen) {
+  constexpr std::array<std::int32_t, 3> kVersion = {0, 2, 5};
+  std::string header(sizeof kVersion + sizeof seen, '\0');
+  std::memcpy(header.data(), kVersion.data(), sizeof kVersion);
+  std::memcpy(header.data() + sizeof kVersion, &seen, sizeof seen);
+  return header;
+}
+
 void write_weights(const Model& model, const Weights& weights, const std::filesystem::path& path) {
   remove_stale_drafts(path.parent_path());
   AtomicFile file(path);
-  constexpr std::array<std::int32_t, 3> kVersion = {0, 2, 5};
-  file.write(std::as_bytes(std::span(kVersion)));
-  file.write(std::as_bytes(std::span(&weights.seen, 1)));
+  const std::string header = weights_header(weights.seen);
+  file.write(std::as_bytes(std::span(header)));
   for (int layer = 0; layer < weights.layers; ++layer) {
     if (model.section(layer).flag("dontsave")) continue;
     for (const StoredArray& array : model.layers[layer].arrays) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 #include "darknet/model.h"
 
@@ -21,7 +22,10 @@ Weights read_weights(const Model& model, const std::filesystem::path& path);
 // of classes, in which case it is read up to the first layer that differs.
 Weights read_leading_weights(const Model& model, const std::filesystem::path& path);
 
-// Writes the first `weights.layers` layers as version 0.2.5. The file appears whole or not at all.
+// The bytes that start every file that we write, which is of version 0.2.5.
+std::string weights_header(std::int64_t seen);
+
+// Writes the first `weights.layers` layers. The file appears whole or not at all.
 void write_weights(const Model& model, const Weights& weights, const std::filesystem::path& path);
 
 }  // namespace duskdet::darknet

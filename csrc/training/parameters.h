@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "training/config.h"
+#include "training/config/config.h"
 #include "training/device.h"
 
 namespace duskdet::training {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <mutex>
 
-#include "training/schedule.h"
+#include "training/config/schedule.h"
 #include "training/trainer.h"
 
 namespace duskdet {

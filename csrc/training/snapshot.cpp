@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "core/errors.h"
-#include "training/schedule.h"
+#include "training/config/schedule.h"
 #include "training/trainer.h"
 
 namespace duskdet {

@@ -1,8 +1,8 @@
 #include "training/trace.h"
 
 #include "core/errors.h"
-#include "training/read_config.h"
-#include "training/schedule.h"
+#include "training/config/read_config.h"
+#include "training/config/schedule.h"
 #include "training/trainer.h"
 
 namespace duskdet::training {

@@ -7,8 +7,8 @@
 
 #include "core/errors.h"
 #include "core/limits.h"
-#include "training/read_config.h"
-#include "training/schedule.h"
+#include "training/config/read_config.h"
+#include "training/config/schedule.h"
 
 namespace duskdet {
 namespace {

@@ -73,6 +73,7 @@ class Layer:
 
 class Head:
     kind: Literal["yolo", "Gaussian_yolo", "region", "detection"]
+    """The section's name. Code that depends on what a head does asks the fields below."""
     layer: int
     input_layer: int
     classes: int
@@ -83,10 +84,21 @@ class Head:
     """Slot i uses `anchors[mask[i]]`."""
     scale_xy: float
     new_coords: bool
-    softmax: bool
+    class_activation: Literal["identity", "logistic", "softmax"]
+    coordinate_step: int
+    """2 if each of a box's four coordinates is followed by its uncertainty, else 1."""
+    first_class_entry: int
+    """How many of a slot's entries come before its classes."""
+    anchors_in_cells: bool
+    """Otherwise they are in pixels of the network's input."""
+    is_flat: bool
+    """Whether it reads one vector, as YOLOv1's does, and not a map with a pixel for each cell."""
+    has_aligned_loss: bool
+    """Whether `assignment=aligned` can train it."""
     point: Literal["center", "left_top", "right_bottom"]
-    side: int
     square_sizes: bool
+    def grid(self, input_shape: Sequence[int]) -> tuple[int, int]:
+        """Its rows and columns of cells, given the (channels, height, width) of its input."""
 
 class Model:
     """A parsed cfg. Immutable, and without weights."""
@@ -127,6 +139,11 @@ def inference_graph(
     model: Model, weights_path: bytes, layers: Sequence[int], width: int, height: int
 ) -> tuple[list[Node], list[int]]:
     """The nodes that compute `layers`, batch norm folded, and each layer's node. Node 0 is the input."""
+
+BATCH_NORM_EPSILON: float
+
+def weights_header(seen: int) -> bytes:
+    """What precedes the floats in the weights files that we write. `seen` counts the training images."""
 
 def write_partial_weights(model: Model, source: bytes, target: bytes, layers: int) -> None: ...
 def resize(planes: NDArray[np.float32], width: int, height: int, letterbox: bool) -> NDArray[np.float32]:

@@ -7,7 +7,6 @@ trained weights there gets seeded ones, which cost the same to run.
 import importlib.util
 import math
 import os
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,7 +104,7 @@ def _write_seeded_weights(model: _core.Model, target: Path) -> None:
     random = np.random.default_rng(0)
     shapes = model.layer_shapes(model.width, model.height)
     with target.open("wb") as file:
-        file.write(struct.pack("<iiiq", 0, 2, 5, 0))
+        file.write(_core.weights_header(seen=0))
         for index, count in enumerate(model.layer_parameters()):
             runs = [(count, 0.5, 1.0)]
             if model.layers[index].kind == "convolutional" and count:

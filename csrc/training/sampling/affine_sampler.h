@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "training/config.h"
+#include "training/config/config.h"
 #include "training/sampling/sampler.h"
 
 namespace duskdet {

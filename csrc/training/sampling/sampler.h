@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "training/config.h"
+#include "training/config/config.h"
 #include "training/sampling/image_cache.h"
 #include "training/session.h"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "training/config.h"
+#include "training/config/config.h"
 #include "training/kernels/augment.h"
 
 namespace duskdet {

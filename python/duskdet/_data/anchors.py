@@ -53,7 +53,7 @@ def _k_means(sizes: Floats, anchors: Floats) -> Floats:
 
 def anchor_unit(model: _core.Model, head: _core.Head) -> Floats:
     """The pixels of the network's input in one unit of a head's anchors. `[region]` counts in cells."""
-    if head.kind != "region":
+    if not head.anchors_in_cells:
         return np.ones(2)
     _, rows, columns = model.layer_shapes(model.width, model.height)[head.input_layer]
     return np.array([model.width / columns, model.height / rows])

@@ -20,7 +20,6 @@ _USUAL_BATCH, _USUAL_SUBDIVISIONS = 64, 8
 _USUAL_BURN_IN = 1000
 # After a shorter warm-up, a deep network's large early gradients make its weights explode.
 _SHORT_RUN_CLIP_NORM = 100
-_ENTRIES_PER_BOX = {"yolo": 5, "region": 5, "Gaussian_yolo": 9}
 
 
 def template_names() -> list[str]:
@@ -41,7 +40,7 @@ class CfgEditor:
         self.path = path
         self.model = load_model(path)
         self.text = read_text(path)
-        if not self.model.heads or any(head.kind not in _ENTRIES_PER_BOX for head in self.model.heads):
+        if not self.model.heads or any(head.is_flat for head in self.model.heads):
             raise CfgError(f"{path} cannot be trained: it needs [yolo], [region] or [Gaussian_yolo] heads.")
 
     def set_size(self, width: int, height: int) -> None:
@@ -82,7 +81,7 @@ class CfgEditor:
                     f"{self.path}:{feeder.line}: a [{feeder.kind}] layer feeds a head, so the cfg cannot be "
                     f"fitted to another class count. Set it up for {classes} classes yourself."
                 )
-            edits[head.input_layer] = {"filters": head.slots * (_ENTRIES_PER_BOX[head.kind] + classes)}
+            edits[head.input_layer] = {"filters": head.slots * (head.first_class_entry + classes)}
             edits[head.layer] = {"classes": classes}
             if "counters_per_class" in self.model.sections[head.layer + 1]:
                 edits[head.layer]["counters_per_class"] = ",".join(map(str, boxes_per_class))
@@ -100,7 +99,7 @@ class CfgEditor:
         edits: dict[int, dict[str, object]] = {}
         for head in self.model.heads:
             pixels = np.maximum([new[anchor] for anchor in head.anchors], 1)
-            decimals = 2 if head.kind == "region" else 0
+            decimals = 2 if head.anchors_in_cells else 0
             edits[head.layer] = {"anchors": format_anchors(pixels / anchor_unit(self.model, head), decimals)}
         self.set_keys(edits)
 

@@ -1,6 +1,7 @@
 """Writing a Darknet model as an ONNX file."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -103,7 +104,7 @@ def _decoded_outputs(
         boxes.append(slots.boxes)
         of_head = heads_module.scores(head, slots.confidence, slots.class_inputs)
         scores.append(of_head.padded([0, 0, 0], [0, 0, model.classes - head.classes]))
-        count += head.slots * (head.side**2 if head.kind == "detection" else shape[1] * shape[2])
+        count += head.slots * math.prod(head.grid(shape))
     return {
         "boxes": (graph.concatenate(boxes, axis=1), (count, 4)),
         "scores": (graph.concatenate(scores, axis=1), (count, model.classes)),

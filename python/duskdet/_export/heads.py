@@ -1,5 +1,6 @@
 """The heads of `csrc/math/heads.h` in ONNX's ops. The first axis is the batch, of any length."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ class Slots(NamedTuple):
 
 def decode(head: _core.Head, x: Value, shape: Sequence[int], network_size: tuple[int, int]) -> Slots:
     """The slots of `x`, the tensor that feeds `head`, one image of which has the (C, H, W) `shape`."""
-    rows, columns = (head.side, head.side) if head.kind == "detection" else shape[1:]
-    if head.kind == "detection":
+    rows, columns = head.grid(shape)
+    if head.is_flat:
         of_cells, objectness, box = _yolov1_parts(head, x, shape)
         of_slots = of_cells.reshape(-1, rows * columns, 1, head.classes) * np.ones(
             (head.slots, 1), np.float32
@@ -41,7 +42,7 @@ def decode(head: _core.Head, x: Value, shape: Sequence[int], network_size: tuple
         if entries.uncertainties is not None:
             first, second, third, fourth = (entries.uncertainties[:, :, i : i + 1] for i in range(4))
             confidence = objectness * (1 - (first + second + third + fourth) * 0.25)
-        unit = (columns, rows) if head.kind == "region" else network_size
+        unit = (columns, rows) if head.anchors_in_cells else network_size
         anchors = np.array([head.anchors[index] for index in head.mask], np.float32) / np.array(
             unit, np.float32
         )
@@ -62,21 +63,17 @@ def scores(head: _core.Head, confidence: Value, class_inputs: Value) -> Value:
 
 
 def _probabilities(head: _core.Head, class_inputs: Value) -> Value:
-    if head.softmax:
+    if head.class_activation == "softmax":
         return class_inputs.graph.softmax(class_inputs)
-    return (
-        class_inputs
-        if head.new_coords or head.kind in ("region", "detection")
-        else class_inputs.graph.sigmoid(class_inputs)
-    )
+    return class_inputs.graph.sigmoid(class_inputs) if head.class_activation == "logistic" else class_inputs
 
 
 def own_output(head: _core.Head, x: Value, shape: Sequence[int]) -> Value:
     """The head's own output tensor, which a later layer may read."""
     channels, rows, columns = shape
-    if head.kind == "detection":
-        cells, slots = head.side**2, head.side**2 * head.slots
-        lengths = (cells * head.classes, slots, 4 * slots)
+    if head.is_flat:
+        cells = math.prod(head.grid(shape))
+        lengths = (cells * head.classes, cells * head.slots, 4 * cells * head.slots)
         class_inputs, objectness, box = _yolov1_parts(head, x, shape)
         parts = zip((_probabilities(head, class_inputs), objectness, box), lengths, strict=True)
         return x.graph.concatenate([part.reshape(-1, length) for part, length in parts]).reshape(-1, *shape)
@@ -103,8 +100,7 @@ def _activate(head: _core.Head, x: Value, shape: Sequence[int]) -> _Entries:
     def squash(part: Value) -> Value:
         return part if head.new_coords else x.graph.sigmoid(part)
 
-    # A Gaussian head follows each of the four coordinates with its uncertainty.
-    step = 2 if head.kind == "Gaussian_yolo" else 1
+    step = head.coordinate_step
     offsets = squash(raw[:, :, 0 : 2 * step : step])
     if head.scale_xy != 1:
         offsets = offsets * head.scale_xy - (head.scale_xy - 1) / 2
@@ -113,13 +109,14 @@ def _activate(head: _core.Head, x: Value, shape: Sequence[int]) -> _Entries:
         sizes=raw[:, :, 2 * step : 4 * step : step],
         uncertainties=squash(raw[:, :, 1:8:2]) if step == 2 else None,
         objectness=squash(raw[:, :, 4 * step : 4 * step + 1]),
-        class_inputs=raw[:, :, 4 * step + 1 :],
+        class_inputs=raw[:, :, head.first_class_entry :],
     )
 
 
 def _yolov1_parts(head: _core.Head, x: Value, shape: Sequence[int]) -> tuple[Value, Value, Value]:
     """The class inputs of each cell, and the objectness and box of each slot."""
-    cells, slots = head.side**2, head.side**2 * head.slots
+    cells = math.prod(head.grid(shape))
+    slots = cells * head.slots
     flat, split = x.reshape(-1, shape[0] * shape[1] * shape[2]), cells * head.classes
     return (
         flat[:, :split].reshape(-1, cells, head.classes),

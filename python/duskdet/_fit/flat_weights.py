@@ -1,6 +1,5 @@
 """Darknet weights files as flat arrays of floats."""
 
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +7,11 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 
-_HEADER = struct.Struct("<3iq")
-_VERSION = 0, 2, 5
-_BATCH_NORM_EPSILON = 1e-5
+_HEADER = _core.weights_header(seen=0)
 
 
-def encode(floats: NDArray[np.float32], images_seen: int = 0) -> bytes:
-    return _HEADER.pack(*_VERSION, images_seen) + floats.astype("<f4").tobytes()
+def encode(floats: NDArray[np.float32]) -> bytes:
+    return _HEADER + floats.astype("<f4").tobytes()
 
 
 def with_unit_variances(model: _core.Model, weights: Path) -> bytes:
@@ -24,7 +21,7 @@ def with_unit_variances(model: _core.Model, weights: Path) -> bytes:
     output of a pretrained backbone's faint channels, and no longer matters once no variance is small.
     """
     content = weights.read_bytes()
-    floats = np.frombuffer(content, "<f4", offset=_HEADER.size).copy()
+    floats = np.frombuffer(content, "<f4", offset=len(_HEADER)).copy()
     sections = model.sections[1:]
     if any("share_index" in section for section in sections):
         return content
@@ -33,8 +30,8 @@ def with_unit_variances(model: _core.Model, weights: Path) -> bytes:
         if section.name == "convolutional" and section.flag("batch_normalize"):
             filters = section.integer("filters", 1)
             _, _, mean, variance = values[: 4 * filters].reshape(4, filters)
-            deviation = np.sqrt(variance + _BATCH_NORM_EPSILON)
+            deviation = np.sqrt(variance + _core.BATCH_NORM_EPSILON)
             values[4 * filters :].reshape(filters, -1)[...] /= deviation[:, None]
             mean /= deviation
-            variance[:] = 1 - _BATCH_NORM_EPSILON
-    return content[: _HEADER.size] + floats.tobytes()
+            variance[:] = 1 - _core.BATCH_NORM_EPSILON
+    return content[: len(_HEADER)] + floats.tobytes()

@@ -85,7 +85,7 @@ class GivenNetwork:
         cfg.set_size(*schedule.size)
         cfg.set_classes(np.bincount(profile.boxes[:, 0].astype(np.int64), minlength=profile.classes).tolist())
         heads = cfg.model.heads
-        is_aligned = all(head.kind == "yolo" for head in heads)
+        is_aligned = all(head.has_aligned_loss for head in heads)
         loaded = _core.inspect_weights(cfg.model, os.fsencode(self._weights_path))[0] if self.weights else 0
         # Trained heads are worth more than fitted anchors.
         if loaded <= heads[0].input_layer:

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/shape.h"
-#include "training/config.h"
+#include "training/config/config.h"
 #include "training/update_rules.h"
 
 namespace duskdet {

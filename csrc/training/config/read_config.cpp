@@ -1,4 +1,4 @@
-#include "training/read_config.h"
+#include "training/config/read_config.h"
 
 #include <algorithm>
 #include <array>
@@ -110,7 +110,8 @@ std::optional<AlignedRules> read_aligned_rules(const Model& model) {
   const Section& net = model.net();
   if (net.choice("assignment", kKinds, 0) == 0) return {};
   for (const Head& head : model.heads) {
-    if (const Section& section = model.section(head.layer); section.name != "yolo") {
+    if (!has_aligned_loss(head)) {
+      const Section& section = model.section(head.layer);
       section.fail({}, text("assignment=aligned is for [yolo] heads, not [", section.name,
                             "]. Remove that key from [net]."));
     }
