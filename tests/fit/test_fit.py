@@ -64,6 +64,14 @@ def test_the_command_says_what_it_does_and_how_to_go_on(source):
     assert Path("shapes-model/model.weights").read_bytes() == weights
 
 
+def test_a_fault_of_the_labels_is_told_once(source):
+    for part in "train", "valid":
+        (source / part / "0.txt").write_text("0 0.9 0.5 0.4 0.4\n")
+    with pytest.warns(duskdet.DuskdetWarning, match=r"reach beyond the image \(2\)") as caught:
+        fit(source, epochs=1)
+    assert len(caught) == 1
+
+
 def test_the_same_call_resumes_a_stopped_run_exactly(source, device):
     unbroken = fit(source, "unbroken", device=device)
     with pytest.raises(ZeroDivisionError):

@@ -1,7 +1,9 @@
 """Gathers the faults of a data set, so that they are reported together, each kind once."""
 
+import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -20,6 +22,19 @@ class Fault:
     what: str
     remedy: str = ""
     fatal: bool = False
+
+
+_told: ContextVar[set[Fault]] = ContextVar("told")
+
+
+@contextlib.contextmanager
+def warning_once_of_each_kind() -> Iterator[None]:
+    """For a job that reads the same labels in several stages, under several names."""
+    token = _told.set(set())
+    try:
+        yield
+    finally:
+        _told.reset(token)
 
 
 class Faults:
@@ -66,8 +81,11 @@ class Faults:
 
     def report(self) -> None:
         """Issue the warnings, and raise one exception that holds all the errors."""
-        for message in self.warnings:
-            warn(message)
+        told = _told.get(set())
+        for fault in self._counts:
+            if not fault.fatal and fault not in told:
+                told.add(fault)
+                warn(self._describe(fault))
         errors = self.errors
         if len(errors) == 1 and self._caught:
             self._caught[0].args = (errors[0],)

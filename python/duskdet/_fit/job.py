@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from duskdet._data.drafts import require_vacant
-from duskdet._data.faults import Faults
+from duskdet._data.faults import Faults, warning_once_of_each_kind
 from duskdet._errors import FileError
 from duskdet._evaluation.evaluate import score_and_report
 from duskdet._fit import flat_weights
@@ -51,6 +51,11 @@ class Job:
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
         """Own the folder, with the data set and a cfg in it."""
+        with warning_once_of_each_kind(), self._prepared():
+            yield
+
+    @contextlib.contextmanager
+    def _prepared(self) -> Iterator[None]:
         request, folder, ranks = self._request, self.folder, self._ranks
         data, training = data_choices(request), training_choices(request, ranks.size)
         network = None
