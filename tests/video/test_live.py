@@ -206,12 +206,15 @@ def test_a_file_at_an_address_ends_as_a_file_and_loses_no_frame(name, toy, web_f
 
 
 @pytest.mark.parametrize("query", ["", "?unsized"])
-def test_an_mp4_at_an_address_may_have_its_index_last(query, toy, web_folder):
+def test_an_mp4_at_an_address_may_have_its_index_last(query, toy, web_folder, monkeypatch):
+    Path("temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", "temporary")
     clip = write_clip("a.mp4", steady(30), sound="aac", sound_seconds=30)
     assert clip.read_bytes().index(b"moov") > 100_000, "FFmpeg's own buffer would reach back"
     outcome = command(*DETECT, f"{web_folder}/a.mp4{query}", "--json", "-", "--save", "out")
     assert (outcome.status, outcome.err, len(json.loads(outcome.out))) == (0, "", 30)
     assert packet_places(next(Path("out").glob("*.mp4")), "audio")
+    assert not any(Path("temporary").iterdir())
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

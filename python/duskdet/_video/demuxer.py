@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import av
 from av.container import InputContainer
@@ -31,7 +32,22 @@ _UNKNOWN_AVI_LENGTH = 1 << 30
 _JOIN_SECONDS = 0.5
 
 
-def open_container(location: Path | str) -> InputContainer:
+@contextlib.contextmanager
+def open_container(location: Path | str) -> Iterator[InputContainer]:
+    with _open_location(location) as container:
+        if not (
+            isinstance(location, str)
+            and location.lower().startswith("http")
+            and _is_past_its_frames(container)
+        ):
+            yield container
+            return
+    # FFmpeg's `cache:` fails on such servers. The system removes this copy once it is closed.
+    with _downloaded(location) as copy, _open(copy, {}) as container:
+        yield container
+
+
+def _open_location(location: Path | str) -> InputContainer:
     if isinstance(location, Path):
         # Without the prefix, FFmpeg would read `a:b.mp4` as a protocol.
         return _open(f"file:{location}", {})
@@ -46,36 +62,33 @@ def open_container(location: Path | str) -> InputContainer:
     if is_format(container, "hls"):
         container.close()
         return _open(address, _HLS_OPTIONS, TIMEOUT_SECONDS)
-    if address.startswith("http") and _is_past_its_frames(container):
-        container.close()
-        return _open_a_copy(address)
     return container
 
 
-def _open_a_copy(address: str) -> InputContainer:
-    """The copy has no name, and lasts while it is open. FFmpeg's `cache:` fails on such servers."""
+@contextlib.contextmanager
+def _downloaded(address: str) -> Iterator[IO[bytes]]:
     import requests
 
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        copy = Path(folder, "video")
+    with contextlib.ExitStack() as stack:
         try:
-            with (
-                requests.get(address, stream=True, timeout=TIMEOUT_SECONDS) as reply,
-                copy.open("wb") as file,
-            ):
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            with requests.get(address, stream=True, timeout=TIMEOUT_SECONDS) as reply:
                 reply.raise_for_status()
-                file.writelines(reply.iter_content(_DOWNLOAD_CHUNK))
+                copy.writelines(reply.iter_content(_DOWNLOAD_CHUNK))
+            copy.seek(0)
         except OSError as error:
             # The text of a network error holds the address, which may hold a password.
             cause = (
                 "its download broke off" if isinstance(error, requests.RequestException) else error.strerror
             )
             raise av.FFmpegError(errno.EIO, cause or "its copy cannot be written") from None
-        return open_container(copy)
+        yield copy
 
 
-def _open(url: str, options: dict[str, str], timeout: float | None = None) -> InputContainer:
-    container: InputContainer = av.open(url, "r", container_options=options, timeout=timeout, **_ANY_METADATA)
+def _open(source: str | IO[bytes], options: dict[str, str], timeout: float | None = None) -> InputContainer:
+    container: InputContainer = av.open(
+        source, "r", container_options=options, timeout=timeout, **_ANY_METADATA
+    )
     return container
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -60,9 +61,9 @@ def _cause(error: av.FFmpegError) -> str:
 class FfmpegReader:
     def __init__(self, location: Path | str, threads: int) -> None:
         name, self._file = video_name(location), location if isinstance(location, Path) else None
-        start = time.monotonic()
+        start, self._resources = time.monotonic(), contextlib.ExitStack()
         try:
-            container = self._container = open_container(location)
+            container = self._container = self._resources.enter_context(open_container(location))
         except av.FFmpegError as error:
             cause, remedy = _cause(error), _FILE_REMEDY if self._file else _STREAM_REMEDY
             # FFmpeg says "invalid data" also of a camera that hangs up, or never answers.
@@ -71,7 +72,7 @@ class FfmpegReader:
             raise ImageError(f"{name} cannot be opened ({cause}). {remedy}") from None
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context:
-            container.close()
+            self._resources.close()
             raise ImageError(f"{name} cannot be opened: it holds no video that FFmpeg can decode.")
         is_live = not self._file and not has_known_length(container, stream)
         rate, aspect = stream.guessed_rate or stream.average_rate, stream.sample_aspect_ratio
@@ -130,7 +131,7 @@ class FfmpegReader:
 
     def close(self) -> None:
         if os.getpid() == self._process:
-            self._container.close()
+            self._resources.close()
 
     def _read(self, completeness: Completeness) -> Iterator[DecodedFrame | Notice]:
         silent_since = time.monotonic()

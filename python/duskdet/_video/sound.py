@@ -71,7 +71,8 @@ class SoundCopier:
 
     def __init__(self, location: Path | str, start: float, output: OutputContainer) -> None:
         """`start` is the time on the source's clock that is 0 in the copy."""
-        self._container, self._start = open_container(location), start
+        self._resources, self._start = contextlib.ExitStack(), start
+        self._container = self._resources.enter_context(open_container(location))
         self._tracks = {
             stream.index: _Track(stream, output, start)
             for stream in self._container.streams.audio
@@ -93,7 +94,7 @@ class SoundCopier:
             track.finish()
 
     def close(self) -> None:
-        self._container.close()
+        self._resources.close()
 
     def _read(self) -> Iterator[Packet]:
         # The reader of the frames meets the same fault, and reports it.
