@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from duskdet._cli.parser import Parser, UsageError, is_flag, loose_spelling
 from duskdet._errors import DuskdetWarning, Error, OverwriteError
-from duskdet._inference.misplaced_addresses import shown_text
+from duskdet._io.misplaced_addresses import shown_text
 from duskdet._io.terminal import report
 from duskdet._warnings import WarningFilter
 

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._detections import Detections, Rows
-from duskdet._errors import ArgumentError, FileError
+from duskdet._errors import ArgumentError
 from duskdet._image.loading import ImageLike, has_packed_pixels, is_on_gpu, load_image
 from duskdet._image.pixels import ChannelOrder, Pixels
 from duskdet._inference.engine import LoadedModel
-from duskdet._inference.misplaced_addresses import refuse_address
 from duskdet._inference.tiling import merge_tiles, plan_tiles
 from duskdet._shutdown import delaying_exit
 
@@ -66,12 +65,8 @@ class Predictor:
         return self.pixels(image, self.channels)
 
     def pixels(self, image: ImageLike, channels: int) -> Pixels:
-        try:
-            with delaying_exit():
-                return load_image(image, channels, channel_order=self.channel_order, exif=self.exif)
-        except FileError:
-            refuse_address(image)
-            raise
+        with delaying_exit():
+            return load_image(image, channels, channel_order=self.channel_order, exif=self.exif)
 
     def detect(self, images: Sequence[Any]) -> list[Detections]:
         """For any number of images from `load`."""

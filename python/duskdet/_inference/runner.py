@@ -24,10 +24,10 @@ from duskdet._errors import ArgumentError, Error, FileError, ImageError, LimitEr
 from duskdet._image.loading import is_pil_image, with_files_read
 from duskdet._image.pixels import Pixels
 from duskdet._inference.gpu_jpeg import GpuJpeg, leave_to_gpu
-from duskdet._inference.misplaced_addresses import shown_name
 from duskdet._inference.predictor import Predictor
 from duskdet._inference.results import Failure, Frame, Result, Success
 from duskdet._inference.sources import ImageSource, LazyImage, VideoSource, snapshot
+from duskdet._io.misplaced_addresses import shown_name
 from duskdet._io.prefetch import prefetch
 from duskdet._video.frames import Notice, VideoFrame, VideoReader, video_name
 from duskdet._video.live import LiveGroup, SourceEnded, VideoOptions

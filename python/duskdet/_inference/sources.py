@@ -15,10 +15,10 @@ import numpy as np
 from duskdet._errors import ArgumentError, DataError, Error, FileError
 from duskdet._image.loading import ImageLike, content_of, is_on_gpu, is_pil_image, with_files_read
 from duskdet._image.pixels import Pixels
-from duskdet._inference.misplaced_addresses import refuse_address, shown_name, shown_text
 from duskdet._io.addresses import is_stream_address
 from duskdet._io.filekind import IMAGE_SUFFIXES, VIDEO_SUFFIXES, FileKind, file_kind
 from duskdet._io.files import as_path, existing_file, walk
+from duskdet._io.misplaced_addresses import shown_name
 from duskdet._io.paths import read_image_list
 from duskdet._video.frames import Location
 from duskdet._warnings import warn
@@ -105,24 +105,24 @@ def _is_one_image(source: object) -> bool:
 def _expand_name(
     source: str | os.PathLike[str], excluding: Path | None, borrowed: bool
 ) -> Iterator[ImageSource | VideoSource]:
+    if isinstance(source, str) and is_stream_address(source) and not _is_file_or_folder(source):
+        yield VideoSource(source)
+        return
     path = as_path(source, "the source")
     if os.path.isdir(path):
         yield from (ImageSource(file, file) for file in _images_beneath(path, excluding))
     elif os.path.isfile(path):
         yield from _expand_file(path, os.fsdecode(source), borrowed)
-    elif isinstance(source, str) and is_stream_address(source):
-        yield VideoSource(source)
     elif os.path.exists(path):
         yield ImageSource(str(path), path)
+    elif re.search(r"[*?]|\[.+\]", str(path)):
+        yield from _matches(str(path))
     else:
-        try:
-            if re.search(r"[*?]|\[.+\]", str(path)):
-                yield from _matches(str(path))
-            else:
-                existing_file(path)
-        except FileError:
-            refuse_address(source)
-            raise
+        existing_file(path)
+
+
+def _is_file_or_folder(name: str) -> bool:
+    return os.path.isfile(name) or os.path.isdir(name)
 
 
 def _expand_file(path: Path, name: str, borrowed: bool) -> Iterator[ImageSource | VideoSource]:
@@ -131,16 +131,14 @@ def _expand_file(path: Path, name: str, borrowed: bool) -> Iterator[ImageSource 
     if kind is FileKind.VIDEO or suffix in VIDEO_SUFFIXES:
         yield VideoSource(path)
     elif kind in (FileKind.TEXT, FileKind.EMPTY):
-        try:
-            entries = read_image_list(path)
-        except DataError as error:
-            raise DataError(shown_text(str(error))) from None
+        entries = read_image_list(path)
         if not entries:
             raise DataError(f"{path} is empty. A list has one image's path on each line.")
         for entry in entries:
             if entry.path is None:
-                shown = shown_name(entry.written)
-                yield ImageSource(shown, FileError(f"{path}:{entry.line}: {shown} does not exist."))
+                yield ImageSource(
+                    entry.written, FileError(f"{path}:{entry.line}: {entry.written} does not exist.")
+                )
             else:
                 yield _image_or_video(str(entry.path))
     else:

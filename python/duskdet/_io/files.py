@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, FileError
+from duskdet._io.misplaced_addresses import refuse_secrets
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -24,6 +25,7 @@ def as_path(value: AnyPath, what: str = "a file") -> Path:
         text = os.fsdecode(value)
     except TypeError:
         raise ArgumentError(f"{what} must be a path, not {type(value).__name__}.") from None
+    refuse_secrets(text, what)
     if not text or "\0" in text:
         raise ArgumentError(f"{what} must be a path, not {text[:40]!r}.")
     if "\\" in text and not os.path.exists(text) and os.path.exists(text.replace("\\", "/")):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from duskdet._errors import DataError, FileError
 from duskdet._io.files import near_match, read_bytes, walk
+from duskdet._io.misplaced_addresses import shown_name
 from duskdet._io.text import LEGACY_ENCODING, read_lines
 from duskdet._warnings import warn
 
@@ -91,7 +92,7 @@ class PathResolver:
         if not self._warned_of_stale_paths:
             self._warned_of_stale_paths = True
             warn(
-                f"{self.holder}:{line}: {written} does not exist, so {matches[0]} is used. "
+                f"{self.holder}:{line}: {shown_name(written)} does not exist, so {matches[0]} is used. "
                 "Any other stale paths in this file are matched likewise. Update them to silence this."
             )
         return Path(matches[0])
@@ -123,6 +124,8 @@ class PathResolver:
         raise FileError(f"{self.holder}:{line}: {self.explain_absence(written)}")
 
     def explain_absence(self, written: str) -> str:
+        if (shown := shown_name(written)) != written:
+            return f"{shown} is an address, and only files are read. Save it first."
         plain = plain_spelling(written)
         places = list(dict.fromkeys(Path(base, plain).absolute() for base in self._bases))
         message = f"{written} does not exist. Tried {', '.join(map(str, places))}."
@@ -157,6 +160,7 @@ class PathResolver:
 class ListEntry:
     line: int
     written: str
+    """If it is an address, without its secrets."""
     path: Path | None
     """None if no file was found."""
 
@@ -168,7 +172,7 @@ def read_image_list(path: Path) -> list[ListEntry]:
     """
     resolver = PathResolver(path)
     lines = read_lines(path, "a list of images")
-    entries = [ListEntry(line, written, resolver.find(written, line)) for line, written in lines]
+    entries = [ListEntry(line, shown_name(written), resolver.find(written, line)) for line, written in lines]
     kept = [entry for entry in entries if entry.path or not entry.written.startswith("#")]
     if kept and not any(entry.path for entry in kept):
         prefix = os.path.commonprefix([entry.written for entry in kept])  # noqa: RUF071 (either slash)

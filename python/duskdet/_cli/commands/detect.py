@@ -44,6 +44,7 @@ from duskdet._inference.sources import ImageSource, VideoSource, expand
 from duskdet._io.filekind import FileKind
 from duskdet._io.files import as_path
 from duskdet._io.guard import OutputGuard
+from duskdet._io.misplaced_addresses import shown_name
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
 from duskdet._models.catalog import SAMPLE_PHOTO
@@ -131,7 +132,9 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
 
     has_stream = any(isinstance(item, VideoSource) and not isinstance(item.location, Path) for item in items)
     guard = detection.output_guard(args, args.names)
-    chosen = _file_outputs(args, items, sources, detector.names, guard, at_once=is_piped or has_stream)
+    chosen = _file_outputs(
+        args, items, list(map(shown_name, sources)), detector.names, guard, at_once=is_piped or has_stream
+    )
     count = None if has_video or is_piped or is_dialogue else len(items)
     chosen = _printed_outputs(args, detector, count, is_piped) + chosen
     if not writes_files and (is_dialogue or count == 1):
@@ -253,7 +256,7 @@ def _expand(sources: list[str], output_folder: str | None) -> list[ImageSource |
         except FileError as error:
             if len(sources) == 1:
                 raise
-            items.append(ImageSource(source, error))
+            items.append(ImageSource(shown_name(source), error))
     if not items:
         raise UsageError(_NO_IMAGE)
     return items

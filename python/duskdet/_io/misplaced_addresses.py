@@ -13,8 +13,10 @@ _CREDENTIALS_WITHOUT_SCHEME = re.compile(r"^[^/\\:]{2,}:.+@(?=[\d.]+$|[\w.-]+[:/
 
 
 def shown_name(name: str) -> str:
-    """`name` without its secrets, unless it is a file's."""
-    if os.path.lexists(name):
+    """`name` without its secrets, unless it is a file's, or lies in a folder that exists."""
+    if ":" not in name or os.path.lexists(name):
+        return name
+    if ":" in (folder := name.rpartition("/")[0]) and os.path.lexists(folder):
         return name
     return without_secrets(name) if _SCHEME.search(name) else _CREDENTIALS_WITHOUT_SCHEME.sub("", name)
 
@@ -24,10 +26,11 @@ def shown_text(message: str) -> str:
     return _ADDRESS_IN_TEXT.sub(lambda address: without_secrets(address[0]), message)
 
 
-def refuse_address(name: object) -> None:
-    """Call when no file of this name can be read. Raises the error to give instead if it holds a secret."""
-    if isinstance(name, str | os.PathLike) and (shown := shown_name(text := os.fsdecode(name))) != text:
+def refuse_secrets(name: str, what: str) -> None:
+    """As a path, such an address would be shown in messages, or become the name of a new folder."""
+    if (shown := shown_name(name)) != name:
         raise FileError(
-            f"{shown} is not a file. Give a stream's address to Detector.stream as a str, or to "
-            "`duskdet detect` as an argument, with nothing before its scheme, such as rtsp://."
-        ) from None
+            f"{shown} is an address, but {what} must be a path here. Save a file first. Give a stream's "
+            "address to Detector.stream as a str, or to `duskdet detect` as a source, with nothing before "
+            "its scheme, such as rtsp://."
+        )
