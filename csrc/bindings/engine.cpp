@@ -123,6 +123,12 @@ void bind_engine(py::module_& module) {
           "batch"_a, "width"_a, "height"_a, "repeats"_a, ReleaseGil());
 
   module.def("resize", resize, "planes"_a, "width"_a, "height"_a, "letterbox"_a);
+  module.def(
+      "rows_read",
+      [](std::pair<int, int> image, std::pair<int, int> network, bool letterbox) {
+        return rows_read({image.first, image.second}, {network.first, network.second}, letterbox);
+      },
+      "image"_a, "network"_a, "letterbox"_a);
 }
 
 }  // namespace duskdet::bindings

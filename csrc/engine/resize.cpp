@@ -16,4 +16,16 @@ void resize_planes(std::span<const float> source, Size from, std::span<float> ta
   }
 }
 
+std::vector<int> rows_read(Size from, Size to, bool letterbox) {
+  const int height = fit_image(from, to, letterbox).size.height;
+  std::vector<int> rows;
+  for (int y = 0; y < height; ++y) {
+    const Taps taps = resize_taps(y, from.height, height);
+    for (const int row : {taps.first, taps.second}) {
+      if (rows.empty() || row > rows.back()) rows.push_back(row);
+    }
+  }
+  return rows;
+}
+
 }  // namespace duskdet

@@ -149,6 +149,9 @@ def write_partial_weights(model: Model, source: bytes, target: bytes, layers: in
 def resize(planes: NDArray[np.float32], width: int, height: int, letterbox: bool) -> NDArray[np.float32]:
     """Darknet's resize of a C×H×W float image."""
 
+def rows_read(image: tuple[int, int], network: tuple[int, int], letterbox: bool) -> list[int]:
+    """The rows of an image that its resize reads, in rising order. Sizes are (width, height)."""
+
 def edges(rows: NDArray[np.void], width: float, height: float, clip: bool) -> NDArray[np.float32]:
     """The N×4 left, top, right and bottom edges of an `Engine`'s boxes, in pixels."""
 

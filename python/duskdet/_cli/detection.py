@@ -128,13 +128,18 @@ def load_with_data_file(args: argparse.Namespace) -> Detector:
 
 
 def make_runner(
-    detector: Detector, args: argparse.Namespace, video: VideoOptions | None = None, *, nvjpeg: bool = False
+    detector: Detector,
+    args: argparse.Namespace,
+    video: VideoOptions | None = None,
+    *,
+    pictures: bool = True,
+    nvjpeg: bool = False,
 ) -> BatchRunner:
     classes = _chosen_classes(args, detector.names)
     predictor = detector._predictor(
         args.threshold, args.nms, args.nms_across_classes, classes, "bgr", args.exif, args.tile
     )
-    return BatchRunner(predictor, nvjpeg=nvjpeg, video=video or VideoOptions())
+    return BatchRunner(predictor, pictures=pictures, nvjpeg=nvjpeg, video=video or VideoOptions())
 
 
 def _chosen_classes(args: argparse.Namespace, names: list[str]) -> Sequence[int | str] | None:

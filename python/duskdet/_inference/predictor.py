@@ -42,6 +42,12 @@ class Predictor:
     def batch_size(self) -> int:
         return self.loaded.batch_size(*self.size)
 
+    def rows_read(self, image_size: tuple[int, int]) -> list[int]:
+        """The only rows of an image of this width and height that `detect` looks at."""
+        if self.tile is not None:
+            return list(range(image_size[1]))
+        return _core.rows_read(image_size, self.size, self.letterbox)
+
     def is_ready(self, image: Any) -> bool:
         """Whether the engine can take `image` as it is."""
         if type(image) is np.ndarray:

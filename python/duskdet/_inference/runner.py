@@ -68,7 +68,7 @@ _Outcome: TypeAlias = Result | Notice | _Raised
 class BatchRunner:
     predictor: Predictor
     pictures: bool = True
-    """Whether each frame's image has three channels, whatever the network takes."""
+    """Without it, a frame's image is only what the network needs: it may be grey, or lack rows."""
     nvjpeg: bool = False
     """With it, a frame's image may be a `GpuJpeg`."""
     video: VideoOptions = field(default_factory=VideoOptions)
@@ -210,7 +210,8 @@ class BatchRunner:
             name, image = item.name, item.image if image is None else image
         elif isinstance(item, VideoFrame):
             name, origin = item.video.name, item
-            image = LazyImage(functools.partial(item.decoded.pixels, self.predictor.channel_order))
+            needed = None if self.pictures else self.predictor.rows_read
+            image = LazyImage(functools.partial(item.decoded.pixels, self.predictor.channel_order, needed))
         else:
             return item
         if isinstance(image, Error):

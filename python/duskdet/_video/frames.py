@@ -13,6 +13,8 @@ from duskdet._io.addresses import without_secrets
 
 Location: TypeAlias = Path | str | int
 """A file, an address or a camera's number."""
+NeededRows: TypeAlias = Callable[[tuple[int, int]], list[int]]
+"""Given a frame's width and height, the only rows of it that will be read."""
 
 TIMEOUT_SECONDS = 10
 """How long a stream may take to open, or stay silent."""
@@ -43,8 +45,11 @@ class DecodedFrame(NamedTuple):
     time: float
     duration: float
     nbytes: int
-    pixels: Callable[[ChannelOrder], Pixels]
-    """Converts it to an upright array. This is put off, since a live source's frame may never be used."""
+    pixels: Callable[[ChannelOrder, NeededRows | None], Pixels]
+    """Converts it to an upright array, in which rows that are not needed may hold anything.
+
+    This is put off, since a live source's frame may never be used.
+    """
 
 
 class VideoFrame(NamedTuple):

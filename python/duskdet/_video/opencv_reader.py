@@ -11,7 +11,14 @@ from types import ModuleType
 from duskdet._errors import ImageError
 from duskdet._image.opencv import opencv
 from duskdet._image.pixels import ChannelOrder, Pixels
-from duskdet._video.frames import TIMEOUT_SECONDS, DecodedFrame, VideoInfo, plausible_rate, video_name
+from duskdet._video.frames import (
+    TIMEOUT_SECONDS,
+    DecodedFrame,
+    NeededRows,
+    VideoInfo,
+    plausible_rate,
+    video_name,
+)
 
 _log_level_lock = threading.Lock()
 
@@ -68,7 +75,7 @@ class OpenCvReader:
         self._capture.release()
 
 
-def _in_order(bgr: Pixels, order: ChannelOrder) -> Pixels:
+def _in_order(bgr: Pixels, order: ChannelOrder, _: NeededRows | None) -> Pixels:
     cv2 = opencv()
     pixels: Pixels = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB) if order == "rgb" and bgr.ndim == 3 else bgr
     return pixels

@@ -113,9 +113,9 @@ def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     if ranks.size > 1:
         args.threads = args.threads or ranks.threads
     detector = detection.load_detector(args, args.names)
-    runner = detection.make_runner(
-        detector, args, VideoOptions(args.latest, args.reconnect), nvjpeg=args.nvjpeg
-    )
+    draws = bool(args.save) or not writes_files
+    options = VideoOptions(args.latest, args.reconnect)
+    runner = detection.make_runner(detector, args, options, pictures=draws, nvjpeg=args.nvjpeg)
     if is_dialogue:
         results = standard_input.answer_each(runner, standard_input.images_on_stdin(), prompt=True)
     elif is_piped:
