@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import duskdet
+import duskdet.dnn
 from clips import decodable_frames, packet_places, steady, write_clip
 from duskdet._inference.engine import LoadedModel
 from duskdet._io.addresses import without_secrets
@@ -329,10 +330,73 @@ def test_an_address_in_the_wrong_place_keeps_its_password(address, toy):
         with pytest.raises(duskdet.Error, match=r"127\.0\.0\.1/") as caught:
             call()
         assert "hush" not in str(caught.value)
-    for words in [address], [*DETECT, "--reconnect", address], [*DETECT, f" {address}", "--json", "-"]:
+    for words in (
+        [address],
+        [*DETECT, "--reconnect", address],
+        [*DETECT, f" {address}", "--json", "-"],
+        [*DETECT, f" {address}", "cameras.png", "--json", "-"],
+    ):
         outcome = command(*words)
         assert "127.0.0.1/a" in outcome.err
         assert "hush" not in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize(
+    "address", ["rtsp://me:hush@127.0.0.1/a", "https://me:hush@127.0.0.1", "me:hush@127.0.0.1/a"]
+)
+def test_an_address_in_place_of_any_path_keeps_its_password(address, toy):
+    write_clip("a.mp4", steady(2))
+    Path("far.data").write_text(f"classes=2\nvalid={address}\nnames={address}\n")
+    files = set(Path().iterdir())
+    for call, *arguments in [
+        (duskdet.Detector.load, address),
+        (duskdet.Detector, address, "toy.weights"),
+        (duskdet.Detector, "toy.cfg", address),
+        (duskdet.Detector, "toy.cfg", "toy.weights", address),
+        (duskdet.Detector, "toy.cfg", "toy.weights", "far.data"),
+        (duskdet.evaluate, "far.data", "toy.cfg", "toy.weights"),
+        (duskdet.fit, address),
+        (duskdet.dnn.readNetFromDarknet, address, "toy.weights"),
+    ]:
+        with pytest.raises(duskdet.Error, match=r"127\.0\.0\.1") as caught:
+            call(*arguments)
+        assert "hush" not in str(caught.value)
+    for flag in "--save", "--labels", "--json":
+        outcome = command(*DETECT, "a.mp4", flag, address)
+        assert outcome.status and "is an address" in outcome.err and "hush" not in outcome.err
+    assert set(Path().iterdir()) == files
+
+
+def demo(address, *flags):
+    Path("toy.data").write_text("names=toy.names")
+    return ["detector", "demo", "toy.data", "toy.cfg", "toy.weights", address, "-dont_show", *flags]
+
+
+def test_the_time_limit_ends_the_program_while_a_camera_is_silent(toy, new_camera):
+    camera = new_camera(**lost_after(30))
+    camera.falls_silent = True
+    words = demo(camera.address, "-time_limit_sec", "2", "-json_file_output", "found.json")
+    # The timeout is put off, so only the limit can end it.
+    script = "import duskdet._video.frames as frames; frames.TIMEOUT_SECONDS = 600\n"
+    script += "from duskdet.__main__ import run; exit(run())"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *words], env=child_environment(), capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert len(json.loads(Path("found.json").read_text())) == 29
+
+
+def test_a_camera_that_gives_no_frame_within_the_time_limit_is_an_error(toy):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        outcome = command(*demo(f"rtsp://127.0.0.1:{mute.getsockname()[1]}/a", "-time_limit_sec", 1))
+    assert outcome.status == 1 and "gave no frame within the time limit" in outcome.err
+
+
+def test_the_time_limit_ends_a_file_too(toy, monkeypatch):
+    detect = LoadedModel.detect
+    monkeypatch.setattr(LoadedModel, "detect", lambda *args, **keys: time.sleep(0.3) or detect(*args, **keys))
+    outcome = command(*demo(write_clip("a.mp4", steady(30)), "-time_limit_sec", 1, "-nogpu"))
+    assert outcome.status == 0 and 1 <= outcome.out.count("Objects:") <= 4
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")

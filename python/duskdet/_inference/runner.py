@@ -132,8 +132,15 @@ class BatchRunner:
             return
         # A CPU's batch takes so long that a video would come in bursts.
         batch_size = 1 if self.predictor.loaded.gpu < 0 else self.predictor.batch_size
-        with contextlib.closing(reader), contextlib.closing(self._decode_ahead(reader)) as frames:
-            yield from self._run_ahead(frames, batch_size)
+        with (
+            contextlib.closing(reader),
+            contextlib.closing(self._decode_ahead(reader)) as frames,
+            contextlib.closing(self._run_ahead(frames, batch_size)) as outcomes,
+        ):
+            for outcome in outcomes:
+                yield outcome
+                if not self.video.seconds_left:
+                    return
 
     def _decode_ahead(self, reader: VideoReader) -> Generator[_Pending, None, None]:
         frames = _until_raised(self._frames_of(reader))
@@ -168,7 +175,7 @@ class BatchRunner:
             affordable = _MAX_SECONDS_PER_LIVE_BATCH * len(events) / (time.perf_counter() - start)
             limit = max(1, min(self.predictor.batch_size, int(affordable)))
 
-    def _run_ahead(self, items: Iterator[_Pending], batch_size: int) -> Iterator[_Outcome]:
+    def _run_ahead(self, items: Iterator[_Pending], batch_size: int) -> Generator[_Outcome, None, None]:
         with contextlib.closing(self._load_ahead(items)) as loading:
             batches = _batches(loading, batch_size)
             if batch_size == 1:

@@ -35,6 +35,8 @@ RECONNECT_SECONDS = 30.0
 _FIRST_DELAY, _MAX_DELAY = 0.1, 2.0
 _MAX_LAG_SECONDS = 1.0
 _SECONDS_TO_STOP = 1.0
+# On Windows, Ctrl-C does not end a wait.
+_MAX_SECONDS_PER_WAIT = 0.5
 _SECONDS_BETWEEN_DAMAGE_NOTICES = 60
 # Enough for the frames to show a lag by their age. The driver of a local camera drops frames by itself.
 _MAX_WAITING_FRAMES, _MAX_WAITING_LOCAL_FRAMES, _MAX_WAITING_BYTES = 128, 2, 128 << 20
@@ -49,11 +51,17 @@ class VideoOptions:
     reconnect: float = RECONNECT_SECONDS
     """For how many seconds a live source that drops is tried again."""
     frame_step: int = 1
+    deadline: float = math.inf
+    """When to stop, on the clock of `time.monotonic`."""
 
     def __post_init__(self) -> None:
         seconds = self.reconnect
         if isinstance(seconds, bool) or not (isinstance(seconds, numbers.Real) and seconds >= 0):
             raise ArgumentError(f"reconnect must be a number of seconds from 0 to math.inf, not {seconds!r}.")
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.deadline - time.monotonic())
 
 
 class SourceEnded(NamedTuple):
@@ -77,7 +85,7 @@ class _Source:
         self.dropped = 0
         self.held_up_seconds = 0.0
         """How long the reader has waited for room since the consumer last caught up."""
-        self.has_ended = self.has_warned_of_lag = False
+        self.has_ended = self.has_given_frames = self.has_warned_of_lag = False
         self.error: Exception | None = None
         self.location, self._reader = location, reader
         self._options, self._threads, self._stop = group.options, group.threads, group.stop
@@ -185,7 +193,7 @@ class LiveGroup:
 
     def take(self, limit: int) -> list[Event]:
         """Wait for something to happen. The sources take turns to give up to `limit` frames that wait."""
-        while True:
+        while self.options.seconds_left:
             for source in self._sources_without_thread:
                 if not (source.waiting or source.has_ended):
                     self._read(source, events=1)
@@ -196,7 +204,13 @@ class LiveGroup:
                     self._changed.notify_all()
                     return events
                 if not self._sources_without_thread:
-                    self._changed.wait()
+                    self._changed.wait(min(self.options.seconds_left, _MAX_SECONDS_PER_WAIT))
+        unheard = [source.name for source in self._sources if not source.has_given_frames]
+        self._sources.clear()
+        return [
+            SourceEnded(name, ImageError(f"{name} gave no frame within the time limit."), False)
+            for name in unheard
+        ]
 
     def close(self) -> None:
         """A thread that waits for a silent source cannot be woken. It ends by itself, when it times out."""
@@ -261,6 +275,7 @@ class LiveGroup:
             self._sources.remove(source)
             self._sources.append(source)
             frame, arrival = source.waiting.popleft()
+            source.has_given_frames = True
             lag = time.monotonic() - arrival + source.held_up_seconds
             if not source.waiting:
                 source.held_up_seconds = 0
@@ -273,6 +288,11 @@ class LiveGroup:
                 )
             yield VideoFrame(source.info, frame, source.dropped)
             source.dropped = 0
+
+
+def has_waiting_readers() -> bool:
+    """Whether a silent source holds a thread, for which the interpreter's exit would have to wait."""
+    return any(thread.is_alive() for thread in list(_threads))
 
 
 @atexit.register

@@ -9,6 +9,7 @@ Examples:
 
 import argparse
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,8 +74,11 @@ def run(args: argparse.Namespace) -> int:
             args.video if is_stream_address(args.video) else existing_file(args.video, "the video")
         )
     chosen = _outputs(args, video)
-    options = VideoOptions(args.latest, args.reconnect, frame_step=args.skip + 1)
-    runner = detection.make_runner(detection.load_with_data_file(args), args, options)
+    detector = detection.load_with_data_file(args)
+    deadline = time.monotonic() + (args.time_limit_sec or math.inf)
+    options = VideoOptions(args.latest, args.reconnect, frame_step=args.skip + 1, deadline=deadline)
+    draws = bool(args.out_filename or args.prefix or not (args.dont_show or args.benchmark))
+    runner = detection.make_runner(detector, args, options, pictures=draws)
     return delivery.deliver(runner.run([video]), chosen)
 
 
@@ -120,7 +124,5 @@ def _printed_frames(args: argparse.Namespace) -> Iterator[outputs.Write]:
         rates = f"FPS:{1 / interval:.1f} \t AVG_FPS:{frames / (now - start):.1f}"
         lines = [rates] if args.benchmark else ["Objects:", "", *boxes, "", rates]
         print(printable("\n".join(lines)), flush=True)
-        if 0 < args.time_limit_sec <= now - start:
-            raise outputs.Stop
 
     yield write
