@@ -7,7 +7,7 @@ else()
 endif()
 add_library(duskdet_core STATIC ${core_sources})
 target_link_libraries(duskdet_core PRIVATE duskdet_settings ${CMAKE_DL_LIBS})
-set_source_files_properties(darknet/weights.cpp passes/fold.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(darknet/weights.cpp passes/fold.cpp passes/quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # The core creates the back ends, and they call the core. Told of the cycle, CMake repeats the libraries, which
 # every linker understands.

@@ -16,18 +16,21 @@ namespace {
 
 using namespace py::literals;
 
+using Calibration = std::vector<LayerCalibration>;
 using WeightsSource = std::variant<Path, std::shared_ptr<darknet::Weights>>;
 
 std::unique_ptr<Engine> make_engine(ModelPointer model, const WeightsSource& weights, int gpu,
                                     const std::string& precision, int threads, std::string kernels, bool tune,
-                                    const Path& cache_folder, const Folders& library_folders) {
+                                    const Path& cache_folder, const Folders& library_folders,
+                                    const Calibration& calibration, bool strict_int8) {
   const PrecisionChoice choice = choose_precision(precision, gpu);
-  const BackendOptions options{gpu,  choice.precision, threads,        std::move(kernels),
-                               tune, cache_folder,     library_folders};
+  const BackendOptions options{gpu,  choice.precision, threads,         std::move(kernels),
+                               tune, cache_folder,     library_folders, strict_int8};
   const WithoutGil released;
   const auto* path = std::get_if<Path>(&weights);
   FoldedModel folded =
       path ? load_for_inference(*model, *path) : fold_for_inference(*model, std::get<1>(weights)->values);
+  if (choice.precision == Precision::kInt8) apply_calibration(folded, *model, calibration);
   return std::make_unique<Engine>(model, std::move(folded), options, choice.on_overflow);
 }
 
@@ -85,6 +88,9 @@ FloatArray resize(const FloatArray& planes, int width, int height, bool letterbo
 
 void bind_engine(py::module_& module) {
   py::class_<darknet::Weights, std::shared_ptr<darknet::Weights>>(module, "Weights");
+  py::class_<LayerCalibration>(module, "LayerCalibration")
+      .def(py::init<int, float, float, std::vector<float>, std::vector<float>, bool>(), "layer"_a, "low"_a,
+           "high"_a, "means"_a, "factors"_a, "in_float"_a);
   py::class_<KernelProfile>(module, "KernelProfile")
       .def_readonly("kernel", &KernelProfile::kernel)
       .def_readonly("layers", &KernelProfile::layers)
@@ -100,7 +106,8 @@ void bind_engine(py::module_& module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init(&make_engine), "model"_a.none(false), "weights"_a.none(false), py::kw_only(),
            "gpu"_a = -1, "precision"_a = "fp32", "threads"_a = 0, "kernels"_a = "", "tune"_a = false,
-           "cache_folder"_a = "", "library_folders"_a = Folders())
+           "cache_folder"_a = "", "library_folders"_a = Folders(), "calibration"_a = Calibration(),
+           "strict_int8"_a = false)
       .def_property_readonly("description", py::cpp_function(&Engine::description, ReleaseGil()))
       .def_property_readonly("precision", [](const Engine& engine) { return name_of(engine.precision()); })
       .def("take_overflow", &Engine::take_overflow)

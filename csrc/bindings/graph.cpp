@@ -23,21 +23,41 @@ py::dict with_window(py::dict fields, const Window& window) {
                   "pads"_a = std::tuple(y.pad_before, x.pad_before, y.pad_after, x.pad_after));
 }
 
+py::object byte_type(ValueType type) {
+  if (type.element != ElementType::kUint8) return py::none();
+  return py::make_tuple(type.scale, type.zero_point);
+}
+
+py::array_t<float> to_array(const std::vector<float>& values) {
+  return py::array_t<float>(std::ssize(values), values.data());
+}
+
 struct Attributes {
   const ParameterValues& values;
+  std::span<const QuantizedFilters> quantized;
   Shape input;
+  ValueType input_type;
 
   py::array_t<float> array(ParameterId id, const std::vector<py::ssize_t>& shape) const {
     return py::array_t<float>(shape, values[id].data());
   }
 
   py::dict operator()(const Convolution& op) const {
-    return with_window(
-        py::dict("filters"_a = op.filters, "groups"_a = op.groups, "activation"_a = name_of(op.activation),
-                 "weights"_a =
-                     array(op.weights, {op.filters, input.c / op.groups, op.window.y.size, op.window.x.size}),
-                 "bias"_a = array(*op.bias, {op.filters})),
-        op.window);
+    const std::vector<py::ssize_t> shape{op.filters, input.c / op.groups, op.window.y.size, op.window.x.size};
+    py::dict fields("filters"_a = op.filters, "groups"_a = op.groups, "activation"_a = name_of(op.activation),
+                    "final_activation"_a = name_of(op.final_activation));
+    if (op.quantized) {
+      const QuantizedFilters& filters = quantized[*op.quantized];
+      fields["bias"] = to_array(filters.bias);
+      fields["quantized"] =
+          py::dict("weights"_a = py::array_t<std::int8_t>(shape, filters.weights.data()),
+                   "scales"_a = to_array(filters.scales), "factors"_a = to_array(filters.factors),
+                   "input"_a = byte_type(filters.input), "reads_bytes"_a = input_type == filters.input);
+    } else {
+      fields["bias"] = to_array(values[*op.bias]);
+      fields["weights"] = array(op.weights, shape);
+    }
+    return with_window(fields, op.window);
   }
   py::dict operator()(const Activate& op) const { return py::dict("activation"_a = name_of(op.activation)); }
   py::dict operator()(const NormalizeChannels& op) const {
@@ -78,18 +98,26 @@ struct Attributes {
 };
 
 py::tuple inference_graph(const darknet::Model& model, const Path& weights_path,
-                          const std::vector<int>& layers, int width, int height) {
+                          const std::vector<int>& layers, int width, int height,
+                          const std::vector<LayerCalibration>& calibration) {
   const Shape input{1, model.input.c, height, width};
   model.shapes(input);
-  const FoldedModel folded = load_for_inference(model, weights_path);
-  const Schedule schedule = select_for_inference(folded.graph, input, values_of_layers(model, layers));
+  FoldedModel folded = load_for_inference(model, weights_path);
+  apply_calibration(folded, model, calibration);
+  Schedule schedule = select_for_inference(folded.graph, input, values_of_layers(model, layers));
+  // Where values are rounded depends on the residuals that convolutions take in.
+  if (!calibration.empty()) fuse_epilogues(schedule);
+  assign_8_bit_types(schedule, folded.quantized);
   py::list nodes;
   for (std::size_t id = 0; id < schedule.nodes.size(); ++id) {
     const Node& node = schedule.nodes[id];
     const Shape shape = schedule.shapes[id];
-    const Attributes attributes{folded.values, node.inputs.empty() ? shape : schedule.shapes[node.inputs[0]]};
+    const ValueId source = node.inputs.empty() ? 0 : node.inputs[0];
+    const Attributes attributes{folded.values, folded.quantized, schedule.shapes[source],
+                                schedule.types[source]};
     nodes.append(py::dict("op"_a = name_of(node.op), "inputs"_a = node.inputs, "layer"_a = node.layer,
                           "shape"_a = std::tuple(shape.c, shape.h, shape.w),
+                          "byte_type"_a = byte_type(schedule.types[id]),
                           "attributes"_a = std::visit(attributes, node.op)));
   }
   return py::make_tuple(nodes, schedule.outputs);
@@ -99,7 +127,7 @@ py::tuple inference_graph(const darknet::Model& model, const Path& weights_path,
 
 void bind_graph(py::module_& module) {
   module.def("inference_graph", inference_graph, "model"_a, "weights_path"_a, "layers"_a, "width"_a,
-             "height"_a);
+             "height"_a, "calibration"_a = py::list());
 }
 
 }  // namespace duskdet::bindings

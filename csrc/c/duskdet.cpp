@@ -113,6 +113,8 @@ std::unique_ptr<duskdet_detector> load(const char* cfg, const char* weights, con
   const DeviceChoice device = choose_device(options.device ? options.device : "auto");
   const PrecisionChoice precision =
       choose_precision(options.precision ? options.precision : "auto", device.gpu);
+  require(precision.precision != Precision::kInt8,
+          "the C library reads no calibration files, so it has no int8. Use fp32, fp16 or bf16.");
   const auto model = std::make_shared<const darknet::Model>(darknet::parse_model(c::read_text(cfg), cfg));
   if (model->heads.empty()) {
     throw CfgError(

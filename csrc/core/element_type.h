@@ -10,13 +10,14 @@
 namespace duskdet {
 
 // The switches on it have no default, so the compiler names each place that a new type must reach.
-enum class ElementType { kFp32, kFp16, kBf16 };
+enum class ElementType { kFp32, kFp16, kBf16, kUint8 };
 
 constexpr int bytes_of(ElementType type) {
   switch (type) {
     case ElementType::kFp32: return 4;
     case ElementType::kFp16:
     case ElementType::kBf16: return 2;
+    case ElementType::kUint8: return 1;
   }
   throw std::logic_error("an unknown element type");
 }
@@ -30,6 +31,7 @@ constexpr std::string_view name_of(ElementType type) {
     case ElementType::kFp32: return "fp32";
     case ElementType::kFp16: return "fp16";
     case ElementType::kBf16: return "bf16";
+    case ElementType::kUint8: return "uint8";
   }
   throw std::logic_error("an unknown element type");
 }
@@ -40,8 +42,9 @@ constexpr ElementType element_type_of(Precision precision) {
     case Precision::kFp32: return ElementType::kFp32;
     case Precision::kFp16: return ElementType::kFp16;
     case Precision::kBf16: return ElementType::kBf16;
+    case Precision::kInt8: break;
   }
-  throw std::logic_error("an unknown precision");
+  throw std::logic_error("a precision without one type for all values");
 }
 
 // The type of one value of a graph. A stored element q stands for scale * (q - zero_point).

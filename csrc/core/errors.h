@@ -41,6 +41,9 @@ struct WeightsError : Error {
 struct ImageError : Error {
   explicit ImageError(const std::string& message) : Error("ImageError", message) {}
 };
+struct DataError : Error {
+  explicit DataError(const std::string& message) : Error("DataError", message) {}
+};
 struct LimitError : Error {
   explicit LimitError(const std::string& message) : Error("LimitError", message) {}
 };

@@ -4,6 +4,7 @@ add_library(duskdet_cpu STATIC ${cpu_sources})
 target_link_libraries(duskdet_cpu PRIVATE duskdet_settings)
 set_source_files_properties(training/augment.cpp training/device.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;-fno-math-errno;-fno-trapping-math")
+set_source_files_properties(narrow/filters.cpp narrow/selection.cpp reference/int8.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # The files in simd/ are compiled once for each instruction set, into the namespace duskdet::cpu::<name>.
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)

@@ -61,6 +61,12 @@ InstructionSet choose_instruction_set(std::string_view name) {
 
 bool has_bf16(InstructionSet set) { return set == InstructionSet::kAvx512 && x86_features().avx512_bf16; }
 
+bool has_int8(InstructionSet set) {
+  return (set == InstructionSet::kAvx512 && x86_features().avx512_vnni) ||
+         (set == InstructionSet::kAvx2 && x86_features().avx_vnni) ||
+         (set == InstructionSet::kNeon && has_arm_dot_product());
+}
+
 bool has_fast_l3() { return x86_features().is_amd; }
 
 const KernelSet& kernels_for(InstructionSet set) {
@@ -69,7 +75,7 @@ const KernelSet& kernels_for(InstructionSet set) {
 
 const KernelSet* amx_kernels() {
 #if defined(__x86_64__)
-  if (x86_features().amx_bf16 && request_amx_permission()) return &avx512::kAmxKernels;
+  if (x86_features().amx && request_amx_permission()) return &avx512::kAmxKernels;
 #endif
   return nullptr;
 }

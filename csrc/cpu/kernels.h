@@ -10,6 +10,8 @@
 #include <string_view>
 
 #include "core/activation.h"
+#include "cpu/narrow_kernels.h"
+#include "cpu/prefetch.h"
 #include "graph/ops.h"
 
 namespace duskdet::cpu {
@@ -28,17 +30,6 @@ struct Epilogue {
   Activation activation = Activation::kLinear;
   Rows<const float> residual;
   Activation final_activation = Activation::kLinear;
-};
-
-// Memory that a later call will need. A kernel asks for it bit by bit while it computes.
-struct Prefetch {
-  struct Line {
-    Line() {}  // Leaves it unset, so that a list grows at no cost.
-    const float* address;
-  };
-
-  const Line* lines = nullptr;
-  int count = 0;
 };
 
 // C = epilogue(start + A B), where `start` is C itself, else the bias, else zero.
@@ -207,6 +198,7 @@ struct KernelSet {
   // last.
   void (*round_to_pairs)(Rows<const float> source, Rows<float> target, int pixels, int channels, int depth);
   Bf16Kernels bf16;
+  NarrowKernels narrow;
   void (*gradient_to_points)(const TileTransform&);  // From 4x4 to 6x6...
   void (*points_to_taps)(const TileTransform&);      // ...and from that to 3x3.
   void (*depthwise_weight_gradient)(const DepthwiseGradientRow&);
@@ -219,6 +211,9 @@ InstructionSet choose_instruction_set(std::string_view name);
 
 // Whether the processor has instructions for the bf16 kernels of this set. Other sets emulate them, slowly.
 bool has_bf16(InstructionSet set);
+
+// Whether the processor has the dot product of bytes for this set's vectors.
+bool has_int8(InstructionSet set);
 
 // Whether a core streams from the shared cache fast enough for blocks to outgrow its own L2.
 bool has_fast_l3();

@@ -32,8 +32,8 @@ bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted;
 
 X86Features read_features() {
   constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6;
-  // The compilers' headers spell these two differently.
-  constexpr unsigned kAmxBf16 = 1 << 22, kAmxTile = 1 << 24;
+  // The compilers' headers spell these differently.
+  constexpr unsigned kAmxBf16 = 1 << 22, kAmxTile = 1 << 24, kAmxInt8 = 1 << 25, kAvxVnni = 1 << 4;
   const Leaf basic = cpuid(1), extended = cpuid(7);
   const unsigned saved = basic.ecx & bit_OSXSAVE ? saved_registers() : 0;
   X86Features has;
@@ -42,7 +42,9 @@ X86Features read_features() {
   has.avx512 = has.avx2 && has_all(saved, kZmmState) &&
                has_all(extended.ebx, bit_AVX512F | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ);
   has.avx512_bf16 = has.avx512 && extended.eax >= 1 && has_all(cpuid(7, 1).eax, bit_AVX512BF16);
-  has.amx_bf16 = has.avx512_bf16 && has_all(extended.edx, kAmxBf16 | kAmxTile);
+  has.avx_vnni = has.avx2 && extended.eax >= 1 && has_all(cpuid(7, 1).eax, kAvxVnni);
+  has.avx512_vnni = has.avx512 && has_all(extended.ecx, bit_AVX512VNNI);
+  has.amx = has.avx512_bf16 && has.avx512_vnni && has_all(extended.edx, kAmxBf16 | kAmxTile | kAmxInt8);
   has.is_amd = cpuid(0).ebx == signature_AMD_ebx;
   return has;
 }

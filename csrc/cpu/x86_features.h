@@ -7,7 +7,8 @@ struct X86Features {
   bool avx2 = false;    // with FMA
   bool avx512 = false;  // F, VL, BW and DQ
   bool avx512_bf16 = false;
-  bool amx_bf16 = false;  // the system must still permit it
+  bool avx_vnni = false, avx512_vnni = false;
+  bool amx = false;  // for bf16 and bytes; the system must still permit it
   bool is_amd = false;
 };
 

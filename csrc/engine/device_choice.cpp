@@ -97,10 +97,15 @@ Precision parse_precision(std::string_view name) {
   for (const Precision precision : {Precision::kFp32, Precision::kFp16, Precision::kBf16}) {
     if (name_of(precision) == name) return precision;
   }
-  throw ArgumentError(text(R"(precision must be "auto", "fp32", "fp16" or "bf16", not ')", name, "'."));
+  throw ArgumentError(text(
+      R"(precision must be "auto", "fp32", "fp16", "bf16" or, only to detect, "int8", not ')", name, "'."));
 }
 
 PrecisionChoice choose_precision(std::string_view name, int gpu) {
+  if (name == name_of(Precision::kInt8)) {
+    if (gpu >= 0) throw DeviceError(text("int8 runs only on the CPU. Use fp16 on a GPU, or ", kUseCpu, "."));
+    return {Precision::kInt8};
+  }
   if (name != "auto") return {parse_precision(name)};
   return gpu < 0 ? PrecisionChoice{} : PrecisionChoice{Precision::kFp16, OnOverflow::kRetryInFp32};
 }

@@ -37,7 +37,8 @@ struct PrecisionChoice {
   OnOverflow on_overflow = OnOverflow::kThrow;
 };
 
-// "auto" is fp32 on a CPU. On a GPU it is fp16, until the model overflows.
+// Besides those, it takes "int8", for a CPU. "auto" is fp32 on a CPU. On a GPU it is fp16, until the model
+// overflows.
 PrecisionChoice choose_precision(std::string_view name, int gpu);
 
 // The family that DUSKDET_KERNELS forces. A choice among one device's kernels leaves the other device alone.

@@ -31,6 +31,11 @@ FoldedModel load_for_inference(const darknet::Model& model, const std::filesyste
   return fold_for_inference(model, darknet::read_weights(model, weights).values);
 }
 
+void apply_calibration(FoldedModel& folded, const darknet::Model& model,
+                       std::span<const LayerCalibration> calibration) {
+  folded.quantized = quantize_convolutions(folded.graph, folded.values, model.input, calibration);
+}
+
 std::vector<ValueId> values_of_layers(const darknet::Model& model, std::span<const int> layers) {
   std::vector<ValueId> values;
   for (const int layer : layers) {

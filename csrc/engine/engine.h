@@ -23,6 +23,10 @@ namespace duskdet {
 FoldedModel fold_for_inference(const darknet::Model& model, ParameterValues values);
 FoldedModel load_for_inference(const darknet::Model& model, const std::filesystem::path& weights);
 
+// Makes a folded model ready for the precision int8.
+void apply_calibration(FoldedModel& folded, const darknet::Model& model,
+                       std::span<const LayerCalibration> calibration);
+
 // The graph's values for a caller's layer numbers.
 std::vector<ValueId> values_of_layers(const darknet::Model& model, std::span<const int> layers);
 

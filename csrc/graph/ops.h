@@ -45,7 +45,8 @@ struct Convolution {
   std::optional<ParameterId> bias;
   Activation activation = Activation::kLinear;
   Activation final_activation = Activation::kLinear;
-  bool covers_input = false;  // A fully connected layer: it takes no other input size than its window's.
+  bool covers_input = false;     // A fully connected layer: it takes no other input size than its window's.
+  std::optional<int> quantized;  // It multiplies in int8, by these of the model's QuantizedFilters.
 };
 
 inline bool is_depthwise(const Convolution& op, int input_channels) {

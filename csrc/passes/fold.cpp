@@ -95,11 +95,13 @@ void fold_parameters(Graph& graph, ParameterValues& values, std::span<const Valu
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     if (const auto* norm = std::get_if<BatchNorm>(&node.op)) {
-      const Node& source = graph.nodes[node.inputs[0]];
+      Node& source = graph.nodes[node.inputs[0]];
       const auto* convolution = std::get_if<Convolution>(&source.op);
       if (convolution && !convolution->bias && convolution->activation == Activation::kLinear &&
           readers[node.inputs[0]] == 1) {
         node = {folder.fold_into(*convolution, *norm), source.inputs, node.layer};
+        source.op =
+            Activate{Activation::kLinear};  // Nothing reads it now, and no back end should prepare it.
       } else {
         node.op = folder.fold_alone(*norm, shapes[id].c);
       }

@@ -14,6 +14,7 @@
 #include "core/precision.h"
 #include "graph/graph.h"
 #include "math/box.h"
+#include "passes/quantize.h"
 
 namespace duskdet {
 
@@ -22,6 +23,7 @@ struct FoldedModel {
   Graph graph;
   ParameterValues values;
   std::vector<Head> heads;
+  std::vector<QuantizedFilters> quantized;  // Empty unless the precision is int8.
 };
 
 struct BackendOptions {
@@ -32,6 +34,8 @@ struct BackendOptions {
   bool tune = false;
   std::filesystem::path cache_folder;                  // Empty: nothing is read or stored.
   std::vector<std::filesystem::path> library_folders;  // Where to look for NVIDIA's optional libraries.
+  bool strict_int8 = false;  // Every quantised layer runs in integers, even where float is faster.
+  bool emulate_amx = false;  // For tests, with other kernels than AVX-512's.
 };
 
 // The content of a JPEG file, for a GPU to decode to three channels in the batch's order.

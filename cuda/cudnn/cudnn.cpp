@@ -117,6 +117,7 @@ class Library final : public Cudnn {
     switch (element) {
       case ElementType::kFp16: return CUDNN_DATA_HALF;
       case ElementType::kBf16: return CUDNN_DATA_BFLOAT16;
+      case ElementType::kUint8: return CUDNN_DATA_UINT8;
       case ElementType::kFp32: break;
     }
     return CUDNN_DATA_FLOAT;

@@ -21,7 +21,8 @@ decltype(auto) with_16_bit_type(ElementType type, const Body& body) {
   switch (type) {
     case ElementType::kFp16: return body(Half{});
     case ElementType::kBf16: return body(Bfloat{});
-    case ElementType::kFp32: break;
+    case ElementType::kFp32:
+    case ElementType::kUint8: break;
   }
   throw std::logic_error("a kernel for 16-bit floats was given another type");
 }

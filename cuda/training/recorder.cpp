@@ -54,6 +54,7 @@ void Recorder::record(const training::Job& job) {
     case Precision::kFp32: return record_fp32(*this, job);
     case Precision::kFp16: return record_fp16(*this, job);
     case Precision::kBf16: return record_bf16(*this, job);
+    case Precision::kInt8: throw std::logic_error("nothing is trained in int8");
   }
 }
 

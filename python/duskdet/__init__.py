@@ -21,11 +21,13 @@ from duskdet._inference.results import Frame
 _LAZY_MODULES = {
     "Evaluation": "_evaluation.result",
     "FitResult": "_fit.result",
+    "Quantization": "_quantization.result",
     "Step": "_training.results",
     "Trainer": "_training.trainer",
     "Training": "_training.results",
     "evaluate": "_evaluation.evaluate",
     "fit": "_fit.fit",
+    "quantize": "_quantization.quantize",
     "train": "_training.train",
 }
 __version__: str
@@ -34,6 +36,8 @@ if _typing.TYPE_CHECKING:
     from duskdet._evaluation.result import Evaluation
     from duskdet._fit.fit import fit
     from duskdet._fit.result import FitResult
+    from duskdet._quantization.quantize import quantize
+    from duskdet._quantization.result import Quantization
     from duskdet._training.results import Step, Training
     from duskdet._training.train import train
     from duskdet._training.trainer import Trainer
@@ -62,6 +66,7 @@ __all__ = [
     "FitResult",
     "Frame",
     "Network",
+    "Quantization",
     "Step",
     "Trainer",
     "Training",
@@ -69,5 +74,6 @@ __all__ = [
     "detect",
     "evaluate",
     "fit",
+    "quantize",
     "train",
 ]

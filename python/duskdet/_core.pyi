@@ -43,7 +43,7 @@ def usable_gpus() -> list[int]: ...
 def choose_device(device: bytes) -> tuple[int, str]:
     """The GPU that "auto", "cpu", "cuda" or "cuda:N" stands for, -1 for the CPU, and a warning or ""."""
 
-def choose_precision(name: bytes, gpu: int) -> Literal["fp32", "fp16", "bf16"]: ...
+def choose_precision(name: bytes, gpu: int) -> Literal["fp32", "fp16", "bf16", "int8"]: ...
 def forced_kernels(gpu: int) -> str:
     """What `DUSKDET_KERNELS` says for this device."""
 
@@ -132,13 +132,23 @@ class Node(TypedDict):
     """Indices of earlier nodes."""
     layer: int
     shape: tuple[int, int, int]
+    byte_type: tuple[float, int] | None
+    """The scale and the zero point, if its value is stored in 8 bits."""
     attributes: dict[str, Any]
     """As `csrc/bindings/graph.cpp` lists them; parameters are arrays."""
 
 def inference_graph(
-    model: Model, weights_path: bytes, layers: Sequence[int], width: int, height: int
+    model: Model,
+    weights_path: bytes,
+    layers: Sequence[int],
+    width: int,
+    height: int,
+    calibration: Sequence[LayerCalibration] = (),
 ) -> tuple[list[Node], list[int]]:
-    """The nodes that compute `layers`, batch norm folded, and each layer's node. Node 0 is the input."""
+    """The nodes that compute `layers`, batch norm folded, and each layer's node. Node 0 is the input.
+
+    With a calibration, a convolution may have a second input, which it adds before its `final_activation`.
+    """
 
 BATCH_NORM_EPSILON: float
 
@@ -198,6 +208,17 @@ def activate_head(head: Head, x: NDArray[np.float32]) -> NDArray[np.float32]:
 class Weights:
     """A model's parameters in host memory."""
 
+class LayerCalibration:
+    def __init__(
+        self,
+        layer: int,
+        low: float,
+        high: float,
+        means: Sequence[float],
+        factors: Sequence[float],
+        in_float: bool,
+    ) -> None: ...
+
 class Engine:
     """A model with its weights, on one device. Calls from several threads take turns.
 
@@ -212,17 +233,22 @@ class Engine:
         weights: bytes | Weights,
         *,
         gpu: int = -1,
-        precision: Literal["auto", "fp32", "fp16", "bf16"] = "fp32",
+        precision: Literal["auto", "fp32", "fp16", "bf16", "int8"] = "fp32",
         threads: int = 0,
         kernels: str = "",
         tune: bool = False,
         cache_folder: bytes = b"",
         library_folders: Sequence[bytes] = (),
+        calibration: Sequence[LayerCalibration] = (),
+        strict_int8: bool = False,
     ) -> None:
-        """`gpu` -1 is the CPU. `kernels` forces a family. Without `cache_folder` nothing is stored."""
+        """`gpu` -1 is the CPU. `kernels` forces a family. Without `cache_folder` nothing is stored.
+
+        With `strict_int8` every quantised layer runs in integers, even where float is faster.
+        """
     description: str
     """The device, precision and kernels in use."""
-    precision: Literal["fp32", "fp16", "bf16"]
+    precision: Literal["fp32", "fp16", "bf16", "int8"]
     """With "auto", a GPU runs in fp16 until the model overflows, and from then on in fp32."""
     cached_programs: int
     def take_overflow(self) -> str | None:

@@ -7,13 +7,12 @@
 #include "core/errors.h"
 #include "cpu/kernels.h"
 #include "engine/engine.h"
+#include "networks.h"
 #include "random_model.h"
 #include "runtime/devices.h"
 
 namespace duskdet::testing {
 namespace {
-
-using Tensors = std::vector<std::vector<float>>;
 
 std::vector<BackendOptions> tuned_backends(int threads) {
   std::vector<BackendOptions> backends;
@@ -23,6 +22,8 @@ std::vector<BackendOptions> tuned_backends(int threads) {
       backends.push_back({.precision = Precision::kBf16, .threads = threads, .kernels = name});
     }
   }
+  backends.push_back(
+      {.precision = Precision::kBf16, .threads = threads, .kernels = "portable", .emulate_amx = true});
   if (cpu::amx_kernels()) backends.push_back({.precision = Precision::kBf16, .threads = threads});
   return backends;
 }
@@ -31,20 +32,6 @@ std::vector<BackendOptions> tuned_backends(int threads) {
 // worst of a tensor's values lies a few deviations out.
 float tolerance(const BackendOptions& options, std::size_t layers) {
   return options.precision == Precision::kFp32 ? 1e-4f : 3 * 0x1p-8f * std::sqrt(2.f * layers + 1);
-}
-
-Tensors forward(const darknet::Model& model, Backend& backend, Shape input, std::span<const float> x,
-                std::span<const int> layers) {
-  const std::vector<ValueId> values = values_of_layers(model, layers);
-  const std::vector<Shape> shapes = model.shapes(input);
-  Tensors outputs;
-  for (const ValueId value : values) outputs.emplace_back(shapes[value].values());
-  const std::vector<std::span<float>> spans(outputs.begin(), outputs.end());
-  const auto program = backend.compile(input, values);
-  // Nothing may be left over from an earlier run.
-  program->forward(std::vector<float>(x.size(), NAN), spans);
-  program->forward(x, spans);
-  return outputs;
 }
 
 void check_against_reference(const std::string& cfg, std::uint32_t seed) {
@@ -73,16 +60,6 @@ void check_against_reference(const std::string& cfg, std::uint32_t seed) {
       }
     }
   }
-}
-
-std::string net(int width, int height, int channels) {
-  return text("[net]\nwidth=", width, "\nheight=", height, "\nchannels=", channels, "\n");
-}
-
-std::string layer(int filters, int size, int stride = 1, std::string_view activation = "leaky",
-                  int groups = 1) {
-  return text("[convolutional]\nfilters=", filters, "\nsize=", size, "\nstride=", stride, "\ngroups=", groups,
-              "\npad=1\nactivation=", activation, "\n");
 }
 
 TEST_CASE("random networks") {

@@ -25,7 +25,7 @@ import numpy as np
 
 import duskdet
 from benchmark_models import CPU_BASELINES, DATA, OTHERS, BenchmarkModel, find_model, photograph
-from cpu_comparison import EngineSetup, prepare_files, time_in_turns
+from cpu_comparison import EngineSetup, prepare_files, processor_flags, time_in_turns
 from cpu_worker import seconds_of
 from duskdet import _core
 from duskdet._inference.model import load_model
@@ -46,7 +46,7 @@ def installed_peers() -> list[str]:
 
 
 def has_bf16() -> bool:
-    return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+    return "avx512_bf16" in processor_flags()
 
 
 def list_setups(threads: int, peers: Sequence[str]) -> list[EngineSetup]:
@@ -55,7 +55,7 @@ def list_setups(threads: int, peers: Sequence[str]) -> list[EngineSetup]:
     if has_bf16():
         setups += [EngineSetup(engine, threads, precision="bf16") for engine in both]
     if "avx512" in _core.usable_instruction_sets():
-        setups += [EngineSetup(engine, threads, avx2=True) for engine in both]
+        setups += [EngineSetup(engine, threads, limit="avx2") for engine in both]
     if _core.default_threads() >= MANY_THREADS:
         setups += [EngineSetup(engine, MANY_THREADS) for engine in both]
     setups += [EngineSetup("duskdet", 1), EngineSetup("duskdet", threads, batch=BATCH)]
@@ -190,7 +190,7 @@ class Report:
     def print_figures(self) -> None:
         self._print_comparison(f"fp32, {self._threads} threads, ms", "seconds", 1e-3)
         self._print_comparison("bf16, ms", "seconds", 1e-3, precision="bf16")
-        self._print_comparison("Limited to AVX2, ms", "seconds", 1e-3, avx2=True)
+        self._print_comparison("Limited to AVX2, ms", "seconds", 1e-3, limit="avx2")
         self._print_comparison(f"{MANY_THREADS} threads, ms", "seconds", 1e-3, threads=MANY_THREADS)
         self._print_comparison("Load to first result, ms", "load", 1e-3)
         self._print_comparison("Peak memory of the process, MB", "peak_bytes", MB)
@@ -228,7 +228,7 @@ class Report:
                 float(np.min([self._speedup(one, [peer], **options) for peer in peers])) for one in models
             ]
 
-        fp32, avx2 = leads(ONNX_PEERS), "avx512" in _core.usable_instruction_sets()
+        fp32, avx2 = leads(ONNX_PEERS), "avx2" if "avx512" in _core.usable_instruction_sets() else ""
         overheads = [record["detect"] * 1e3 for record in models if record["detect"] is not None]
         batches = [self._figure(one, "duskdet", batch=BATCH) / self._figure(one, "duskdet") for one in models]
         return [
@@ -236,7 +236,7 @@ class Report:
             Target("fp32: least lead", fp32, min, low=1),
             Target("fp32: least lead over OpenCV 4", leads(["opencv"]), min, low=1),
             Target("bf16: mean lead over OpenVINO", leads(["openvino"], precision="bf16"), mean, low=1.1),
-            Target("AVX2: least lead over OpenVINO", leads(["openvino"], avx2=avx2), min, low=1),
+            Target("AVX2: least lead over OpenVINO", leads(["openvino"], limit=avx2), min, low=1),
             Target("detect(): most ms beyond the network", overheads, max, high=0.6),
             Target("Load to first boxes: least lead", leads(ONNX_PEERS, key="load"), min, low=1),
             Target(

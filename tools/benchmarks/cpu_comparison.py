@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -21,8 +21,12 @@ from duskdet._inference.model import load_model
 TURN_SECONDS = 0.15
 REST_SECONDS = 0.03
 """For the threads of the engine before to stop spinning."""
-TOLERANCE = {"fp32": 1e-3, "bf16": 0.15}
+TOLERANCE = {"fp32": 1e-3, "bf16": 0.15, "int8": 0.5}
 """Of a tensor's largest value. It shows that the same network ran; the tests judge accuracy."""
+
+Limit = Literal["", "avx2", "avx512"]
+"""The best of our instruction sets that an engine may use. Both keep it off AMX."""
+ONEDNN_LIMITS = {"avx2": "AVX2", "avx512": "AVX512_CORE_VNNI"}
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,12 @@ class EngineSetup:
     engine: str
     threads: int
     precision: str = "fp32"
-    avx2: bool = False
+    limit: Limit = ""
     batch: int = 1
 
     def __str__(self) -> str:
         return (
-            f"{self.engine} {self.precision} threads={self.threads} batch={self.batch}" + " avx2" * self.avx2
+            f"{self.engine} {self.precision} threads={self.threads} batch={self.batch} {self.limit}".strip()
         )
 
 
@@ -45,6 +49,10 @@ class Result(TypedDict):
     load: float
     peak_bytes: int
     error: float
+
+
+def processor_flags() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split())
 
 
 def prepare_files(model: BenchmarkModel, folder: Path, *, onnx: bool) -> dict[str, Any]:
@@ -95,8 +103,8 @@ class Worker:
 @contextlib.contextmanager
 def start_worker(setup: EngineSetup, files: dict[str, Any]) -> Iterator[Worker]:
     environment = dict(os.environ, OPENBLAS_NUM_THREADS="1")
-    if setup.avx2:
-        environment |= {"DUSKDET_KERNELS": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    if setup.limit:
+        environment |= {"DUSKDET_KERNELS": setup.limit, "ONEDNN_MAX_CPU_ISA": ONEDNN_LIMITS[setup.limit]}
     if setup.engine == "opencv" and "DUSKDET_OPENCV4" in environment:
         environment["PYTHONPATH"] = environment["DUSKDET_OPENCV4"]
     command = [

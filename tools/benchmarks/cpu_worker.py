@@ -19,13 +19,16 @@ Settings = dict[str, Any]
 Forward = Callable[[Tensor], list[Tensor]]
 
 
+def duskdet_options(settings: Settings) -> Settings:
+    keys = ["precision", "threads", *["calibration"] * (settings["precision"] == "int8")]
+    return {key: settings[key] for key in keys}
+
+
 def prepare_duskdet(settings: Settings) -> Callable[[], Forward]:
     from duskdet import Network
 
     def load() -> Forward:
-        network = Network(
-            settings["cfg"], settings["weights"], precision=settings["precision"], threads=settings["threads"]
-        )
+        network = Network(settings["cfg"], settings["weights"], **duskdet_options(settings))
         return lambda x: list(network.forward(x).values())
 
     return load
@@ -52,9 +55,13 @@ def prepare_openvino(settings: Settings) -> Callable[[], Forward]:
         options = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": settings["threads"],
-            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[settings["precision"]],
         }
-        request = openvino.Core().compile_model(settings["onnx"], "CPU", options).create_infer_request()
+        # In int8 it chooses the float type of the other layers itself.
+        is_int8 = settings["precision"] == "int8"
+        if not is_int8:
+            options["INFERENCE_PRECISION_HINT"] = {"fp32": "f32", "bf16": "bf16"}[settings["precision"]]
+        model = settings["nncf" if is_int8 else "onnx"]
+        request = openvino.Core().compile_model(model, "CPU", options).create_infer_request()
         return lambda x: list(request.infer([x], share_inputs=True, share_outputs=True).values())
 
     return load
@@ -101,7 +108,7 @@ def seconds_to_first_boxes(settings: Settings) -> float:
     from duskdet import Detector
 
     image = np.load(settings["image"])
-    options = {key: settings[key] for key in ("precision", "threads", "size")}
+    options = duskdet_options(settings) | {"size": settings["size"]}
     return seconds_of(
         lambda: Detector(settings["cfg"], settings["weights"], device="cpu", **options).detect(
             image, threshold=settings["threshold"]

@@ -10,4 +10,7 @@ int usable_processor_count();
 // used, whether or not the processor has them.
 bool request_amx_permission();
 
+// Only the system can tell. False on another architecture.
+bool has_arm_dot_product();
+
 }  // namespace duskdet

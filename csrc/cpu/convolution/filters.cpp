@@ -47,11 +47,6 @@ void pack_panel(const FilterLayout& layout, const float* weights, int bundle, in
   }
 }
 
-std::uint32_t round_to_bf16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
 constexpr int kTransformedTaps = 16;
 
 // From the nine taps of one channel of a filter to their points in the scheme kTwo.
@@ -81,8 +76,8 @@ void pack_bf16_panel(const FilterLayout& layout, const float* weights, int panel
       if (layout.is_winograd()) values = (points = transform_taps(values)).data();
       for (int tap = 0; tap < layout.taps; ++tap) {
         float& pair = packed[(tap * pairs + c / 2) * layout.panel + f];
-        pair = std::bit_cast<float>(std::bit_cast<std::uint32_t>(pair) | round_to_bf16(values[tap])
-                                                                             << c % 2 * 16);
+        pair = std::bit_cast<float>(std::bit_cast<std::uint32_t>(pair) |
+                                    std::uint32_t{round_to_bf16(values[tap])} << c % 2 * 16);
       }
     }
   }

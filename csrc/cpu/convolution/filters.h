@@ -1,7 +1,9 @@
 // A convolution's weights, in the order in which its kernel reads them.
 #pragma once
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 
 #include "core/precision.h"
 #include "cpu/program/workspace.h"
@@ -41,6 +43,11 @@ struct FilterLayout {
 
   auto operator<=>(const FilterLayout&) const = default;
 };
+
+inline std::uint16_t round_to_bf16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return static_cast<std::uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
 
 // bf16 is used only in the layers that it makes faster.
 FilterLayout choose_layout(const Convolution& op, int channels, const KernelSet& kernels,

@@ -9,12 +9,14 @@
 
 namespace duskdet::cpu {
 
+// With fewer, the pieces of a block are shared out too.
+inline constexpr int kMinBlocksPerThread = 4;
+
 // Calls compute(block, piece, thread, scratch) for each piece of each block. Before a thread's first piece of
 // a block, prepare(block, thread, scratch) brings that block into its scratch.
 template <class Prepare, class Compute>
 void share_blocks(Workspace& workspace, std::int64_t blocks, int pieces, std::size_t scratch_floats,
                   const Prepare& prepare, const Compute& compute) {
-  constexpr int kMinBlocksPerThread = 4;
   struct alignas(128) Prepared {
     std::int64_t block = -1;
   };

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "cpu/detection/postprocess.h"
+#include "cpu/narrow/choice.h"
 #include "cpu/program/compiler.h"
 #include "cpu/program/sliced_program.h"
 #include "passes/arena.h"
@@ -21,7 +22,8 @@ constexpr int kAliasingStride = 256;
 // Of the largest map of the images that run together. Their arena takes about three times as much.
 constexpr std::size_t kMaxMapBytes = 160 << 20;
 
-// Every value is stored in fp32. In bf16, a convolution rounds its input as it reads it.
+// Values are stored in fp32, except those between narrow convolutions. Any other input is rounded as it is
+// read.
 class CpuProgram final : public Program {
  public:
   CpuProgram(const FoldedModel& model, Compiler& compiler, Workspace& workspace, Shape input,
@@ -31,9 +33,11 @@ class CpuProgram final : public Program {
         workspace_(workspace),
         schedule_(select_for_inference(model.graph, input, outputs)) {
     fuse_epilogues(schedule_);
+    compiler.assign_types(schedule_);
     std::vector<Placement> placements = alias_channels(schedule_, compiler.alignment());
     for (Placement& placement : placements) {
-      if (placement.stride % kAliasingStride == 0) placement.stride += kLineFloats;
+      const bool of_floats = schedule_.types[placement.owner].element == ElementType::kFp32;
+      if (of_floats && placement.stride % kAliasingStride == 0) placement.stride += kLineFloats;
     }
     if (input_may_be_tight()) placements[0].stride = input.c;
     groups_ = group_ops<Fusion>(schedule_, std::bind_front(&Compiler::match, &compiler));
@@ -42,20 +46,21 @@ class CpuProgram final : public Program {
     const ArenaPlan plan = plan_arena(schedule_, placements, accesses);
     arena_ = Buffer(plan.bytes / sizeof(float));
     for (std::size_t id = 0; id < placements.size(); ++id) {
-      views_.push_back(
-          {arena_.data() + plan.offsets[id] / sizeof(float), schedule_.shapes[id], placements[id].stride});
+      views_.push_back({reinterpret_cast<std::byte*>(arena_.data()) + plan.offsets[id], schedule_.shapes[id],
+                        placements[id].stride, schedule_.types[id]});
     }
     for (const KernelGroup& group : groups_) steps_.push_back(compiler.compile(schedule_, group, views_));
   }
 
   void forward(std::span<const float> input, std::span<const std::span<float>> outputs) override {
-    compiler_.load(input, views_[0]);
+    compiler_.load(input, views_[0].floats());
     for (const BoundKernel& step : steps_) step.run();
-    for (std::size_t i = 0; i < outputs.size(); ++i) compiler_.save(views_[schedule_.outputs[i]], outputs[i]);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      compiler_.save(views_[schedule_.outputs[i]].floats(), outputs[i]);
   }
 
   std::vector<Detections> detect(const NetworkInput& source, const DecodeOptions& options) override {
-    compiler_.load(source, views_[0]);
+    compiler_.load(source, views_[0].floats());
     for (const BoundKernel& step : steps_) step.run();
     return postprocess(model_.heads, views_of(schedule_.outputs), source, schedule_.shapes[0], options,
                        workspace_.pool());
@@ -88,7 +93,7 @@ class CpuProgram final : public Program {
  private:
   std::vector<HostView<const float>> views_of(std::span<const ValueId> values) const {
     std::vector<HostView<const float>> views;
-    for (const ValueId value : values) views.push_back(views_[value]);
+    for (const ValueId value : values) views.push_back(views_[value].floats());
     return views;
   }
 
@@ -107,7 +112,7 @@ class CpuProgram final : public Program {
   std::vector<KernelGroup> groups_;
   std::vector<BoundKernel> steps_;  // One for each group.
   Buffer arena_;
-  std::vector<HostView<float>> views_;
+  std::vector<ValueView> views_;
 };
 
 class CpuBackend final : public Backend {
@@ -118,18 +123,22 @@ class CpuBackend final : public Backend {
         reference_(options.kernels == "reference"),
         instruction_set_(reference_ ? InstructionSet::kPortable : choose_instruction_set(options.kernels)),
         pool_(options.threads),
-        amx_(precision_ == Precision::kBf16 && options.kernels.empty() ? amx_kernels() : nullptr),
+        amx_(precision_ != Precision::kFp32 && options.kernels.empty() ? amx_kernels() : nullptr),
         workspace_(amx_ ? *amx_ : kernels_for(instruction_set_), pool_) {
     // Asking for the portable kernels by name allows their emulation of bf16, for tests.
     const bool offers_bf16 = has_bf16(instruction_set_) || options.kernels == "portable";
-    if (precision_ != Precision::kFp32 && !(precision_ == Precision::kBf16 && offers_bf16)) {
+    if (precision_ == Precision::kFp16 || (precision_ == Precision::kBf16 && !offers_bf16)) {
       throw DeviceError(
           text("this processor cannot run ", name_of(precision_),
                precision_ == Precision::kBf16 ? ", which needs the avx512 kernels and AVX-512 BF16" : "",
                ". Use fp32."));
     }
+    const NarrowUnits units{.dot_product = has_int8(instruction_set_),
+                            .tiles = (amx_ && precision_ == Precision::kInt8) ||
+                                     (options.emulate_amx && instruction_set_ != InstructionSet::kAvx512)};
+    if (!reference_ && !options.strict_int8) keep_float_where_faster(model_, units.dot_product);
     compiler_ = reference_ ? make_reference_compiler(model_, pool_)
-                           : make_tuned_compiler(model_, precision_, workspace_);
+                           : make_tuned_compiler(model_, precision_, units, workspace_);
   }
 
   std::unique_ptr<Program> compile(Shape input, std::span<const ValueId> outputs) override {

@@ -3,12 +3,17 @@
 #include <array>
 #include <utility>
 
+#include "core/errors.h"
 #include "cpu/convolution/chain.h"
 #include "cpu/convolution/winograd.h"
 #include "cpu/detection/tuned_input.h"
+#include "cpu/narrow/convolution.h"
+#include "cpu/narrow/selection.h"
 #include "cpu/ops/ops.h"
 #include "cpu/program/compiler.h"
 #include "cpu/program/packed_model.h"
+#include "math/activation.h"
+#include "passes/narrow_types.h"
 
 namespace duskdet::cpu {
 namespace {
@@ -30,8 +35,16 @@ const Window& window_of(const Op& op) {
 
 class TunedCompiler final : public Compiler {
  public:
-  TunedCompiler(FoldedModel& model, Precision precision, Workspace& workspace)
-      : model_(model), workspace_(workspace), packed_(model, precision, workspace) {}
+  TunedCompiler(FoldedModel& model, Precision precision, NarrowUnits units, Workspace& workspace)
+      : model_(model), workspace_(workspace), packed_(model, precision, units, workspace) {}
+
+  void assign_types(Schedule& schedule) const override {
+    assign_narrow_types(schedule, [&](const Convolution& op) -> std::optional<ValueType> {
+      if (op.quantized) return stored_input_type(model_.quantized[*op.quantized]);
+      const NarrowFilters* filters = packed_.narrow_filters(op);
+      return filters ? std::optional(filters->input_type()) : std::nullopt;
+    });
+  }
 
   int alignment() const override { return workspace_.kernels().lanes; }
 
@@ -43,6 +56,12 @@ class TunedCompiler final : public Compiler {
   KernelGroup match(const NodeMatcher& matcher, ValueId id) const override {
     const Schedule& schedule = matcher.schedule();
     ValueId next = matcher.sole_reader(id);
+    if (is_narrow(schedule, id)) {
+      const Op& op = schedule.nodes[id].op;
+      const bool pools = narrow_filters(op) && is_rectifier(std::get<Convolution>(op).activation) &&
+                         next != NodeMatcher::kNone && pools_tiles(schedule, id, next);
+      return pools ? KernelGroup{Fusion::kNarrowPool, {id, next}} : KernelGroup{.nodes = {id}};
+    }
     if (is_winograd(schedule, id)) {
       if (next == NodeMatcher::kNone || !pools_tiles(schedule, id, next)) return {.nodes = {id}};
       return {Fusion::kWinogradPool, {id, next}};
@@ -55,11 +74,12 @@ class TunedCompiler final : public Compiler {
   }
 
   BoundKernel compile(const Schedule& schedule, const KernelGroup& group,
-                      std::span<const HostView<float>> views) override {
+                      std::span<const ValueView> views) override {
     const std::vector<ValueId>& nodes = group.nodes;
+    if (is_narrow(schedule, nodes[0])) return compile_narrow(schedule, group, views);
     const Node& first = schedule.nodes[nodes[0]];
-    const HostView<const float> input = views[first.inputs[0]];
-    const HostView<float> output = views[nodes.back()];
+    const HostView<const float> input = views[first.inputs[0]].floats();
+    const HostView<float> output = views[nodes.back()].floats();
     if (is_winograd(schedule, nodes[0])) {
       const bool pool = group.kind == Fusion::kWinogradPool;
       return {kernel_name(schedule, nodes[0]) + (pool ? " + Pool" : ""),
@@ -74,7 +94,7 @@ class TunedCompiler final : public Compiler {
               }};
     }
     std::vector<HostView<const float>> inputs;
-    for (const ValueId value : first.inputs) inputs.push_back(views[value]);
+    for (const ValueId value : first.inputs) inputs.push_back(views[value].floats());
     return {kernel_name(schedule, nodes[0]), [this, &first, inputs, output] {
               run_op(first.op, {inputs, output, model_.values, workspace_.pool()}, workspace_);
             }};
@@ -92,18 +112,30 @@ class TunedCompiler final : public Compiler {
   std::size_t weight_bytes() const override { return packed_.bytes(); }
 
  private:
+  const NarrowFilters* narrow_filters(const Op& op) const {
+    const auto* convolution = std::get_if<Convolution>(&op);
+    return convolution ? packed_.narrow_filters(*convolution) : nullptr;
+  }
+
+  // Whether a node multiplies or moves narrow values.
+  bool is_narrow(const Schedule& schedule, ValueId id) const {
+    const auto* convolution = std::get_if<Convolution>(&schedule.nodes[id].op);
+    if (!convolution) return schedule.types[id].element != ElementType::kFp32;
+    return convolution->quantized || packed_.narrow_filters(*convolution);
+  }
+
   PackedFilters filters_of(const Schedule& schedule, ValueId id) const {
     const Node& node = schedule.nodes[id];
     return packed_.filters(std::get<Convolution>(node.op), schedule.shapes[node.inputs[0]].c);
   }
 
-  PackedConvolution bind(const Schedule& schedule, ValueId id, std::span<const HostView<float>> views) const {
+  PackedConvolution bind(const Schedule& schedule, ValueId id, std::span<const ValueView> views) const {
     const Node& node = schedule.nodes[id];
     const auto& op = std::get<Convolution>(node.op);
     Epilogue epilogue{op.activation};
     if (node.inputs.size() > 1) {
-      epilogue = {
-          op.activation, {views[node.inputs[1]].data, views[node.inputs[1]].stride}, op.final_activation};
+      const HostView<float> residual = views[node.inputs[1]].floats();
+      epilogue = {op.activation, {residual.data, residual.stride}, op.final_activation};
     }
     return {op.window, filters_of(schedule, id), epilogue};
   }
@@ -113,7 +145,7 @@ class TunedCompiler final : public Compiler {
            filters_of(schedule, id).layout.is_winograd();
   }
 
-  // Whether `pool` takes the maximum of 2x2 blocks that lie within the tiles of a Winograd convolution.
+  // Whether `pool` takes the maximum of 2x2 blocks that cover the output of a convolution exactly.
   bool pools_tiles(const Schedule& schedule, ValueId source, ValueId pool) const {
     const Op& op = schedule.nodes[pool].op;
     if (!is_max_pool(op) || schedule.nodes[source].inputs.size() > 1) return false;
@@ -125,6 +157,7 @@ class TunedCompiler final : public Compiler {
   }
 
   bool suits_rows(const Schedule& schedule, ValueId id) const {
+    if (is_narrow(schedule, id)) return false;
     const Op& op = schedule.nodes[id].op;
     if (!std::holds_alternative<Convolution>(op)) return is_max_pool(op);
     return suits_chain(filters_of(schedule, id).layout, schedule.shapes[id]);
@@ -154,8 +187,27 @@ class TunedCompiler final : public Compiler {
     return overlap * (workspace_.threads() - 1) * tolerated_share <= std::int64_t{first.n} * first.h;
   }
 
+  BoundKernel compile_narrow(const Schedule& schedule, const KernelGroup& group,
+                             std::span<const ValueView> views) {
+    const Node& node = schedule.nodes[group.nodes[0]];
+    const TypedOperands operands = operands_of(node, group.nodes.back(), views);
+    if (!std::holds_alternative<Convolution>(node.op)) {
+      return {std::string(name_of(node.op)), [this, &node, operands] {
+                select_narrow(node.op, operands.inputs[0], operands.output, workspace_);
+              }};
+    }
+    const auto& op = std::get<Convolution>(node.op);
+    const NarrowFilters* filters = packed_.narrow_filters(op);
+    if (!filters) return compile_plain_int8(model_, schedule, group.nodes[0], views, workspace_.pool());
+    const bool pool = group.kind == Fusion::kNarrowPool;
+    return {
+        text(op.quantized ? "Int8" : "Bf16", filters->product().on_tiles ? "Tiles" : "",
+             pool ? " + Pool" : ""),
+        [convolution = NarrowConvolution(op, *filters, operands, pool, workspace_)] { convolution.run(); }};
+  }
+
   BoundKernel compile_chain(const Schedule& schedule, std::span<const ValueId> nodes,
-                            std::span<const HostView<float>> views) {
+                            std::span<const ValueView> views) {
     std::vector<Chain::Link> links;
     std::string name;
     for (const ValueId id : nodes) {
@@ -166,7 +218,8 @@ class TunedCompiler final : public Compiler {
       }
       name += (name.empty() ? "" : " + ") + kernel_name(schedule, id);
     }
-    Chain chain(std::move(links), views[schedule.nodes[nodes[0]].inputs[0]], views[nodes.back()], workspace_);
+    Chain chain(std::move(links), views[schedule.nodes[nodes[0]].inputs[0]].floats(),
+                views[nodes.back()].floats(), workspace_);
     return {name, [chain = std::move(chain)]() mutable { chain.run(); }};
   }
 
@@ -189,8 +242,9 @@ class TunedCompiler final : public Compiler {
 
 }  // namespace
 
-std::unique_ptr<Compiler> make_tuned_compiler(FoldedModel& model, Precision precision, Workspace& workspace) {
-  return std::make_unique<TunedCompiler>(model, precision, workspace);
+std::unique_ptr<Compiler> make_tuned_compiler(FoldedModel& model, Precision precision, NarrowUnits units,
+                                              Workspace& workspace) {
+  return std::make_unique<TunedCompiler>(model, precision, units, workspace);
 }
 
 }  // namespace duskdet::cpu

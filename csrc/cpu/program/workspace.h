@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/thread_pool.h"
-#include "cpu/convolution/prefetch.h"
+#include "cpu/convolution/prefetch_list.h"
 #include "cpu/kernels.h"
 #include "cpu/program/buffer.h"
 

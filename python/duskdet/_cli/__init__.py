@@ -33,6 +33,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "init": ("init", "make a training folder from FDDB, VOC, COCO or YOLO labels"),
     "check": ("check", "report every fault of a training set-up, without training"),
     "partial": ("partial", "save the first layers of a model as a backbone"),
+    "quantize": ("quantize", "calibrate a model for int8, and report what that costs and gains"),
     "export": ("export", "write a model as an ONNX file"),
     "info": ("info", "show the build and the devices, or the layers of a cfg"),
 }

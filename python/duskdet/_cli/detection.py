@@ -119,6 +119,7 @@ def load_detector(args: argparse.Namespace, names: Names | None) -> Detector:
         letterbox=args.letterbox,
         threads=args.threads,
         tune=args.tune,
+        calibration=args.calibration,
     )
 
 

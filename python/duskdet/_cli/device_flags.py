@@ -5,8 +5,8 @@ import argparse
 from duskdet._cli.parser import Parser, integer_from
 
 
-def add_device_flags(parser: Parser, *, with_precision: bool = True) -> None:
-    """Adds `args.device`, `args.precision` and `args.threads`, in the form that the Python API takes."""
+def add_device_flags(parser: Parser, *, with_precision: bool = True, with_int8: bool = True) -> None:
+    """Adds `args.device`, `precision`, `calibration` and `threads`, in the form that the Python API takes."""
     group = parser.add_argument_group("device")
     group.add_argument("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
     group.add_argument(
@@ -29,8 +29,14 @@ def add_device_flags(parser: Parser, *, with_precision: bool = True) -> None:
         group.add_argument(
             "--precision",
             default="auto",
-            choices=["auto", "fp32", "fp16", "bf16"],
+            choices=["auto", "fp32", "fp16", "bf16", *["int8"] * with_int8],
             help="auto (default) is fp32 on a CPU and 16-bit on a GPU",
+        )
+    if with_precision and with_int8:
+        group.add_argument(
+            "--calibration",
+            metavar="FILE",
+            help="for int8: what `quantize` wrote (default: beside the weights)",
         )
     group.add_argument(
         "--threads", type=integer_from(1), metavar="N", help="CPU threads (default: all that may be used)"

@@ -28,6 +28,7 @@ def evaluate(
     device: str = "auto",
     precision: str = "auto",
     threads: int | None = None,
+    calibration: AnyPath | None = None,
 ) -> Evaluation:
     """Score a model on the `valid` list of a .data file, as `detector map` does.
 
@@ -37,7 +38,8 @@ def evaluate(
     >>> evaluate("obj.data", "yolov4-tiny.cfg", "backup/yolov4-tiny_best.weights").map50
     """
     settings = MetricSettings(metric, iou, points)
-    data_file, loaded = DataFile(data), LoadedModel(cfg, weights, device, precision, threads)
+    data_file = DataFile(data)
+    loaded = LoadedModel(cfg, weights, device, precision, threads, calibration=calibration)
     store = ImageStore(loaded.model.channels, exif, loaded.threads)
     return run_validation(data_file, loaded, settings, letterbox, store, Ranks()).evaluation
 

@@ -13,6 +13,8 @@ from duskdet._errors import LimitError
 from duskdet._export import heads as heads_module
 from duskdet._export.graph import Graph, Value
 from duskdet._export.ops import Operands, translate
+from duskdet._export.quantized import rounded
+from duskdet._inference.calibration import calibration_for_core, calibration_path
 from duskdet._inference.engine import weights_file
 from duskdet._inference.model import load_model
 from duskdet._io.datafile import Names, class_names
@@ -35,8 +37,9 @@ def export_onnx(
     batch: int | None = 1,
     raw: bool = False,
     layers: Sequence[int] | None = None,
+    calibration: AnyPath | None = None,
 ) -> onnx.ModelProto:
-    """Write `target`, and return what it holds. A `batch` of None is dynamic.
+    """Write `target`, and return what it holds. A `batch` of None is dynamic. A `calibration` makes it int8.
 
     The outputs are `boxes` and `scores`. With `raw`, or if the model has no head, they are `layer_<i>` for
     each of `layers`, by default those that feed the heads.
@@ -52,7 +55,10 @@ def export_onnx(
     wanted = [head.input_layer for head in model.heads]
     if raw:
         wanted = list(dict.fromkeys(layers or model.default_outputs))
-    nodes, output_nodes = _core.inference_graph(model, os.fsencode(weights_file(weights)), wanted, *size)
+    weights = weights_file(weights)
+    path = None if calibration is None else calibration_path(weights, calibration)
+    with calibration_for_core(path, as_path(cfg), weights) as quantized:
+        nodes, output_nodes = _core.inference_graph(model, os.fsencode(weights), wanted, *size, quantized)
 
     graph = Graph()
     values = _translate_nodes(graph, nodes, model)
@@ -91,6 +97,8 @@ def _translate_nodes(graph: Graph, nodes: list["_core.Node"], model: _core.Model
             values.append(heads_module.own_output(heads[node["layer"]], inputs[0], shapes[0]))
         else:
             values.append(translate(node["op"], Operands(inputs, shapes, node["shape"], node["attributes"])))
+        if node["byte_type"]:
+            values[-1] = rounded(values[-1], node["byte_type"])
     return values
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from duskdet._export.graph import Value
+from duskdet._export.quantized import convolution_operands
 
 Shape = tuple[int, int, int]
 
@@ -80,7 +81,9 @@ def _convolution(op: Operands) -> Value:
         "dilations": op["dilation"],
         "pads": op["pads"],
     }
-    return op.x.apply("Conv", op["weights"], op["bias"], group=op["groups"], **window)
+    quantized = op.attributes.get("quantized")
+    x, weights = convolution_operands(op.x, quantized) if quantized else (op.x, op["weights"])
+    return x.apply("Conv", weights, op["bias"], group=op["groups"], **window)
 
 
 def _normalize_channels(op: Operands) -> Value:
@@ -169,4 +172,7 @@ OPS: dict[str, Callable[[Operands], Value]] = {
 
 
 def translate(name: str, operands: Operands) -> Value:
-    return ACTIVATIONS[operands.attributes.get("activation", "linear")](OPS[name](operands))
+    value = ACTIVATIONS[operands.attributes.get("activation", "linear")](OPS[name](operands))
+    if name == "Convolution" and len(operands.inputs) > 1:
+        return ACTIVATIONS[operands["final_activation"]](value + operands.inputs[1])
+    return value

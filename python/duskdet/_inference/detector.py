@@ -44,11 +44,12 @@ class Detector:
         cfg, weights: the model's files. Without both, the built-in face model.
         names: a .names, .data or YAML file, or a list. Without it, classes are named by their numbers.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        precision: "auto" (fp32 on a CPU, fp16 on a GPU), "fp32", "fp16" or "bf16".
+        precision: "auto" (fp32 on a CPU, fp16 on a GPU), "fp32", "fp16", "bf16" or, on a CPU, "int8".
         size: the network's input (width, height), instead of the cfg's.
         letterbox: whether to keep an image's proportions by padding it. None follows the cfg.
         threads: how many CPU threads run the network and decode. None takes all that the process may use.
         tune: time the candidate kernels and keep the winners for later runs.
+        calibration: for int8, the file that `quantize` wrote. None is the one beside the weights.
     """
 
     def __init__(
@@ -63,10 +64,11 @@ class Detector:
         letterbox: bool | None = None,
         threads: int | None = None,
         tune: bool = False,
+        calibration: AnyPath | None = None,
     ) -> None:
         cfg, weights, names = model_files(cfg, weights, names)
         chosen_size = None if size is None else as_size(size, "size")
-        self._loaded = LoadedModel(cfg, weights, device, precision, threads, tune)
+        self._loaded = LoadedModel(cfg, weights, device, precision, threads, tune, calibration=calibration)
         model = self._loaded.model
         if not model.heads:
             raise CfgError(
@@ -113,7 +115,7 @@ class Detector:
 
     @property
     def precision(self) -> str:
-        """The precision in use: "fp32", "fp16" or "bf16"."""
+        """The precision in use: "fp32", "fp16", "bf16" or "int8"."""
         return self._loaded.precision
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from duskdet._errors import ArgumentError
 from duskdet._io.cache import cache_folder
 from duskdet._warnings import warn
 
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp32", "fp16", "bf16", "int8"]
 
 MAX_THREADS = 1024
 FIRST_CAPABILITY_WITH_BF16 = (8, 0)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError, WeightsError
+from duskdet._inference.calibration import calibration_for_core, calibration_path
 from duskdet._inference.devices import engine_arguments
 from duskdet._inference.model import load_model
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
@@ -33,6 +34,7 @@ class LoadedModel:
         threads: int | None = None,
         tune: bool = False,
         *,
+        calibration: AnyPath | None = None,
         model: _core.Model | None = None,
     ) -> None:
         """`model` is the cfg, if the caller has parsed it already."""
@@ -51,7 +53,21 @@ class LoadedModel:
             source = os.fsencode(self.weights)
         # The engine settles "auto" itself, as only then may it switch to fp32.
         options: dict[str, Any] = {**arguments, "precision": precision}
-        self.engine = _core.Engine(self.model, source, **options)
+        if precision == "int8":
+            self.engine = self._int8_engine(calibration, options)
+        elif calibration is None:
+            self.engine = _core.Engine(self.model, source, **options)
+        else:
+            raise ArgumentError(
+                'a calibration is only for int8. Pass precision="int8" or --precision int8 too.'
+            )
+
+    def _int8_engine(self, calibration: AnyPath | None, options: dict[str, Any]) -> _core.Engine:
+        if self.weights is None:
+            raise ArgumentError("int8 needs the weights as a file, which its calibration is tied to.")
+        path = calibration_path(self.weights, calibration)
+        with calibration_for_core(path, self.cfg, self.weights) as layers:
+            return _core.Engine(self.model, os.fsencode(self.weights), calibration=layers, **options)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(

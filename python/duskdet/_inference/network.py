@@ -31,8 +31,9 @@ class Network:
         device: str = "cpu",
         precision: str = "fp32",
         threads: int | None = None,
+        calibration: AnyPath | None = None,
     ) -> None:
-        self._loaded = LoadedModel(cfg, weights, device, precision, threads)
+        self._loaded = LoadedModel(cfg, weights, device, precision, threads, calibration=calibration)
 
     def __repr__(self) -> str:
         return f"<duskdet.Network {self._loaded.cfg} on {self._loaded.engine.description}>"

@@ -59,7 +59,14 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         check_figure_path(as_path(args.plot))
     data, loaded = (
         DataFile(args.data),
-        LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads),
+        LoadedModel(
+            args.cfg,
+            args.weights,
+            args.device,
+            args.precision,
+            args.threads or ranks.threads,
+            calibration=args.calibration,
+        ),
     )
     guard = OutputGuard(args.cfg, args.weights)
     guard.protect_data_set(data)

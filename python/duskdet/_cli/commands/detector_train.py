@@ -82,7 +82,7 @@ def configure(parser: Parser) -> None:
         "--cache-gb", type=float, metavar="GB", help="the most decoded images to keep in memory, and on a GPU"
     )
     add("-dont_show", action="store_true", help="accepted; no window is opened in any case")
-    add_device_flags(parser)
+    add_device_flags(parser, with_int8=False)
     add_gpus_flag(parser)
     parser.refuse("-mjpeg_port", "open chart.png, which is redrawn as the run goes.")
     parser.refuse("-chart", "a run that is resumed from its _last.weights continues its chart by itself.")

@@ -46,7 +46,14 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     form = data.text("eval", "voc")
     if form not in ("coco", "voc"):
         raise DataError(f"{data.where('eval')}: eval={form} is not supported. Write eval=coco or eval=voc.")
-    loaded = LoadedModel(args.cfg, args.weights, args.device, args.precision, args.threads or ranks.threads)
+    loaded = LoadedModel(
+        args.cfg,
+        args.weights,
+        args.device,
+        args.precision,
+        args.threads or ranks.threads,
+        calibration=args.calibration,
+    )
     require_heads(loaded)
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)

@@ -32,6 +32,7 @@ def configure(parser: Parser) -> None:
     add("--raw", action="store_true", help="give the tensors that feed the heads, in the cfg's order")
     add("--size", type=width_by_height, metavar="WxH", help="the input size (default: the cfg's)")
     add("--batch", type=_batch, default=1, metavar="N", help="the batch size (default 1), or `dynamic`")
+    add("--calibration", metavar="FILE", help="write an int8 (QDQ) file, by what `quantize` wrote")
 
 
 def _batch(text: str) -> int | None:
@@ -52,10 +53,17 @@ def run(args: argparse.Namespace) -> int:
     from duskdet._export import export_onnx
 
     apply_model_flag(args)
-    guard.protect(args.cfg, args.weights, args.names)
+    guard.protect(args.cfg, args.weights, args.names, args.calibration)
     with guard.writing(target, "OUT", is_own=_is_onnx):
         exported = export_onnx(
-            args.cfg, args.weights, target, names=args.names, size=args.size, batch=args.batch, raw=args.raw
+            args.cfg,
+            args.weights,
+            target,
+            names=args.names,
+            size=args.size,
+            batch=args.batch,
+            raw=args.raw,
+            calibration=args.calibration,
         )
     print(one_line(f"Wrote {args.out}"))
     for role, tensors in (("input", exported.graph.input), ("output", exported.graph.output)):

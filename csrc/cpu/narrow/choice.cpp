@@ -1,0 +1,53 @@
+#include "cpu/narrow/choice.h"
+
+namespace duskdet::cpu {
+namespace {
+
+// In float, a light layer runs in one chain with the depthwise layer beside it, and the map between them
+// never leaves the cache. It takes so many weights for cheaper products to make up for that.
+constexpr std::size_t kMinWeightsBesideGroups = 4096;
+constexpr int kMinFiltersOnTiles = 16;
+
+bool has_groups(const Node& node) {
+  const auto* op = std::get_if<Convolution>(&node.op);
+  return op && op->groups > 1;
+}
+
+// For each node, whether it reads or feeds a grouped convolution.
+std::vector<bool> find_neighbours_of_groups(const std::vector<Node>& nodes) {
+  std::vector<bool> beside(nodes.size());
+  for (std::size_t id = 1; id < nodes.size(); ++id) {
+    const ValueId source = nodes[id].inputs[0];
+    if (has_groups(nodes[source])) beside[id] = true;
+    if (has_groups(nodes[id])) beside[source] = true;
+  }
+  return beside;
+}
+
+}  // namespace
+
+void keep_float_where_faster(FoldedModel& model, bool has_dot_product) {
+  const std::vector<bool> beside_groups = find_neighbours_of_groups(model.graph.nodes);
+  for (std::size_t id = 0; id < beside_groups.size(); ++id) {
+    auto* op = std::get_if<Convolution>(&model.graph.nodes[id].op);
+    if (!op || !op->quantized) continue;
+    QuantizedFilters& filters = model.quantized[*op->quantized];
+    const bool chained = beside_groups[id] && filters.weights.size() < kMinWeightsBesideGroups;
+    if (has_dot_product && op->groups == 1 && !chained) continue;
+    filters = {};
+    op->quantized.reset();
+  }
+}
+
+std::vector<const Convolution*> choose_bf16_on_tiles(const Graph& graph) {
+  const std::vector<bool> beside_groups = find_neighbours_of_groups(graph.nodes);
+  std::vector<const Convolution*> chosen;
+  for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
+    const auto* op = std::get_if<Convolution>(&graph.nodes[id].op);
+    if (op && op->groups == 1 && op->filters >= kMinFiltersOnTiles && !beside_groups[id])
+      chosen.push_back(op);
+  }
+  return chosen;
+}
+
+}  // namespace duskdet::cpu
