@@ -386,7 +386,7 @@ class Trainer:
         clear: bool = False,
         seed: int = 0,
         gpu: int = -1,
-        precision: Literal["fp32", "fp16", "bf16"] = "fp32",
+        precision: str = "fp32",
         threads: int = 0,
         kernels: str = "",
         cache_folder: bytes = b"",

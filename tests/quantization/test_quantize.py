@@ -183,6 +183,11 @@ def test_the_most_harmful_layers_stay_in_float_within_a_tenth_of_the_arithmetic(
     assert [layer.layer for layer in harm.leave_worst_in_float(layers, flops) if layer.in_float] == [1]
 
 
+def test_training_refuses_int8(toy):
+    with pytest.raises(ArgumentError, match='only to detect, "int8"'):
+        duskdet.Trainer(toy.cfg, device="cpu", precision="int8")
+
+
 def test_a_gpu_refuses_int8():
     with pytest.raises(DeviceError, match="only on the CPU"):
         _core.choose_precision(b"int8", 0)

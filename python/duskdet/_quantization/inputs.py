@@ -33,7 +33,8 @@ class Inputs:
             planes = load_image(image, model.channels).transpose(2, 0, 1)
             if model.channels >= 3:
                 planes = planes[[2, 1, 0, *range(3, model.channels)]]
-            yield _core.resize(planes / np.float32(255), model.width, model.height, model.letterbox)[None]
+            scaled = np.divide(planes, 255, dtype=np.float32)
+            yield _core.resize(scaled, model.width, model.height, model.letterbox)[None]
 
     def spread(self, count: int) -> "Inputs":
         """At most so many, from all parts of the list."""

@@ -28,7 +28,7 @@ def calibrate(
     for observer, values in _observe(engine, observers, inputs):
         observer.add_extremes(values)
     for observer in observers:
-        if not np.isfinite([observer.lows, observer.highs]).all():
+        if not np.isfinite(observer.highs - observer.lows).all():
             raise WeightsError(
                 f"{weights} gives NaN or infinity before layer {observer.layer}. Take an earlier checkpoint."
             )
