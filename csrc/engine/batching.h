@@ -17,9 +17,9 @@ class BatchPolicy {
   // The largest batch that is worth running at this input size.
   int full_size(Size input) const {
     const std::int64_t pixels = std::max<std::int64_t>(std::int64_t{input.width} * input.height, 1);
-    // One image keeps two cores busy, and its tensors stay in their caches.
-    const auto useful =
-        on_gpu_ ? std::min<std::int64_t>(kMaxOnGpu, kGpuPixels / pixels) : std::min(kMaxOnCpu, threads_ / 2);
+    // One image of a usual size keeps two cores busy, and its tensors stay in their caches.
+    const std::int64_t on_cpu = std::max<std::int64_t>(threads_ / 2, kCpuPixels / pixels);
+    const auto useful = on_gpu_ ? std::min(kMaxOnGpu, kGpuPixels / pixels) : std::min(kMaxOnCpu, on_cpu);
     return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max<std::int64_t>(useful, 1))));
   }
 
@@ -30,7 +30,9 @@ class BatchPolicy {
   }
 
  private:
-  static constexpr int kMaxOnCpu = 8, kMaxOnGpu = 32;
+  static constexpr std::int64_t kMaxOnCpu = 8, kMaxOnGpu = 32;
+  // With fewer input pixels, a core mostly waits for the weights, which a batch reads once.
+  static constexpr std::int64_t kCpuPixels = 448 * 448;
   // A GPU is busy with so many input pixels, and its memory still holds the largest networks.
   static constexpr std::int64_t kGpuPixels = 32 * 640 * 640;
 

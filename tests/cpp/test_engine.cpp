@@ -108,6 +108,13 @@ TEST_CASE("a CPU cuts the last batch into powers of two, and a GPU fills it up")
   CHECK(gpu.batch_size({8000, 8000}) == 1);
 }
 
+TEST_CASE("two cores batch only small inputs") {
+  const BatchPolicy policy(false, 2);
+  CHECK(policy.full_size({416, 416}) == 1);
+  CHECK(policy.full_size({224, 224}) == 4);
+  CHECK(policy.full_size({32, 32}) == 8);
+}
+
 TEST_CASE("a batch that does not fit in memory is halved") {
   Script script{.max_batch = 3};
   Engine engine = make_engine(script, 0);

@@ -5,12 +5,15 @@ import re
 import shutil
 import struct
 import subprocess
+import types
 from pathlib import Path
 
 import cv2
 import pytest
 
 import duskdet
+from duskdet._inference import runner
+from duskdet._inference.engine import LoadedModel
 from duskdet._video.frames import VideoInfo, plausible_rate
 from duskdet._video.writing import writing_video
 from labelled_sets import COMMAND, child_environment, command
@@ -53,6 +56,22 @@ def test_each_frame_has_its_own_boxes(order, toy, clip, device):
     assert [cells_of(frame.detections) for frame in frames] == [[cell] for cell in CELLS]
     assert [(frame.source, frame.index) for frame in frames] == [("clip.avi", index) for index in range(20)]
     assert frames[0].image[0, 0].tolist() == ([0, 0, 255] if order == "bgr" else [255, 0, 0])
+
+
+@pytest.mark.parametrize(("seconds", "largest"), [(0, 8), (0.05, 1)])
+def test_a_cpu_batches_frames_only_while_that_is_quick(seconds, largest, toy, clip, monkeypatch):
+    clock, sizes, detect = [0.0], [], LoadedModel.detect
+
+    def timed(self, images, **options):
+        sizes.append(len(images))
+        clock[0] += 1e-6 + seconds * len(images)
+        return detect(self, images, **options)
+
+    monkeypatch.setattr(LoadedModel, "detect", timed)
+    monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    frames = toy.load(device="cpu").stream(clip)
+    assert [cells_of(frame.detections) for frame in frames] == [[cell] for cell in CELLS]
+    assert max(sizes) == largest
 
 
 @pytest.mark.parametrize("name", ["a:b.avi", "клип 1.avi", "\udcff.avi", "no-suffix"], ids=ascii)

@@ -38,10 +38,14 @@ _MAX_BYTES_PER_BATCH = 256 << 20
 # Handing a job to a thread takes as long as all the rest, so small images go several to a job.
 _BYTES_PER_JOB, _MAX_IMAGES_PER_JOB = 4 << 20, 8
 # While the engine runs one batch, the next already waits at its door.
-_CALLS_AT_ONCE = 2
-_DECODING_JOBS_AHEAD = 4
+_CALLS_AT_ONCE, _MIN_THREADS_TO_OVERLAP_CALLS = 2, 4
+_DECODING_JOBS_AHEAD = 3
+# A video's frames are of one size, so a job may hold more. One thread converts what four decode.
+_BYTES_PER_VIDEO_JOB, _DECODERS_PER_CONVERTER = 20 << 20, 4
 # The last frame of a batch ages while the others are detected and used.
 _MAX_SECONDS_PER_LIVE_BATCH = 0.2
+# After longer batches, a video would be seen to come in bursts.
+_MAX_SECONDS_PER_CPU_BATCH = 0.04
 
 Results: TypeAlias = Generator[Result | Notice, None, None]
 
@@ -93,6 +97,12 @@ class BatchRunner:
     def _decoders(self) -> int:
         return min(self.predictor.loaded.threads, _MAX_DECODERS)
 
+    @property
+    def _batch_size(self) -> int:
+        """Pictures may come from a caller's camera, so a CPU waits for no more than keep its threads busy."""
+        best, loaded = self.predictor.batch_size, self.predictor.loaded
+        return min(best, max(1, loaded.threads // 2)) if self.pictures and loaded.gpu < 0 else best
+
     def _outcomes(self, sources: Iterable[ImageSource | VideoSource]) -> Generator[_Outcome, None, None]:
         groups: Iterator[tuple[bool, Iterator[Any]]] = itertools.groupby(
             _until_raised(map(self._owned, sources)), lambda source: type(source) is VideoSource
@@ -100,7 +110,8 @@ class BatchRunner:
         with contextlib.closing(LiveGroup(self.video, self._decoders)) as live:
             for is_video, group in groups:
                 if not is_video:
-                    yield from self._run_ahead(group, self.predictor.batch_size)
+                    with contextlib.closing(self._load_ahead(group)) as images:
+                        yield from self._detect_ahead(images)
                     continue
                 for video in group:
                     yield from self._run_or_defer(video, live)
@@ -130,29 +141,41 @@ class BatchRunner:
         if reader.info.is_live:
             live.add(location, reader)
             return
-        # A CPU's batch takes so long that a video would come in bursts.
-        batch_size = 1 if self.predictor.loaded.gpu < 0 else self.predictor.batch_size
+        run = self._detect_in_short_batches if self.predictor.loaded.gpu < 0 else self._detect_ahead
         with (
             contextlib.closing(reader),
-            contextlib.closing(self._decode_ahead(reader)) as frames,
-            contextlib.closing(self._run_ahead(frames, batch_size)) as outcomes,
+            contextlib.closing(self._decode_ahead(reader)) as jobs,
+            contextlib.closing(self._convert_ahead(jobs)) as frames,
+            contextlib.closing(run(frames)) as outcomes,
         ):
             for outcome in outcomes:
                 yield outcome
                 if not self.video.seconds_left:
                     return
 
-    def _decode_ahead(self, reader: VideoReader) -> Generator[_Pending, None, None]:
+    def _decode_ahead(self, reader: VideoReader) -> Generator[list[_Pending], None, None]:
         frames = _until_raised(self._frames_of(reader))
         decoding = prefetch(
-            lambda _: next(frames, None),
+            lambda _: _next_video_job(frames),
             itertools.count(),
             workers=1,
             ahead=_DECODING_JOBS_AHEAD,
-            size=lambda item: item.decoded.nbytes if type(item) is VideoFrame else 0,
+            size=lambda job: sum(map(_bytes_to_come, job)),
         )
         with contextlib.closing(decoding):
-            yield from itertools.takewhile(lambda item: item is not None, decoding)
+            yield from itertools.takewhile(bool, decoding)
+
+    def _convert_ahead(self, jobs: Iterator[list[_Pending]]) -> Generator[_Ready, None, None]:
+        workers = math.ceil(self._decoders / _DECODERS_PER_CONVERTER)
+        converting = prefetch(
+            lambda job: list(map(self._load, job)),
+            jobs,
+            workers=workers,
+            ahead=workers + 1,
+            size=lambda loaded: sum(map(_bytes_held, loaded)),
+        )
+        with contextlib.closing(converting):
+            yield from itertools.chain.from_iterable(converting)
 
     def _frames_of(self, reader: VideoReader) -> Iterator[_Pending]:
         try:
@@ -172,27 +195,39 @@ class BatchRunner:
             start = time.perf_counter()
             pending = [Failure(*event) if isinstance(event, SourceEnded) else event for event in events]
             yield from self._detect_batch(list(map(self._load, pending)))
-            affordable = _MAX_SECONDS_PER_LIVE_BATCH * len(events) / (time.perf_counter() - start)
-            limit = max(1, min(self.predictor.batch_size, int(affordable)))
+            limit = self._affordable(_MAX_SECONDS_PER_LIVE_BATCH, len(events), start)
 
-    def _run_ahead(self, items: Iterator[_Pending], batch_size: int) -> Generator[_Outcome, None, None]:
-        with contextlib.closing(self._load_ahead(items)) as loading:
-            batches = _batches(loading, batch_size)
-            if batch_size == 1:
-                yield from itertools.chain.from_iterable(map(self._detect_batch, batches))
-                return
-            detecting = prefetch(
-                operator.methodcaller("__call__"),
-                map(self._detect_job, batches),
-                workers=_CALLS_AT_ONCE,
-                ahead=_CALLS_AT_ONCE + 1,
-                size=lambda _: 0,
-            )
-            with contextlib.closing(detecting):
-                yield from itertools.chain.from_iterable(detecting)
+    def _detect_in_short_batches(self, items: Iterator[_Ready]) -> Generator[_Outcome, None, None]:
+        limit = 1
+        while batch := next(_batches(items, limit), None):
+            start = time.perf_counter()
+            outcomes = self._detect_batch(batch)
+            limit = self._affordable(_MAX_SECONDS_PER_CPU_BATCH, len(batch), start)
+            yield from outcomes
+
+    def _affordable(self, seconds: float, count: int, start: float) -> int:
+        """The size of a batch that takes `seconds`, if `count` frames have taken the time since `start`."""
+        frames = seconds * count / (time.perf_counter() - start)
+        return max(1, min(self.predictor.batch_size, int(frames)))
+
+    def _detect_ahead(self, items: Iterator[_Ready]) -> Generator[_Outcome, None, None]:
+        batch_size, loaded = self._batch_size, self.predictor.loaded
+        batches = _batches(items, batch_size)
+        if batch_size == 1 or (loaded.gpu < 0 and loaded.threads < _MIN_THREADS_TO_OVERLAP_CALLS):
+            yield from itertools.chain.from_iterable(map(self._detect_batch, batches))
+            return
+        detecting = prefetch(
+            operator.methodcaller("__call__"),
+            map(self._detect_job, batches),
+            workers=_CALLS_AT_ONCE,
+            ahead=_CALLS_AT_ONCE + 1,
+            size=lambda _: 0,
+        )
+        with contextlib.closing(detecting):
+            yield from itertools.chain.from_iterable(detecting)
 
     def _load_ahead(self, items: Iterator[_Pending]) -> Generator[_Ready, None, None]:
-        per_job, max_per_job = 1, min(self.predictor.batch_size, _MAX_IMAGES_PER_JOB)
+        per_job, max_per_job = 1, min(self._batch_size, _MAX_IMAGES_PER_JOB)
         loading = prefetch(
             self._load_job,
             iter(lambda: list(itertools.islice(items, per_job)), []),
@@ -291,6 +326,22 @@ def _inputs(batch: list[_Ready]) -> list[Any]:
 
 def _bytes_held(item: _Ready) -> int:
     return getattr(item.picture, "nbytes", 0) if isinstance(item, _Loaded) else 0
+
+
+def _bytes_to_come(item: _Pending) -> int:
+    """Once it is converted: RGB is twice the size of the usual YUV."""
+    return 2 * item.decoded.nbytes if type(item) is VideoFrame else 0
+
+
+def _next_video_job(frames: Iterator[_Pending]) -> list[_Pending]:
+    """Empty at the end."""
+    job, size = [], 0
+    for frame in frames:
+        job.append(frame)
+        size += _bytes_to_come(frame)
+        if len(job) == _MAX_IMAGES_PER_JOB or size >= _BYTES_PER_VIDEO_JOB:
+            break
+    return job
 
 
 def _batches(items: Iterable[_Ready], batch_size: int) -> Iterator[list[_Ready]]:
