@@ -89,13 +89,19 @@ def run_quantization(
     layers = harm.leave_worst_in_float(_with_harms(fp32, weights, layers, probes), flops)
 
     on_stage(f"Comparing with fp32 on {len(held_out)} other images")
+    fp32_boxes, int8_boxes, shared_boxes = _count_boxes(
+        fp32.engine, _int8_engine(fp32, weights, layers), held_out
+    )
+    speeds = _time(model, weights, layers, timed)
     result = Quantization(
         target,
         tuple(layer.layer for layer in layers if layer.in_float),
         sum(flops[layer.layer] for layer in layers if not layer.in_float) / sum(flops),
         len(held_out),
-        *_count_boxes(fp32.engine, _int8_engine(fp32, weights, layers), held_out),
-        *_time(model, weights, layers, timed),
+        fp32_boxes,
+        int8_boxes,
+        shared_boxes,
+        *speeds,
     )
     with guard.writing(target, out_flag, is_own=is_calibration):
         write_calibration(target, layers, weights)
