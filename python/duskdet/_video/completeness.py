@@ -16,7 +16,7 @@ from av.stream import Stream
 
 from duskdet._video import framing
 from duskdet._video.avi_index import AviIndex
-from duskdet._video.demuxer import Packet, is_format, seconds, stated_frames
+from duskdet._video.demuxer import Packet, is_format, seconds, stated_bytes, stated_frames
 
 # The headers between two packets of Matroska or FLV are shorter than this.
 _MAX_HEADER_BYTES = 64
@@ -120,7 +120,7 @@ class Completeness:
             has_read_index = self._last_tick == self._avi_index.last_tick
             slack = track.longest_step / seconds(1, video) if has_read_index else 1
             return None if ticks + slack > stated + 0.5 else f"{ticks} of {stated} frames"
-        if (size := container.size or 0) < self._asf_bytes:
+        if 0 < (size := stated_bytes(container)) < self._asf_bytes:
             return f"{size:,} of {self._asf_bytes:,} bytes"
         if is_format(container, "matroska", "flv", "asf", "hls") and container.duration:
             duration, end, slack = container.duration / av.time_base, self._end, 0.05

@@ -114,8 +114,13 @@ def stated_frames(container: InputContainer, stream: Stream) -> int:
     return 0 if is_format(container, "avi") and stream.frames == _UNKNOWN_AVI_LENGTH else stream.frames
 
 
+def stated_bytes(container: InputContainer) -> int:
+    """0 if the server does not say. PyAV then gives None, or in version 17 an error's negative number."""
+    return max(container.size or 0, 0)
+
+
 def has_known_length(container: InputContainer, stream: Stream) -> bool:
-    has_size = (container.size or 0) > 0
+    has_size = stated_bytes(container) > 0
     if is_format(container, "hls", "dash", "sdp"):
         return bool(container.duration)  # The size is that of the playlist.
     if is_format(container, "mov"):

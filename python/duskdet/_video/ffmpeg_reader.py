@@ -28,6 +28,7 @@ from duskdet._video.demuxer import (
     open_container,
     read_packets,
     seconds,
+    stated_bytes,
     stated_frames,
 )
 from duskdet._video.frames import TIMEOUT_SECONDS, DecodedFrame, Notice, VideoInfo, plausible_rate, video_name
@@ -107,7 +108,7 @@ class FfmpegReader:
             yield from self._read(completeness)
         except av.FFmpegError as error:
             # A server that states no size ends a file by hanging up. `shortfall` tells if that was early.
-            has_hung_up = error.errno == errno.EIO and (self._container.size or 0) <= 0
+            has_hung_up = error.errno == errno.EIO and not stated_bytes(self._container)
             broken_off = None if has_hung_up else _cause(error)
         for frame, lost in self._decoder.finish():
             yield from self._deliver(frame, lost)
