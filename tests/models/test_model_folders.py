@@ -61,3 +61,9 @@ def test_mistakes_are_named(words, message, folder):
     outcome = command(*words)
     assert outcome.status != 0
     assert message in outcome.err
+
+
+def test_a_models_name_among_the_sources_is_not_taken_for_an_image(in_scratch_folder):
+    outcome = command("detect", "yolov3-tiny", save_board("a.png"))
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "duskdet detect --model yolov3-tiny a.png" in outcome.err

@@ -11,6 +11,7 @@ from duskdet._cli.outputs import Write
 from duskdet._inference.results import Failure, Result
 from duskdet._inference.runner import Results
 from duskdet._io.terminal import report
+from duskdet._io.wording import plural
 from duskdet._video.frames import Notice
 
 Output = contextlib.AbstractContextManager[Write]
@@ -57,7 +58,7 @@ class _Tally:
     def finish(self) -> int:
         """The exit status."""
         for source, count in (+self._dropped).items():
-            report("note", f"--latest dropped {count:,} frames of {source}.")
+            report("note", f"--latest dropped {plural(count, 'frame')} of {source}.")
         if self._failures and (inputs := self._inputs + len(self._videos)) > 1:
             report("error", f"{self._failures} of {inputs} inputs could not be read and were skipped.")
         return FAILURE if self._has_losses else 0

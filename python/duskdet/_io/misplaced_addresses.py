@@ -30,7 +30,7 @@ def refuse_secrets(name: str, what: str) -> None:
     """As a path, such an address would be shown in messages, or become the name of a new folder."""
     if (shown := shown_name(name)) != name:
         raise FileError(
-            f"{shown} is an address, but {what} must be a path here. Save a file first. Give a stream's "
+            f"{shown} is an address, and {what} must be given as a path. Give a stream's "
             "address to Detector.stream as a str, or to `duskdet detect` as a source, with nothing before "
             "its scheme, such as rtsp://."
         )

@@ -47,7 +47,7 @@ from duskdet._io.guard import OutputGuard
 from duskdet._io.misplaced_addresses import shown_name
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
-from duskdet._models.catalog import SAMPLE_PHOTO
+from duskdet._models.catalog import SAMPLE_PHOTO, model_names
 from duskdet._video.frames import Notice, video_name
 from duskdet._video.live import VideoOptions
 
@@ -80,6 +80,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _detect(args: argparse.Namespace, ranks: Ranks) -> int:
     args.cfg, args.weights, sources = _split_files(args)
+    if args.cfg is None and args.model is None:
+        _refuse_model_among(sources)
     apply_model_flag(args)
     if not sources and args.cfg is None:
         if args.save_labels:
@@ -231,6 +233,13 @@ def _split_files(args: argparse.Namespace) -> tuple[str | None, str | None, list
             raise UsageError(f"the {missing} is missing. Run:\n  duskdet detect CFG WEIGHTS SOURCE")
     args.check_order([FileKind.CFG, FileKind.WEIGHTS], kinds)
     return files[0], files[1], files[2:]
+
+
+def _refuse_model_among(sources: list[str]) -> None:
+    for place, source in enumerate(sources[:_MAX_FILES_TO_OPEN]):
+        if source in model_names() and not os.path.lexists(source):
+            corrected = shlex.join(["--model", source, *sources[:place], *sources[place + 1 :]])
+            raise UsageError(f"{source} is a model, which goes after --model:\n  duskdet detect {corrected}")
 
 
 def _model_file_kind(file: str) -> FileKind | None:
