@@ -1,6 +1,8 @@
 """From FFmpeg's frames to upright arrays."""
 
 import functools
+import math
+import mmap
 import struct
 import weakref
 from collections import deque
@@ -19,7 +21,7 @@ from duskdet._video.frames import NeededRows
 Item = TypeVar("Item")
 
 # Beyond this share of a frame's rows, picking them out costs more than it saves.
-_MAX_SHARE_TO_PICK = 0.4
+_MAX_SHARE_TO_PICK = 0.3
 
 
 class Converter:
@@ -60,7 +62,8 @@ class Converter:
         """Its memory comes back for another frame when it is dropped, so no view of it may outlive it."""
         array = _pop(self._idle_arrays)
         if array is None or array.shape != shape:
-            array = np.empty(shape, np.uint8)
+            # NumPy would ask for huge pages, in which the rows that are never written take memory too.
+            array = np.ndarray(shape, np.uint8, mmap.mmap(-1, math.prod(shape), access=mmap.ACCESS_COPY))
         lent = array.view()
         weakref.finalize(lent, self._idle_arrays.append, array)
         return lent
