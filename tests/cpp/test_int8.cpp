@@ -127,6 +127,32 @@ TEST_CASE("int8 layers that are cut into several blocks") {
   check_against_reference(net(13, 11, 300) + layer(150, 3) + layer(70, 1), 2);
 }
 
+TEST_CASE("in int8 on AMX, float layers run in bf16 or in a chain") {
+  const darknet::Model model = darknet::parse_model(
+      net(9, 9, 3) + layer(16, 3) + layer(16, 3) + layer(16, 3) + "[route]\nlayers=0,2\n" + layer(16, 3) +
+          layer(16, 1) + layer(16, 3, 1, "leaky", 16),
+      "test.cfg");
+  Random random(0);
+  std::vector<LayerCalibration> calibration = random_calibration(model, random, false);
+  calibration[1].in_float = true;
+  const auto backend = make_cpu_backend(
+      quantized(model, calibration),
+      {.precision = Precision::kInt8, .threads = 1, .kernels = "portable", .emulate_amx = true});
+  const std::vector last{6};
+  std::string kernels;
+  for (const KernelProfile& step :
+       backend->compile(model.input, values_of_layers(model, last))->profile(1).steps)
+    kernels += step.kernel + ", ";
+  CHECK(kernels == "Int8Tiles, Bf16Tiles, Int8Tiles, Int8Tiles, Pointwise + Depthwise, ");
+
+  // bf16 makes some values round the other way, each by a 255th of its range.
+  calibration[4].in_float = calibration[5].in_float = true;
+  const auto reference = make_cpu_backend(quantized(model, calibration), {.kernels = "reference"});
+  const std::vector<float> x = random.values(model.input.values(), 0, 1);
+  CHECK(relative_error(forward(model, *backend, model.input, x, last)[0],
+                       forward(model, *reference, model.input, x, last)[0], 1) < 0.02f);
+}
+
 TEST_CASE("a value is stored in bytes only between quantised convolutions") {
   const darknet::Model model = darknet::parse_model(net(8, 8, 3) + layer(4, 3) + kPool + layer(4, 3) +
                                                         kResidual + layer(4, 1) + "[avgpool]\n" + layer(4, 1),

@@ -74,6 +74,25 @@ TEST_CASE("every length of a ragged Winograd tile") {
   }
 }
 
+TEST_CASE("maps in bf16 pass through residuals, routes, pools and upsampling") {
+  const std::string cfg = net(20, 12, 3) + layer(17, 3) + "[maxpool]\nsize=2\nstride=2\n" +
+                          layer(17, 3, 1, "mish") + "[shortcut]\nfrom=-2\n" + layer(70, 3, 2, "linear") +
+                          "[upsample]\nstride=2\n" + "[maxpool]\nsize=3\nstride=1\n[route]\nlayers=-1,3\n" +
+                          layer(33, 1);
+  check_against_reference(cfg, 1);
+
+  const darknet::Model model = darknet::parse_model(cfg, "test.cfg");
+  const FoldedModel folded = fold_for_inference(model, random_values(model, 0));
+  const auto bytes = [&](bool on_tiles) {
+    const BackendOptions options{
+        .precision = Precision::kBf16, .threads = 1, .kernels = "portable", .emulate_amx = on_tiles};
+    return make_cpu_backend(folded, options)
+        ->compile(model.input, values_of_layers(model, std::vector{8}))
+        ->bytes();
+  };
+  CHECK(bytes(true) < 0.7 * bytes(false));
+}
+
 TEST_CASE("layers wide enough for Winograd in bf16") {
   const std::string residual = "[shortcut]\nfrom=-2\n", pool = "[maxpool]\nsize=2\nstride=2\n";
   for (int side = 1; side <= 4; ++side)

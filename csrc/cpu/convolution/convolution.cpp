@@ -11,8 +11,6 @@ void convolve(const PackedConvolution& op, HostView<const float> input, HostView
     convolve_winograd(op, input, output, false, workspace);
   } else if (prefers_chain(op.window, op.filters.layout, output.shape)) {
     Chain({{op, output.shape}}, input, output, workspace).run();
-  } else if (suits_band(op.window, op.filters.layout, output.shape)) {
-    convolve_band(op, input, output, workspace);
   } else {
     convolve_direct(op, input, output, workspace);
   }

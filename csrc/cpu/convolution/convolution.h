@@ -38,9 +38,4 @@ void convolve(const PackedConvolution& op, HostView<const float> input, HostView
 void convolve_direct(const PackedConvolution& op, HostView<const float> input, HostView<float> output,
                      Workspace& workspace);
 
-// For the direct layout in bf16, where it suits: the same without gathering each pixel's window.
-bool suits_band(const Window& window, const FilterLayout& layout, Shape output);
-void convolve_band(const PackedConvolution& op, HostView<const float> input, HostView<float> output,
-                   Workspace& workspace);
-
 }  // namespace duskdet::cpu

@@ -133,12 +133,16 @@ class CpuBackend final : public Backend {
                precision_ == Precision::kBf16 ? ", which needs the avx512 kernels and AVX-512 BF16" : "",
                ". Use fp32."));
     }
-    const NarrowUnits units{.dot_product = has_int8(instruction_set_),
-                            .tiles = (amx_ && precision_ == Precision::kInt8) ||
-                                     (options.emulate_amx && instruction_set_ != InstructionSet::kAvx512)};
-    if (!reference_ && !options.strict_int8) keep_float_where_faster(model_, units.dot_product);
+    const NarrowUnits units{
+        .dot_product = has_int8(instruction_set_),
+        .tiles = amx_ || (options.emulate_amx && instruction_set_ != InstructionSet::kAvx512)};
+    if (!reference_ && !options.strict_int8)
+      keep_float_where_faster(model_, units.dot_product || units.tiles);
+    // On AMX a few layers in fp32 would take as long as all those in int8, whose error is far above bf16's.
+    const bool in_bf16 = precision_ == Precision::kBf16 || (units.tiles && !options.strict_int8);
     compiler_ = reference_ ? make_reference_compiler(model_, pool_)
-                           : make_tuned_compiler(model_, precision_, units, workspace_);
+                           : make_tuned_compiler(model_, in_bf16 ? Precision::kBf16 : Precision::kFp32, units,
+                                                 workspace_);
   }
 
   std::unique_ptr<Program> compile(Shape input, std::span<const ValueId> outputs) override {

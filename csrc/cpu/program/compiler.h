@@ -61,7 +61,7 @@ BoundKernel compile_plain_int8(const FoldedModel& model, const Schedule& schedul
 
 std::unique_ptr<Compiler> make_reference_compiler(const FoldedModel& model, ThreadPool& pool);
 
-// Takes the convolutions' weights out of `model`.
+// Takes the convolutions' weights out of `model`. `precision` is for those that are not quantised.
 std::unique_ptr<Compiler> make_tuned_compiler(FoldedModel& model, Precision precision, NarrowUnits units,
                                               Workspace& workspace);
 

@@ -1,38 +1,16 @@
-// The bf16 matrix product on Intel's tile registers, which are many times faster than its bf16 vectors.
+// The bf16 matrix product on AMX, for the layers whose maps stay in float. Most run in narrow_tiles.cpp.
 #include "cpu/simd/activation.h"
 #include "cpu/simd/kernels.h"
+#include "cpu/simd/tiles.h"
 
 #if defined(__AVX512F__)
 
 namespace duskdet::cpu::DUSKDET_ISA {
 namespace {
 
-// Each of the eight tiles holds 16 rows of 16 floats or pairs. Tiles 0 to 3 are the sums of a 32x32 block,
-// 4 and 5 its halves of A, and 6 and 7 its halves of B.
-constexpr int kSide = 16;
+constexpr int kSide = kLanes;  // Of a tile, in floats or pairs.
 
-struct alignas(64) TileShapes {
-  std::uint8_t palette = 1, reserved[15] = {};
-  std::uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-  std::uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-};
-constexpr TileShapes kTileShapes;
 alignas(64) constexpr float kZeros[kPanel] = {};
-
-template <int kTile>
-DUSKDET_INLINE void load_tile(const float* data, std::ptrdiff_t stride) {
-  asm volatile("tileloadd (%0,%1,4), %%tmm%c2" : : "r"(data), "r"(stride), "i"(kTile) : "memory");
-}
-
-template <int kTile>
-DUSKDET_INLINE void store_tile(float* data, std::ptrdiff_t stride) {
-  asm volatile("tilestored %%tmm%c2, (%0,%1,4)" : : "r"(data), "r"(stride), "i"(kTile) : "memory");
-}
-
-template <int kSums, int kA, int kB>
-DUSKDET_INLINE void add_tile_product() {
-  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
-}
 
 class Block {
  public:
@@ -56,6 +34,16 @@ class Block {
   }
 
  private:
+  template <int kTile>
+  DUSKDET_INLINE void load_tile(const float* data, std::ptrdiff_t stride) {
+    tiles_.load<kTile>(data, stride * sizeof(float));
+  }
+
+  template <int kTile>
+  DUSKDET_INLINE void store_tile(float* data, std::ptrdiff_t stride) {
+    tiles_.store<kTile>(data, stride * sizeof(float));
+  }
+
   // With kTall and kWide, the block has its lower and its right half.
   template <bool kTall, bool kWide>
   void multiply(int row, int column, Rows<float> target) {
@@ -71,10 +59,10 @@ class Block {
       for (const float* const end = a + call_.depth; a < end; a += kSide, b += kSide * b_stride) {
         load_tile<4>(a, a_stride);
         load_tile<6>(b, b_stride);
-        add_tile_product<0, 4, 6>();
-        if (kWide) load_tile<7>(b + kSide, b_stride), add_tile_product<1, 4, 7>();
-        if (kTall) load_tile<5>(a + kSide * a_stride, a_stride), add_tile_product<2, 5, 6>();
-        if (kTall && kWide) add_tile_product<3, 5, 7>();
+        tiles_.add_product<Vector, 0, 4, 6>();
+        if (kWide) load_tile<7>(b + kSide, b_stride), tiles_.add_product<Vector, 1, 4, 7>();
+        if (kTall) load_tile<5>(a + kSide * a_stride, a_stride), tiles_.add_product<Vector, 2, 5, 6>();
+        if (kTall && kWide) tiles_.add_product<Vector, 3, 5, 7>();
         prefetch();
       }
     }
@@ -104,19 +92,17 @@ class Block {
   alignas(64) float sums_[2 * kSide * kPanel];
   const Gemm& call_;
   int prefetch_step_, prefetched_ = 0;
+  Tiles tiles_{kSide};
 };
 
 }  // namespace
 
 void gemm_amx(const Gemm& call) {
-  // Another library on this thread may have set other shapes.
-  asm volatile("ldtilecfg %0" : : "m"(kTileShapes));
   const int blocks = (call.rows + 2 * kSide - 1) / (2 * kSide) * ((call.columns + kPanel - 1) / kPanel);
   Block block(call, call.prefetch.count / blocks / (call.runs * call.depth / kSide) + 1);
   for (int column = 0; column < call.columns; column += kPanel) {
     for (int row = 0; row < call.rows; row += 2 * kSide) block.compute(row, column);
   }
-  asm volatile("tilerelease");
 }
 
 }  // namespace duskdet::cpu::DUSKDET_ISA
