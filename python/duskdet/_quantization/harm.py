@@ -15,7 +15,7 @@ from duskdet._quantization.inputs import Tensor
 THRESHOLD, NMS, SAME_BOX_IOU = 0.25, 0.45, 0.5
 _CANDIDATE_THRESHOLD = 0.05
 # Layers go back to float until the harm of the others adds up to no more than this...
-_TOLERATED_HARM = 0.002
+_TOLERATED_HARM = 0.001
 # ...or until they have this share of the arithmetic.
 _MAX_FLOAT_SHARE = 0.1
 
