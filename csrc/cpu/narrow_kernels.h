@@ -17,7 +17,7 @@ struct TypedRows {
   ValueType type;
 };
 
-// Copies narrow values, or rounds floats to them. It may write up to a vector beyond each row.
+// Copies values, or rounds floats to a narrow type. It may write up to a vector beyond each row.
 struct ConvertRows {
   int rows = 0, channels = 0;
   TypedRows source, target;
@@ -30,7 +30,7 @@ inline constexpr int kPooled = 4;     // Windows in a block of a fused pool.
 
 // From the sums of a row of the product to the output. Its pointers are those of the first column.
 struct NarrowEpilogue {
-  const std::int32_t* start = nullptr;  // Bytes give scales * (start + sum) + bias, and bf16 sum + bias.
+  const std::int32_t* start = nullptr;  // Bytes give scales * (start + sum) + bias, and floats sum + bias.
   const float *scales = nullptr, *bias = nullptr;
   Activation activation = Activation::kLinear, final_activation = Activation::kLinear;
   TypedRows residual, output;
@@ -67,6 +67,7 @@ struct NarrowKernels {
   NarrowProduct int8;                          // Only where `has_int8`.
   NarrowProduct emulated_int8;                 // The same on any processor, and slower than float.
   NarrowProduct int8_on_tiles, bf16_on_tiles;  // With AVX-512 they need AMX. The other sets emulate it.
+  NarrowProduct fp32;                          // Only its output is narrow.
 };
 
 }  // namespace duskdet::cpu

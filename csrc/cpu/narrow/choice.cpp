@@ -7,6 +7,7 @@ namespace {
 // never leaves the cache. It takes so many weights for cheaper products to make up for that.
 constexpr std::size_t kMinWeightsBesideGroups = 4096;
 constexpr int kMinFiltersOnTiles = 16;
+constexpr std::size_t kMinChannelsInBf16 = 8;
 
 bool has_groups(const Node& node) {
   const auto* op = std::get_if<Convolution>(&node.op);
@@ -48,6 +49,12 @@ std::vector<const Convolution*> choose_bf16_on_tiles(const Graph& graph) {
       chosen.push_back(op);
   }
   return chosen;
+}
+
+// A first layer's products are few, and rounding its image and its weights costs much accuracy.
+ElementType choose_float_type(const Convolution& op, const ParameterValues& values) {
+  const std::size_t channels = values[op.weights].size() / op.filters / op.window.taps();
+  return channels < kMinChannelsInBf16 ? ElementType::kFp32 : ElementType::kBf16;
 }
 
 }  // namespace duskdet::cpu

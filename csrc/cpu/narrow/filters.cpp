@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "cpu/convolution/filters.h"
@@ -66,10 +67,17 @@ NarrowFilters::NarrowFilters(const Convolution& op, const QuantizedFilters& filt
   pack(filters.weights, std::identity(), workspace);
 }
 
-NarrowFilters::NarrowFilters(const Convolution& op, const ParameterValues& values, Workspace& workspace)
-    : NarrowFilters(op, channels_of(op, values[op.weights].size()), {ElementType::kBf16},
-                    workspace.kernels().narrow.bf16_on_tiles, values[*op.bias], workspace.kernels()) {
-  pack(values[op.weights], [](float weight) { return round_to_bf16(weight); }, workspace);
+NarrowFilters::NarrowFilters(const Convolution& op, const ParameterValues& values, ElementType element,
+                             Workspace& workspace)
+    : NarrowFilters(op, channels_of(op, values[op.weights].size()), {element},
+                    element == ElementType::kBf16 ? workspace.kernels().narrow.bf16_on_tiles
+                                                  : workspace.kernels().narrow.fp32,
+                    values[*op.bias], workspace.kernels()) {
+  if (element == ElementType::kBf16) {
+    pack(values[op.weights], [](float weight) { return round_to_bf16(weight); }, workspace);
+  } else {
+    pack(values[op.weights], std::identity(), workspace);
+  }
 }
 
 NarrowGemm NarrowFilters::gemm(int panel) const {

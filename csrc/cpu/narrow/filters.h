@@ -22,8 +22,9 @@ class NarrowFilters {
  public:
   NarrowFilters(const Convolution& op, const QuantizedFilters& filters, NarrowUnits units,
                 Workspace& workspace);
-  // In bf16, on tiles.
-  NarrowFilters(const Convolution& op, const ParameterValues& values, Workspace& workspace);
+  // In bf16 on tiles, or in fp32.
+  NarrowFilters(const Convolution& op, const ParameterValues& values, ElementType element,
+                Workspace& workspace);
 
   const NarrowProduct& product() const { return product_; }
   int panels() const { return ceil_div(filters_, panel_); }

@@ -43,7 +43,7 @@ void PackedModel::pack_narrow(FoldedModel& model, const NarrowLayers& narrow, Na
   for (auto entry = narrow.begin(); entry != narrow.end(); ++entry) {
     const auto& [key, op] = *entry;
     if (!op->quantized) {
-      narrow_.try_emplace(key, *op, model.values, workspace);
+      narrow_.try_emplace(key, *op, model.values, choose_float_type(*op, model.values), workspace);
     } else if (op->groups == 1) {
       narrow_.try_emplace(key, *op, model.quantized[*op->quantized], units, workspace);
       model.quantized[*op->quantized].weights = std::vector<std::int8_t>();

@@ -199,10 +199,12 @@ class TunedCompiler final : public Compiler {
     const auto& op = std::get<Convolution>(node.op);
     const NarrowFilters* filters = packed_.narrow_filters(op);
     if (!filters) return compile_plain_int8(model_, schedule, group.nodes[0], views, workspace_.pool());
-    const bool pool = group.kind == Fusion::kNarrowPool;
+    const bool pool = group.kind == Fusion::kNarrowPool, on_tiles = filters->product().on_tiles;
     return {
-        text(op.quantized ? "Int8" : "Bf16", filters->product().on_tiles ? "Tiles" : "",
-             pool ? " + Pool" : ""),
+        text(op.quantized ? "Int8"
+             : on_tiles   ? "Bf16"
+                          : "Narrowing",
+             on_tiles ? "Tiles" : "", pool ? " + Pool" : ""),
         [convolution = NarrowConvolution(op, *filters, operands, pool, workspace_)] { convolution.run(); }};
   }
 

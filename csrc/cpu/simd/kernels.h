@@ -38,6 +38,7 @@ void gemm_amx(const Gemm& call);  // Only with AVX-512.
 void round_to_pairs(Rows<const float> source, Rows<float> target, int pixels, int channels, int depth);
 void convert_rows(const ConvertRows& call);
 void gemm_int8(const NarrowGemm& call);
+void gemm_narrowing(const NarrowGemm& call);
 void gemm_int8_emulated(const NarrowGemm& call);
 void gemm_int8_on_tiles(const NarrowGemm& call);
 void gemm_bf16_on_tiles(const NarrowGemm& call);

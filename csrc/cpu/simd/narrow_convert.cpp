@@ -30,12 +30,13 @@ DUSKDET_INLINE void load_scaled(Vector (&x)[kCount], const float* source, const 
 void convert_rows(const ConvertRows& arguments) {
   const ConvertRows call = arguments;  // A copy, which no byte that is written can alias.
   const Converter converter(call.target.type);
-  const int size = call.target.type.element == ElementType::kUint8 ? 1 : 2;
+  const ElementType element = call.target.type.element;
+  const int size = element == ElementType::kUint8 ? 1 : element == ElementType::kBf16 ? 2 : 4;
   const std::uint8_t flip = call.to_signed ? 0x80 : 0;
   for (int row = 0; row < call.rows; ++row) {
     const std::byte* const source = call.source.data + row * call.source.stride;
     std::byte* const target = call.target.data + row * call.target.stride;
-    if (call.source.type.element != ElementType::kFp32) {
+    if (call.source.type.element == element) {
       copy_row(source, target, call.channels * size, flip);
       continue;
     }

@@ -1,5 +1,5 @@
-// The matrix product of bytes, by the vector units' dot product. A few register tiles at a time leave their
-// sums in L1, and the epilogue takes them from there.
+// The narrow matrix product on the vector units, by their dot product of bytes. A few register tiles at a
+// time leave their sums in L1, and the epilogue takes them from there.
 #include "cpu/simd/narrow_epilogue.h"
 
 namespace duskdet::cpu::DUSKDET_ISA {
@@ -9,6 +9,7 @@ constexpr int kBatchWindows = 24;  // Whole register tiles, and whole blocks of 
 
 // Adds to each lane the four products of the unsigned bytes of the word at `a` and the signed bytes of `b`.
 struct EmulatedDot {
+  using Sums = Integers;
   using Word = Integers;
 
   DUSKDET_INLINE static Word load(const std::byte* a) { return load_as<std::int32_t>(a) + Integers{}; }
@@ -45,6 +46,7 @@ struct NativeDot : EmulatedDot {
 #elif defined(DUSKDET_NEON)
 // Both operands are signed. The instruction takes the word from one lane, which spares a broadcast.
 struct NativeDot {
+  using Sums = Integers;
   using Word = float;
 
   DUSKDET_INLINE static Word load(const std::byte* a) { return load_as<Word>(a); }
@@ -63,8 +65,18 @@ struct NativeDot {
 using NativeDot = EmulatedDot;
 #endif
 
+struct FloatProduct {
+  using Sums = Vector;
+  using Word = float;
+
+  DUSKDET_INLINE static Word load(const std::byte* a) { return load_as<Word>(a); }
+  DUSKDET_INLINE static void add(Vector& sum, Word a, Vector b) { sum += a * b; }
+};
+
 template <class Dot, int kVectors>
 class VectorProduct {
+  using Sums = typename Dot::Sums;
+
  public:
   explicit VectorProduct(const NarrowGemm& call)
       : call_(call),
@@ -73,11 +85,11 @@ class VectorProduct {
         tiles_((windows_ + kRows - 1) / kRows),
         list_(call.prefetch, tiles_),
         next_b_(call.next_b ? call.next_b : call.b),
-        next_b_step_(call.next_b ? (kVectors * sizeof(Integers) + tiles_ - 1) / tiles_ : 0) {}
+        next_b_step_(call.next_b ? (kVectors * sizeof(Sums) + tiles_ - 1) / tiles_ : 0) {}
 
   void run() {
-    Integers sums[kBatchWindows * kVectors];
-    OutputWriter<Integers, kVectors> output(call_.epilogue, group_ * kVectors, kVectors);
+    Sums sums[kBatchWindows * kVectors];
+    OutputWriter<Sums, kVectors> output(call_.epilogue, group_ * kVectors, kVectors);
     for (int first = 0; first < windows_; first += kBatchWindows) {
       const int count = min(kBatchWindows, windows_ - first);
       for (int i = 0; i < count; i += kRows) multiply_tile(first + i, sums + i * kVectors);
@@ -89,13 +101,13 @@ class VectorProduct {
   static constexpr int kRows = kVectors == 1 ? 8 : 6;  // Each needs a pointer of its own.
 
   // A last tile repeats the last window.
-  [[gnu::noinline]] void multiply_tile(int first, Integers* target) {
+  [[gnu::noinline]] void multiply_tile(int first, Sums* target) {
     list_.fetch_share();
     const std::byte* a[kRows];
-    Integers sums[kRows][kVectors];
+    Sums sums[kRows][kVectors];
     DUSKDET_UNROLL for (int i = 0; i < kRows; ++i) {
       a[i] = call_.a + call_.window_offsets[min(first + i, windows_ - 1)];
-      DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = Integers{};
+      DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = Sums{};
     }
     const std::byte *b = call_.b, *next_b = next_b_;
     int run = 0;
@@ -104,9 +116,8 @@ class VectorProduct {
       const std::ptrdiff_t end = k + call_.words * kWordBytes;
       do {
         if constexpr (kVectors == kNarrowVectors) __builtin_prefetch(next_b, 0, 2), next_b += next_b_step_;
-        Integers weights[kVectors];
-        DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j, b += sizeof(Integers)) weights[j] =
-            load_as<Integers>(b);
+        Sums weights[kVectors];
+        DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j, b += sizeof(Sums)) weights[j] = load_as<Sums>(b);
         DUSKDET_UNROLL for (int i = 0; i < kRows; ++i) {
           const typename Dot::Word word = Dot::load(a[i] + k);
           DUSKDET_UNROLL for (int j = 0; j < kVectors; ++j) Dot::add(sums[i][j], word, weights[j]);
@@ -135,6 +146,7 @@ void multiply(const NarrowGemm& call) {
 }  // namespace
 
 void gemm_int8(const NarrowGemm& call) { multiply<NativeDot>(call); }
+void gemm_narrowing(const NarrowGemm& call) { multiply<FloatProduct>(call); }
 void gemm_int8_emulated(const NarrowGemm& call) { multiply<EmulatedDot>(call); }
 
 }  // namespace duskdet::cpu::DUSKDET_ISA
