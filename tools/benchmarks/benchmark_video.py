@@ -114,6 +114,7 @@ def main() -> int:
             ARRAYS: lambda: decode_with_pyav(clip, to_arrays=True),
             "OpenCV, decoding to BGR arrays": lambda: decode_with_opencv(clip),
             JSON: lambda: detect(detector, *to_json),
+            "Detector.stream, with whole frames": lambda: sum(1 for _ in detector.stream(clip)),
         }
         rates = report(contestants, frames, args.runs)
         report(
