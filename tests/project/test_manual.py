@@ -56,6 +56,7 @@ def readers_folder(tmp_path, monkeypatch):
         "models.md",
         "moving.md",
         "export.md",
+        "int8.md",
     ],
 )
 def test_examples_run(page, monkeypatch, capsys):

@@ -229,13 +229,15 @@ class Report:
             ]
 
         fp32, avx2 = leads(ONNX_PEERS), "avx2" if "avx512" in _core.usable_instruction_sets() else ""
+        bf16, has_amx = leads(["openvino"], precision="bf16"), "amx_bf16" in processor_flags()
         overheads = [record["detect"] * 1e3 for record in models if record["detect"] is not None]
         batches = [self._figure(one, "duskdet", batch=BATCH) / self._figure(one, "duskdet") for one in models]
         return [
             Target("fp32: mean lead over the faster of OpenVINO and ONNX Runtime", fp32, mean, low=1.4),
             Target("fp32: least lead", fp32, min, low=1),
             Target("fp32: least lead over OpenCV 4", leads(["opencv"]), min, low=1),
-            Target("bf16: mean lead over OpenVINO", leads(["openvino"], precision="bf16"), mean, low=1.1),
+            Target("bf16: mean lead over OpenVINO", bf16, mean, low=1.25 if has_amx else 1.1),
+            *[Target("bf16 on AMX: least lead over OpenVINO", bf16, min, low=1)] * has_amx,
             Target("AVX2: least lead over OpenVINO", leads(["openvino"], limit=avx2), min, low=1),
             Target("detect(): most ms beyond the network", overheads, max, high=0.6),
             Target("Load to first boxes: least lead", leads(ONNX_PEERS, key="load"), min, low=1),
