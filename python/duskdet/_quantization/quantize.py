@@ -92,7 +92,7 @@ def run_quantization(
     fp32_boxes, int8_boxes, shared_boxes = _count_boxes(
         fp32.engine, _int8_engine(fp32, weights, layers), held_out
     )
-    speeds = _time(model, weights, layers, timed)
+    timed_on, float_precision, float_seconds, int8_seconds = _time(model, weights, layers, timed)
     result = Quantization(
         target,
         tuple(layer.layer for layer in layers if layer.in_float),
@@ -101,7 +101,10 @@ def run_quantization(
         fp32_boxes,
         int8_boxes,
         shared_boxes,
-        *speeds,
+        timed_on,
+        float_precision,
+        float_seconds,
+        int8_seconds,
     )
     with guard.writing(target, out_flag, is_own=is_calibration):
         write_calibration(target, layers, weights)
