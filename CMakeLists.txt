@@ -55,10 +55,11 @@ if(NOT DUSKDET_PYTHON)
   return()
 endif()
 
-# DLPack's header comes with the build requirement apache-tvm-ffi, or else from the system. Nothing is linked.
-execute_process(OUTPUT_VARIABLE tvm_ffi_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
-  "import importlib.util as u; print(u.find_spec('tvm_ffi').submodule_search_locations[0])")
-find_path(dlpack_folder dlpack/dlpack.h HINTS ${tvm_ffi_folder}/include NO_CACHE REQUIRED)
+# DLPack's header, 1.3 or later, comes with the build requirement apache-tvm-ffi. A build without an index can
+# take PyTorch's copy, or the system's. Nothing is linked.
+execute_process(OUTPUT_VARIABLE header_packages OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND ${Python_EXECUTABLE} -c
+  "import importlib.util as u; print(*(s.submodule_search_locations[0] for s in map(u.find_spec, ['tvm_ffi', 'torch']) if s), sep=';')")
+find_path(dlpack_folder dlpack.h HINTS ${header_packages} PATH_SUFFIXES include/dlpack include/ATen dlpack NO_CACHE REQUIRED)
 
 # Core, back ends and bindings are one shared library, so no two parts can disagree about how they were built.
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)

@@ -60,18 +60,12 @@ py::list boxes(Engine& engine, const FloatArray& x, float threshold, float nms, 
   return rows_of(without_gil([&] { return engine.detect(input, values_of(x), options); }));
 }
 
-py::list detect(Engine& engine, const py::sequence& objects, int width, int height, bool letterbox, bool bgr,
+py::list detect(Engine& engine, py::handle objects, int width, int height, bool letterbox, bool bgr,
                 float threshold, float nms, bool plain_iou, bool nms_in_pixels, bool nms_across_classes) {
-  std::vector<Image> images;
-  std::vector<py::object> owners;
-  for (const py::object object : objects) {
-    BorrowedImage borrowed = borrow_image(object, engine);
-    images.push_back(borrowed.image);
-    owners.push_back(std::move(borrowed.owner));
-  }
+  const BorrowedImages borrowed = borrow_images(objects, engine);
   const DecodeOptions options{threshold, nms, nms_rule(engine, plain_iou), nms_in_pixels, nms_across_classes};
-  return rows_of(
-      without_gil([&] { return engine.detect_images({images, letterbox, bgr}, {width, height}, options); }));
+  return rows_of(without_gil(
+      [&] { return engine.detect_images({borrowed.images, letterbox, bgr}, {width, height}, options); }));
 }
 
 FloatArray resize(const FloatArray& planes, int width, int height, bool letterbox) {

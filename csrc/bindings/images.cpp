@@ -1,18 +1,15 @@
 #include "bindings/images.h"
 
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
 
+#include "bindings/gpu_arrays.h"
 #include "core/errors.h"
 
 namespace duskdet::bindings {
 namespace {
-
-using namespace py::literals;
 
 using Triple = std::array<std::int64_t, 3>;
 
@@ -31,57 +28,75 @@ Image describe(decltype(Image::pixels) pixels, Triple shape, Triple strides, int
   return {pixels, {static_cast<int>(width), static_cast<int>(height)}, strides[0]};
 }
 
-BorrowedImage borrow_from_gpu(py::handle object, const Engine& engine, int channels) {
-  const auto [device_type, device_id] = object.attr("__dlpack_device__")().cast<std::pair<int, int>>();
-  if (device_type != kDLCUDA || device_id != engine.gpu()) {
-    throw ArgumentError(
-        text("the image is not on GPU ", engine.gpu(), ", where the model is. Move one of them."));
-  }
-  const std::shared_ptr<void> current = engine.make_current();  // PyTorch exports from the current GPU only.
-  // Given our stream, the producer makes it wait for the work that fills the array.
-  // The capsule is not marked as consumed, so it frees the tensor itself when it goes.
-  const py::capsule capsule = object.attr("__dlpack__")("stream"_a = engine.input_stream());
-  const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  if (!managed) throw py::error_already_set();
-  const DLTensor* const tensor = &managed->dl_tensor;
-  const bool bytes = tensor->dtype.code == kDLUInt && tensor->dtype.bits == 8 && tensor->dtype.lanes == 1;
-  if (!bytes || tensor->ndim < 2 || tensor->ndim > 3) refuse(channels);
-  Triple shape{1, 1, 1};
-  std::copy_n(tensor->shape, tensor->ndim, shape.begin());
-  Triple strides{shape[1] * shape[2], shape[2], 1};
-  if (tensor->strides) std::copy_n(tensor->strides, tensor->ndim, strides.begin());
-  const auto address = DevicePointer<const std::uint8_t>::at(reinterpret_cast<std::uintptr_t>(tensor->data) +
-                                                             tensor->byte_offset);
-  return {describe(address, shape, strides, channels), capsule};
-}
+class ImageBorrower {
+ public:
+  explicit ImageBorrower(const Engine& engine)
+      : is_on_gpu_(engine.gpu() >= 0), channels_(engine.model().input.c), gpu_arrays_(engine) {}
 
-// From a GpuJpeg of the Python package: ((path, content), shape).
-BorrowedImage borrow_jpeg(const py::tuple& jpeg, const Engine& engine, int channels) {
-  if (engine.gpu() < 0 || channels != 3) refuse(channels);
-  const py::bytes content = jpeg[0].cast<py::tuple>()[1];
-  const std::string_view bytes = content;
-  const auto shape = jpeg[1].cast<Triple>();
-  const JpegFile file{{reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}};
-  return {describe(file, shape, {0, channels, 1}, channels), content};
-}
+  void add(py::handle object) {
+    if (py::isinstance<py::array_t<std::uint8_t>>(object))
+      return add_array(py::reinterpret_borrow<py::array>(object));
+    if (py::isinstance<py::tuple>(object)) return add_jpeg(py::reinterpret_borrow<py::tuple>(object));
+    add_from_gpu(object, false);
+  }
+
+  void add_from_gpu(py::handle object, bool is_stack) {
+    if (py::isinstance<py::array>(object) || !py::hasattr(object, "__dlpack__")) refuse(channels_);
+    if (!is_on_gpu_) throw ArgumentError("the model is on the CPU, but the image is not. Move one of them.");
+    const auto [tensor, owner] = gpu_arrays_.borrow(object);
+    const bool bytes = tensor.dtype.code == kDLUInt && tensor.dtype.bits == 8 && tensor.dtype.lanes == 1;
+    const int axes = tensor.ndim - is_stack;
+    if (!bytes || axes < 2 || axes > 3) refuse(channels_);
+    Triple shape{1, 1, 1};
+    std::copy_n(tensor.shape + is_stack, axes, shape.begin());
+    Triple strides{shape[1] * shape[2], shape[2], 1};
+    if (tensor.strides) std::copy_n(tensor.strides + is_stack, axes, strides.begin());
+    const std::int64_t image_stride = tensor.strides ? tensor.strides[0] : shape[0] * strides[0];
+    const auto first = DevicePointer<const std::uint8_t>::at(reinterpret_cast<std::uintptr_t>(tensor.data) +
+                                                             tensor.byte_offset);
+    for (std::int64_t i = 0; i < (is_stack ? tensor.shape[0] : 1); ++i)
+      borrowed_.images.push_back(describe(first + i * image_stride, shape, strides, channels_));
+    borrowed_.owners.push_back(owner);
+  }
+
+  BorrowedImages take() { return std::move(borrowed_); }
+
+ private:
+  void add_array(const py::array& array) {
+    if (array.ndim() != 3) refuse(channels_);
+    borrowed_.images.push_back(describe(static_cast<const std::uint8_t*>(array.data()),
+                                        {array.shape(0), array.shape(1), array.shape(2)},
+                                        {array.strides(0), array.strides(1), array.strides(2)}, channels_));
+    borrowed_.owners.push_back(array);
+  }
+
+  // From a GpuJpeg of the Python package: ((path, content), shape).
+  void add_jpeg(const py::tuple& jpeg) {
+    if (!is_on_gpu_ || channels_ != 3) refuse(channels_);
+    const py::bytes content = jpeg[0].cast<py::tuple>()[1];
+    const std::string_view bytes = content;
+    const JpegFile file{{reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()}};
+    borrowed_.images.push_back(describe(file, jpeg[1].cast<Triple>(), {0, channels_, 1}, channels_));
+    borrowed_.owners.push_back(content);
+  }
+
+  bool is_on_gpu_;
+  int channels_;
+  GpuArrayBorrower gpu_arrays_;
+  BorrowedImages borrowed_;
+};
 
 }  // namespace
 
-BorrowedImage borrow_image(py::handle object, const Engine& engine) {
-  const int channels = engine.model().input.c;
-  if (!py::isinstance<py::array_t<std::uint8_t>>(object)) {
-    if (py::isinstance<py::tuple>(object)) return borrow_jpeg(object.cast<py::tuple>(), engine, channels);
-    if (py::isinstance<py::array>(object) || !py::hasattr(object, "__dlpack__")) refuse(channels);
-    if (engine.gpu() < 0)
-      throw ArgumentError("the model is on the CPU, but the image is not. Move one of them.");
-    return borrow_from_gpu(object, engine, channels);
+BorrowedImages borrow_images(py::handle objects, const Engine& engine) {
+  ImageBorrower borrower(engine);
+  if (py::isinstance<py::list>(objects) || py::isinstance<py::tuple>(objects) ||
+      py::isinstance<py::array>(objects)) {
+    for (const py::handle object : objects) borrower.add(object);
+  } else {
+    borrower.add_from_gpu(objects, true);
   }
-  const auto array = py::reinterpret_borrow<py::array>(object);
-  if (array.ndim() != 3) refuse(channels);
-  return {describe(static_cast<const std::uint8_t*>(array.data()),
-                   {array.shape(0), array.shape(1), array.shape(2)},
-                   {array.strides(0), array.strides(1), array.strides(2)}, channels),
-          array};
+  return borrower.take();
 }
 
 }  // namespace duskdet::bindings

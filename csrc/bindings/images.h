@@ -1,17 +1,21 @@
 #pragma once
 
+#include <vector>
+
 #include "bindings/bindings.h"
 #include "engine/engine.h"
 
 namespace duskdet::bindings {
 
-// An image in a Python object's memory, valid as long as `owner` is.
-struct BorrowedImage {
-  Image image;
-  py::object owner;
+// Images in the memory of Python objects, valid as long as `owners` are.
+struct BorrowedImages {
+  std::vector<Image> images;
+  std::vector<py::object> owners;
 };
 
-// Takes a NumPy array or, for an engine on a GPU, anything on that GPU that speaks DLPack. Copies nothing.
-BorrowedImage borrow_image(py::handle object, const Engine& engine);
+// Takes a list of NumPy arrays or, for an engine on a GPU, of anything on that GPU that speaks DLPack. In
+// place of the list there may be one such array on the GPU, with the images along its first axis. Copies
+// nothing.
+BorrowedImages borrow_images(py::handle objects, const Engine& engine);
 
 }  // namespace duskdet::bindings

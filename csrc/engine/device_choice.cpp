@@ -102,10 +102,7 @@ Precision parse_precision(std::string_view name) {
 }
 
 PrecisionChoice choose_precision(std::string_view name, int gpu) {
-  if (name == name_of(Precision::kInt8)) {
-    if (gpu >= 0) throw DeviceError(text("int8 runs only on the CPU. Use fp16 on a GPU, or ", kUseCpu, "."));
-    return {Precision::kInt8};
-  }
+  if (name == name_of(Precision::kInt8)) return {Precision::kInt8};
   if (name != "auto") return {parse_precision(name)};
   return gpu < 0 ? PrecisionChoice{} : PrecisionChoice{Precision::kFp16, OnOverflow::kRetryInFp32};
 }
@@ -113,7 +110,7 @@ PrecisionChoice choose_precision(std::string_view name, int gpu) {
 std::string forced_kernels(int gpu) {
   static constexpr std::array<std::string_view, 5> kOfCpus = {"reference", "portable", "neon", "avx2",
                                                               "avx512"};
-  static constexpr std::array<std::string_view, 3> kOfGpus = {"own", "mma", "cudnn"};
+  static constexpr std::array<std::string_view, 5> kOfGpus = {"own", "mma", "ampere", "turing", "cudnn"};
   const char* const variable = std::getenv("DUSKDET_KERNELS");
   const std::string forced = variable ? variable : "", family = forced.substr(0, forced.find(':'));
   const bool of_other_device =

@@ -37,7 +37,7 @@ struct PrecisionChoice {
   OnOverflow on_overflow = OnOverflow::kThrow;
 };
 
-// Besides those, it takes "int8", for a CPU. "auto" is fp32 on a CPU. On a GPU it is fp16, until the model
+// Besides those, it takes "int8". "auto" is fp32 on a CPU. On a GPU it is fp16, until the model
 // overflows.
 PrecisionChoice choose_precision(std::string_view name, int gpu);
 

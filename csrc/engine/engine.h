@@ -45,6 +45,7 @@ class Engine {
   Precision precision() const { return precision_; }
   std::string description();
   std::uintptr_t input_stream() const { return backend_->input_stream(); }
+  void wait_for_stream(void* stream) const { backend_->wait_for_stream(stream); }
   std::shared_ptr<void> make_current() const { return backend_->make_current(); }
   std::size_t cached_programs();
 

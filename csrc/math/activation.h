@@ -47,12 +47,13 @@ DUSKDET_ALWAYS_INLINE WithDerivative<T> mish(const T& x) {
   return {x * gate, gate + held * 4.f * Math::divide(e, n + 2.f) * Math::divide(e + 1.f, n + 2.f)};
 }
 
-// The same as 1 - 2 / (n + 2), which stays right when e^x overflows. It saves a GPU's epilogue two
+// The same as x - x / (n / 2 + 1), which stays right when e^x overflows. It saves a GPU's epilogue three
 // instructions in nine, but its error is 1e-7 of x, not of the result.
 template <class Math>
 DUSKDET_ALWAYS_INLINE float mish_in_fewer_steps(float x) {
-  const float e = Math::exp(x);
-  return x * fmaf(-2, Math::divide(1, fmaf(e, e + 2, 2)), 1);
+  constexpr float kLog2e = 1.44269504f, kRootOf2 = 1.41421356f;
+  const float e = Math::exp2(fmaf(x, kLog2e, -0.5f));  // e^x over the root of 2.
+  return fmaf(-x, Math::divide(1, fmaf(e, e + kRootOf2, 1)), x);
 }
 
 // Linear, leaky, relu and relie are max(x, slope x).

@@ -26,16 +26,22 @@ ValueId NodeMatcher::sole_reader(ValueId id) const {
   return sole && input_of(readers_[id][0]) == id ? readers_[id][0] : kNone;
 }
 
+std::vector<ValueId> NodeMatcher::free_readers(ValueId id) const {
+  std::vector<ValueId> readers = readers_[id];
+  std::erase_if(readers, [&](ValueId reader) { return !is_free(reader); });
+  return readers;
+}
+
 std::vector<ValueId> NodeMatcher::free_siblings(ValueId id) const {
-  std::vector<ValueId> siblings = readers_[input_of(id)];
-  std::erase_if(siblings, [&](ValueId other) { return other <= id || !is_free(other); });
+  std::vector<ValueId> siblings = free_readers(input_of(id));
+  std::erase_if(siblings, [&](ValueId other) { return other <= id; });
   return siblings;
 }
 
-// A chain runs at the turn of its last node, when the residuals of all its nodes exist. Siblings run at that
-// of the first, before anything reads them.
-NodeMatcher::Claim NodeMatcher::claim(std::span<const ValueId> nodes) {
-  const bool chain = nodes.size() > 1 && input_of(nodes[1]) == nodes[0];
+// A chain runs at the turn of its last node, when the residuals of all its nodes exist. Other groups run at
+// that of the first, before anything reads them.
+NodeMatcher::Claim NodeMatcher::claim(std::span<const ValueId> nodes, bool has_readers) {
+  const bool chain = !has_readers && nodes.size() > 1 && input_of(nodes[1]) == nodes[0];
   Claim result{.place = chain ? nodes.back() : nodes[0]};
   auto& [reads, writes] = result.access;
   for (const ValueId id : nodes) {

@@ -10,12 +10,13 @@
 namespace duskdet {
 
 // The nodes that one kernel computes, in the schedule's order. `Kind` is a back end's list of its fusions.
-// They are either a chain, in which each is read by the next alone, or nodes of one input.
+// They are a chain, in which each is read by the next alone; nodes of one input; or a node and some readers.
 template <class Kind>
 struct Group {
   Kind kind{};
   std::vector<ValueId> nodes;
-  Access access;  // The first read is the first node's first input.
+  bool has_readers = false;  // The later nodes read the first, and nothing else. All their values get memory.
+  Access access;             // The first read is the first node's first input.
 };
 
 // A schedule as a pattern sees it.
@@ -39,6 +40,9 @@ class NodeMatcher {
   // The node that alone reads `id`, and as its first input; else kNone. An output has none.
   ValueId sole_reader(ValueId id) const;
 
+  // The nodes that read `id`, and are in no group yet.
+  std::vector<ValueId> free_readers(ValueId id) const;
+
   // The later nodes that read the first input of `id`, and are in no group yet.
   std::vector<ValueId> free_siblings(ValueId id) const;
 
@@ -48,7 +52,7 @@ class NodeMatcher {
     Access access;
     ValueId place;  // The node at whose turn the group runs.
   };
-  Claim claim(std::span<const ValueId> nodes);
+  Claim claim(std::span<const ValueId> nodes, bool has_readers);
 
  private:
   const Schedule& schedule_;
@@ -66,7 +70,7 @@ std::vector<Group<Kind>> group_ops(const Schedule& schedule, const Match& match)
   for (ValueId id = 0; id < std::ssize(groups); ++id) {
     if (!matcher.is_free(id)) continue;
     Group<Kind> group = match(std::as_const(matcher), id);
-    auto [access, place] = matcher.claim(group.nodes);
+    auto [access, place] = matcher.claim(group.nodes, group.has_readers);
     group.access = std::move(access);
     groups[place] = std::move(group);
   }

@@ -117,6 +117,9 @@ class Backend {
   // The stream on which a GPU back end reads images that are already on its device; 0 for a CPU.
   virtual std::uintptr_t input_stream() const { return 0; }
 
+  // Makes that stream wait for what is queued on another library's.
+  virtual void wait_for_stream([[maybe_unused]] void* stream) const {}
+
   // While the result lives, other libraries in this thread take the back end's GPU for the current one.
   virtual std::shared_ptr<void> make_current() const { return nullptr; }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <variant>
 #include <vector>
@@ -68,7 +69,11 @@ struct BoundNode {
   int uses = 1, later_uses = 0;  // Of a batch norm's statistics, which several layers may share.
 };
 
-struct Forward : BoundNode {};
+struct Forward : BoundNode {
+  // A convolution measures its results for the batch norm that runs next, as a GPU can do both in one pass.
+  std::optional<BoundNode> measures_for;
+  bool is_measured = false;
+};
 
 // Adds to the gradients of the node's parameters. It comes before the node's Backward jobs.
 struct BackwardWeights : BoundNode {

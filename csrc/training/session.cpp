@@ -56,6 +56,16 @@ std::vector<BoundNode> bind_nodes(const Tensors& tensors, const TrainingConfig& 
   return bound_nodes;
 }
 
+void add_forward(std::vector<Job>& jobs, const BoundNode& node, const Schedule& schedule) {
+  Forward job{node};
+  Forward* last = std::get_if<Forward>(&jobs.back());
+  job.is_measured = std::holds_alternative<BatchNorm>(node.op) && !node.fixed_statistics && last &&
+                    std::holds_alternative<Convolution>(last->op) &&
+                    last->number == schedule.nodes[node.number].inputs[0];
+  if (job.is_measured) last->measures_for = node;
+  jobs.push_back(std::move(job));
+}
+
 const Loss* loss_of(const Job& job) {
   const Loss* darknet_loss = std::get_if<Loss>(&job);
   return darknet_loss ? darknet_loss : std::get_if<AlignedLoss>(&job);
@@ -215,7 +225,7 @@ std::vector<Job> Session::jobs_of(const TrainingPlan& plan, const MiniBatch& bat
   for (const TrainingInstruction& instruction : plan.instructions) {
     const BoundNode& bound = bound_nodes[instruction.node];
     switch (instruction.kind) {
-      case Kind::kForward: jobs.push_back(Forward{bound}); break;
+      case Kind::kForward: add_forward(jobs, bound, plan.schedule); break;
       case Kind::kBackwardWeights: jobs.push_back(BackwardWeights{bound, instruction.is_deferred}); break;
       case Kind::kAwaitDeferred: jobs.push_back(AwaitDeferred{}); break;
       case Kind::kBackward: jobs.push_back(Backward{bound, instruction.index, instruction.accumulate}); break;

@@ -24,6 +24,7 @@ struct Arguments {
   int pad_top, pad_left;
   Epilogue epilogue;
   Raster tiles;
+  bool copies_async;
   int input_pitch, warp_runs, tile_runs;  // Of shared memory, in runs.
 };
 
@@ -98,9 +99,10 @@ struct SlabSums {
 
 // Fetches `runs` runs of the field's pixels, from `first_channel`. Each of `parts` warps does a share.
 template <class T, class Field>
-__device__ __forceinline__ void fetch_field(const Tensor& input, const Field& field, int first_channel,
+__device__ __forceinline__ void fetch_field(const Arguments& a, const Field& field, int first_channel,
                                             int runs, int part, int parts, uint4* target, int pixel_pitch,
                                             int run_pitch) {
+  const Tensor& input = a.input;
 #pragma unroll
   for (int first = 0; first < Field::kPixels; first += 32) {
     const int index = first + threadIdx.x, pixel = field.pixel(input.shape, index);
@@ -108,14 +110,16 @@ __device__ __forceinline__ void fetch_field(const Tensor& input, const Field& fi
     for (int run = part; run < runs; run += parts) {
       const int channel = first_channel + run * kChannelRun;
       const int count = pixel < 0 ? 0 : max(0, min(input.shape.c - channel, kChannelRun));
-      RunCopy copy;
-      copy.start(target + index * pixel_pitch + run * run_pitch,
-                 count ? input.pixel<T>(pixel) + channel : input.pixel<T>(0), count);
-      copy.land();
+      const auto fetch_by = [&](auto copy) {
+        copy.start(shared_address(target + index * pixel_pitch + run * run_pitch),
+                   input.pixel<T>(pixel) + channel, count);
+        copy.land();
+      };
+      a.copies_async ? fetch_by(RunCopy<>{}) : fetch_by(RunCopy<false>{});
     }
   }
-  RunCopy::end_batch();
-  RunCopy::wait_for_batches<0>();
+  RunCopy<>::end_batch();
+  RunCopy<>::wait_for_batches<0>();
 }
 
 // From `narrow`, [field pixel][run], to `wide`, [run][field pixel].
@@ -241,11 +245,10 @@ __global__ __launch_bounds__(32 *
       const SlabFilters<Field, kBands> filters(a, slab);
       if (slab == slice) wait_for_predecessors();
       if (a.record.expansion_items == 0) {
-        fetch_field<T>(a.input, field, slab * kSlabChannels, 2, 0, 1, wide, 1, Field::kPixels);
+        fetch_field<T>(a, field, slab * kSlabChannels, 2, 0, 1, wide, 1, Field::kPixels);
       } else {
         if (slab == slice) {
-          fetch_field<T>(a.input, field, 0, 2 * a.record.expansion_items, slice, slices, narrow,
-                         a.input_pitch, 1);
+          fetch_field<T>(a, field, 0, 2 * a.record.expansion_items, slice, slices, narrow, a.input_pitch, 1);
           slices > 1 ? __syncthreads() : __syncwarp();
         }
         expand(a, field, filters, narrow, wide, watch);
@@ -312,7 +315,8 @@ Launch convolve_bottleneck(const Bottleneck& ops, const Tensor& input, const Con
       window.y.pad_before,
       window.x.pad_before,
       Epilogue(projection),
-      Raster({ceil_div(shape.w, kTileColumns), ceil_div(shape.h, kTileRows)})};
+      Raster({ceil_div(shape.w, kTileColumns), ceil_div(shape.h, kTileRows)}),
+      device.capability >= kAmpere};
   // A block for each band repeats the first two stages, which costs nothing while multiprocessors are idle.
   const int tiles = shape.n * arguments.tiles.height.value() * arguments.tiles.width.value();
   const bool one_band =

@@ -11,8 +11,8 @@ namespace duskdet::cuda {
 
 // For the formulas of math/activation.h: one instruction each, good to about 1e-7.
 struct FastMath {
-  DUSKDET_PORTABLE static float exp(float x) {
-    x *= 1.44269504f;
+  DUSKDET_PORTABLE static float exp(float x) { return exp2(x * 1.44269504f); }
+  DUSKDET_PORTABLE static float exp2(float x) {
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
 #endif
@@ -30,7 +30,10 @@ template <int kCount>
 __device__ __forceinline__ void apply(const FusedActivation& fused, float (&values)[kCount]) {
   if (fused.kind == FusedActivation::kRectifier) {
 #pragma unroll
-    for (float& x : values) x = fminf(fmaxf(x, fused.slope * x), fused.cap);
+    for (float& x : values) x = fmaxf(x, fused.slope * x);
+  } else if (fused.kind == FusedActivation::kRelu6) {
+#pragma unroll
+    for (float& x : values) x = fminf(fmaxf(x, 0), 6);
   } else if (fused.kind == FusedActivation::kMish) {
 #pragma unroll
     for (float& x : values) x = mish_in_fewer_steps<FastMath>(x);
@@ -41,6 +44,8 @@ __device__ __forceinline__ void apply(const FusedActivation& fused, float (&valu
 }
 
 struct Epilogue {
+  static constexpr bool kIsFollowed = false;
+
   Tensor output, second_output, residual;
   Size size;  // Of the result, before upsampling.
   int filters;
@@ -70,8 +75,9 @@ struct Epilogue {
 
 // A thread's share of 16 pixels by one band of filters, as the tensor cores hold it: four blocks of 8
 // columns, and in each a pair for the thread's upper pixel and a pair for its lower one.
-struct Band {
-  float sums[16];
+template <class Sum>
+struct BandOf {
+  Sum sums[16];
 
   // Where the thread's run of filters begins within a band.
   __device__ __forceinline__ static int own_run() { return threadIdx.x % 4 * kChannelRun; }
@@ -92,13 +98,47 @@ struct Band {
     return run;
   }
 };
+using Band = BandOf<float>;
 
-// Finishes sums, which have their bias already. A pixel is one that `pixel_at` gave.
+// Four of a band's sums, as they travel through shared memory.
+template <class Sum>
+struct alignas(16) Quad {
+  Sum x, y, z, w;
+
+  __device__ __forceinline__ void add_to(Sum* sums) const {
+    sums[0] += x, sums[1] += y, sums[2] += z, sums[3] += w;
+  }
+};
+
+// Calls store(copy) for the three further places of an upsampled result.
+template <class T, class Store>
+__device__ __forceinline__ void for_each_upsampled_copy(const Tensor& output, T* first, const Store& store) {
+  T* below = first + std::int64_t{output.shape.w} * output.stride;
+  store(first + output.stride);
+  store(below);
+  store(below + output.stride);
+}
+
+// Starts and finishes a thread's sums. A pixel is one that `pixel_at` gave. The tensor-core kernels take any
+// writer with these types, `start`, `prefetch_residual` and `finish`.
 template <class T>
 class EpilogueWriter {
  public:
+  using Value = T;
+  using Settings = Epilogue;
+
   __device__ __forceinline__ explicit EpilogueWriter(const Epilogue& epilogue) : e_(epilogue) {}
   __device__ __forceinline__ ~EpilogueWriter() { watch_.report(e_.overflow); }
+
+  // Of the parties that share a tile's channels, the first one's sums start at the bias. `upper` is the
+  // position of the thread's upper pixel.
+  template <int kBands>
+  __device__ __forceinline__ void start(Band (&bands)[kBands], const PackedFilters& filters,
+                                        const Raster& /*positions*/, int /*upper*/, int first_filter,
+                                        bool is_first) const {
+#pragma unroll
+    for (int b = 0; b < kBands; ++b) bands[b].fill(filters, first_filter + b * kFilterBand, is_first);
+  }
 
   __device__ __forceinline__ void finish(Run sums, int pixel, int filter) {
     if (pixel < 0 || filter >= e_.filters) return;
@@ -113,7 +153,7 @@ class EpilogueWriter {
     T* target = in_second ? e_.second_output.pixel<T>(pixel) + (filter - e_.output.shape.c)
                           : e_.output.pixel<T>(pixel) + filter;
     store_run(target, sums);
-    if (e_.upsamples) for_each_upsampled_copy(target, [&](T* copy) { store_run(copy, sums); });
+    if (e_.upsamples) for_each_upsampled_copy(e_.output, target, [&](T* copy) { store_run(copy, sums); });
   }
 
   // Brings the residual of `kBands` bands as far as the L2 cache.
@@ -125,7 +165,7 @@ class EpilogueWriter {
       const int pixel = threadIdx.x % 2 ? pixels.y : pixels.x;
       const int filter = first_filter + i * kFilterBand + threadIdx.x % 4 / 2 * 16;
       if (pixel < 0 || filter >= e_.filters) return;
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(e_.residual.pixel<T>(pixel) + filter));
+      prefetch_to_l2(e_.residual.pixel<T>(pixel) + filter);
     }
   }
 
@@ -133,6 +173,12 @@ class EpilogueWriter {
   template <int kBands>
   __device__ __forceinline__ void finish(Band (&bands)[kBands], int2 pixels, int first_filter) {
     if (e_.residual.data) return finish_with_residual(bands, pixels, first_filter);
+    finish_alone(bands, pixels, first_filter);
+  }
+
+  // The same for a task without a residual.
+  template <int kBands>
+  __device__ __forceinline__ void finish_alone(Band (&bands)[kBands], int2 pixels, int first_filter) {
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
       const int band_filter = first_filter + b * kFilterBand;
@@ -149,8 +195,38 @@ class EpilogueWriter {
         const uint4 packed = pack_run<T>(bands[b].run(half));
         store_if(wanted && pixel >= 0, target, packed);
         if (e_.upsamples && wanted && pixel >= 0) {
-          for_each_upsampled_copy(target, [&](T* copy) { *reinterpret_cast<uint4*>(copy) = packed; });
+          for_each_upsampled_copy(e_.output, target,
+                                  [&](T* copy) { *reinterpret_cast<uint4*>(copy) = packed; });
         }
+      }
+    }
+  }
+
+  // For a tile of all the filters, whose results go on to another product. They are stored if there is an
+  // output.
+  template <int kBands>
+  __device__ __forceinline__ void finish_into(uint4 (&results)[kBands][2], Band (&bands)[kBands],
+                                              int2 pixels) {
+    const auto residual_of = [&](int b, int half) {
+      const int pixel = half ? pixels.y : pixels.x;
+      const T* source = e_.residual.pixel<T>(pixel) + b * kFilterBand + Band::own_run();
+      return e_.residual.data && pixel >= 0 ? *reinterpret_cast<const uint4*>(source) : uint4{};
+    };
+    uint4 residuals[2] = {residual_of(0, 0), residual_of(0, 1)};
+#pragma unroll
+    for (int b = 0; b < kBands; ++b) {
+      apply(e_.fused, bands[b].sums);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        Run sums = bands[b].run(half);
+        if (e_.residual.data) add_residual(sums, unpack_run<T>(residuals[half]));
+        if (b + 1 < kBands) residuals[half] = residual_of(b + 1, half);
+        const uint4 packed = results[b][half] = pack_run<T>(sums);
+        const int pixel = half ? pixels.y : pixels.x;
+        if (pixel < 0) continue;
+        watch_.see(packed);
+        if (e_.output.data)
+          *reinterpret_cast<uint4*>(e_.output.pixel<T>(pixel) + b * kFilterBand + Band::own_run()) = packed;
       }
     }
   }
@@ -205,16 +281,12 @@ class EpilogueWriter {
     *reinterpret_cast<uint4*>(target) = packed;
   }
 
-  template <class Store>
-  __device__ __forceinline__ void for_each_upsampled_copy(T* first, const Store& store) const {
-    T* below = first + std::int64_t{e_.output.shape.w} * e_.output.stride;
-    store(first + e_.output.stride);
-    store(below);
-    store(below + e_.output.stride);
-  }
-
   const Epilogue& e_;
   OverflowWatch<T> watch_;
 };
+
+// For kernels that tell a writer how many bands it is given.
+template <class T, int>
+using FloatWriter = EpilogueWriter<T>;
 
 }  // namespace duskdet::cuda

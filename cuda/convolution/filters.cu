@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "convolution/algorithms.h"
+#include "convolution/quantized_filters.h"
+#include "convolution/warp_plan.h"
 #include "device/overflow.cuh"
 
 namespace duskdet::cuda {
@@ -29,21 +31,22 @@ struct Weight {
   int filter, channel, tap;  // The channel counts within the bundle.
 };
 
-__device__ Weight weight_at(const FilterLayout& layout, std::int64_t index) {
-  const int step_values = layout.depth * layout.padded_filters;
-  const int step = static_cast<int>(index / step_values), block = step / layout.taps,
-            tap = step % layout.taps;
-  int within = static_cast<int>(index % step_values);
+__device__ Weight weight_at(const FilterLayout& layout, int step, int within) {
+  const int block = step / layout.taps, tap = step % layout.taps;
   switch (layout.order) {
     case Order::kSwizzled:
+    case Order::kFollower: {
       within = swizzle(2 * within, 2 * layout.depth) / 2;
-      return {filter_in_row(within / layout.depth), block * layout.depth + within % layout.depth, tap};
+      const int channel = block * layout.depth + within % layout.depth;
+      return {filter_in_row(within / layout.depth),
+              layout.order == Order::kFollower ? filter_in_row(channel) : channel, tap};
+    }
     case Order::kStem: return {filter_in_row(within / 16), within % 4, step * 4 + within / 4 % 4};
     case Order::kPlain:
       return {within % layout.padded_filters, block * layout.depth + within / layout.padded_filters, tap};
     case Order::kCudnn: {
-      const int kernel = static_cast<int>(index / layout.depth);
-      return {kernel / layout.taps, static_cast<int>(index % layout.depth), kernel % layout.taps};
+      const int kernel = step * layout.padded_filters + within / layout.depth;
+      return {kernel / layout.taps, within % layout.depth, kernel % layout.taps};
     }
     case Order::kDepthwise: break;
   }
@@ -62,17 +65,29 @@ __device__ float read_weight(const FilterLayout& layout, const FilterSource& sou
   return source.weights[kernel * layout.taps + layout.taps - 1 - weight.tap];
 }
 
+// Where the steps go tap by tap, a thread takes all taps of a filter's channel, which lie together in the
+// source.
+DUSKDET_PORTABLE int steps_per_thread(const FilterLayout& layout) {
+  return layout.order == Order::kStem || layout.order == Order::kCudnn ? 1 : layout.taps;
+}
+
 template <class T>
 __global__ void pack(FilterLayout layout, FilterSource source, DevicePointer<float> bias,
                      DevicePointer<int> overflow) {
-  const std::int64_t index = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (index < layout.padded_filters)
-    bias[index] = source.bias && index < layout.filters ? source.bias[index] : 0;
-  if (index >= layout.weight_count()) return;
-  const float value = read_weight(layout, source, weight_at(layout, index));
-  (bias + layout.padded_filters).as<T>()[index] = static_cast<T>(value);
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+  if (thread < layout.padded_filters)
+    bias[thread] = source.bias && thread < layout.filters ? source.bias[thread] : 0;
+  const int steps = steps_per_thread(layout), step_values = layout.depth * layout.padded_filters;
+  const int first_step = thread / step_values * steps, within = thread % step_values;
+  if (first_step >= layout.steps()) return;
+  const DevicePointer<T> target = (bias + layout.leading_numbers()).as<T>() + within;
+  Weight weight = weight_at(layout, first_step, within);
   OverflowWatch<T> watch;
-  watch.see(pack_pair<Half>(value, 0));
+  for (int step = first_step; step < first_step + steps; ++step, ++weight.tap) {
+    const float value = read_weight(layout, source, weight);
+    target[std::int64_t{step} * step_values] = static_cast<T>(value);
+    watch.see(pack_pair<Half>(value, 0));
+  }
   watch.report(overflow);
 }
 
@@ -80,7 +95,7 @@ __global__ void pack(FilterLayout layout, FilterSource source, DevicePointer<flo
 
 FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm) {
   FilterLayout layout{.filters = task.filters(),
-                      .channels = task.input.shape.c,
+                      .channels = task.fetched_input().shape.c,
                       .groups = task.groups,
                       .taps = task.window.taps()};
   if (algorithm == Algorithm::kDepthwise) {
@@ -97,8 +112,17 @@ FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm) {
   layout.padded_filters = round_up(layout.filters, filter_unit);
   layout.bundle_filters = round_up(layout.filters / layout.groups * merged, filter_unit);
   layout.bundle_channels = layout.channels / layout.groups * merged;
-  layout.depth = plain ? kChannelRun : tensor_core_depth(layout.bundle_channels);
+  layout.depth = plain                           ? kChannelRun
+                 : algorithm == Algorithm::kWarp ? kUnitChannels
+                                                 : tensor_core_depth(layout.bundle_channels);
   layout.channel_blocks = ceil_div(layout.bundle_channels, layout.depth);
+  if (task.is_quantized()) layout.leading_rows += Borders{task.window}.count();
+  return layout;
+}
+
+FilterLayout follower_filter_layout(const ConvolutionTask& follower) {
+  FilterLayout layout = filter_layout(follower, Algorithm::kWarpgroup);
+  layout.order = Order::kFollower;
   return layout;
 }
 
@@ -119,10 +143,14 @@ FilterLayout cudnn_filter_layout(const ConvolutionTask& task) {
 Launch pack_filters(const FilterLayout& layout, const FilterSource& source, DevicePointer<std::byte> packed,
                     DevicePointer<int> overflow) {
   constexpr int kThreads = 256;
-  const Grid grid{static_cast<unsigned>(ceil_div<std::int64_t>(layout.weight_count(), kThreads)), kThreads};
-  return with_element_type(layout.type, [&]<class T>(T) {
+  const Grid grid{static_cast<unsigned>(
+                      ceil_div<std::int64_t>(layout.weight_count() / steps_per_thread(layout), kThreads)),
+                  kThreads};
+  const auto pack_as = [&]<class T>(T) {
     return Launch(pack<T>, grid, layout, source, packed.as<float>(), overflow);
-  });
+  };
+  return layout.type == ElementType::kUint8 ? pack_as(std::uint16_t{})
+                                            : with_element_type(layout.type, pack_as);
 }
 
 }  // namespace duskdet::cuda

@@ -9,13 +9,16 @@
 
 namespace duskdet::cuda {
 
-// A packed buffer holds the bias, as `padded_filters` floats, and then the weights.
+// A packed buffer holds the bias, as `padded_filters` floats, and then the weights. In int8 the scales take
+// the place of the bias, the first sums of quantized_filters.h follow them, and channels are counted in
+// pairs.
 //
 // Groups that are too narrow for a tile are merged into bundles. A bundle is a dense convolution whose
 // weights are zero between different groups; without groups the one bundle is everything.
 struct FilterLayout {
   enum class Order {
     kSwizzled,   // [channel block][tap][filter row][depth], as the tensor cores want it in shared memory
+    kFollower,   // The same, with each band's channels in the order of a thread's accumulators
     kStem,       // [tap / 4][filter row][tap % 4][channel]
     kPlain,      // [channel block][tap][depth][filter], fp32
     kDepthwise,  // [tap][filter], fp32
@@ -28,6 +31,7 @@ struct FilterLayout {
   int padded_filters = 0;
   int bundle_filters = 0, bundle_channels = 0;
   int depth = 1, channel_blocks = 1;  // A bundle's channels are cut into blocks of `depth`.
+  int leading_rows = 1;               // Of `padded_filters` 32-bit numbers, before the weights.
 
   DUSKDET_PORTABLE bool is_one_bundle() const { return bundle_channels == channels; }
   DUSKDET_PORTABLE int first_channel(int filter) const { return filter / bundle_filters * bundle_channels; }
@@ -35,7 +39,10 @@ struct FilterLayout {
   DUSKDET_PORTABLE std::int64_t weight_count() const {
     return std::int64_t{steps()} * depth * padded_filters;
   }
-  std::int64_t bytes() const { return padded_filters * sizeof(float) + weight_count() * bytes_of(type); }
+  DUSKDET_PORTABLE int leading_numbers() const { return leading_rows * padded_filters; }
+  std::int64_t bytes() const {
+    return leading_numbers() * sizeof(float) + weight_count() * (type == ElementType::kFp32 ? 4 : 2);
+  }
 
   auto operator<=>(const FilterLayout&) const = default;
 };
@@ -47,7 +54,7 @@ struct PackedFilters {
   DUSKDET_PORTABLE DevicePointer<const float> bias() const { return data.as<const float>(); }
   template <class T>
   DUSKDET_PORTABLE DevicePointer<const T> weights() const {
-    return (bias() + layout.padded_filters).as<const T>();
+    return (bias() + layout.leading_numbers()).as<const T>();
   }
 };
 
@@ -61,6 +68,7 @@ DUSKDET_PORTABLE int swizzle(int byte_offset, int row_bytes) {
 }
 
 FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm);
+FilterLayout follower_filter_layout(const ConvolutionTask& follower);
 FilterLayout cudnn_filter_layout(const ConvolutionTask& task);
 
 struct FilterSource {

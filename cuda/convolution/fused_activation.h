@@ -1,7 +1,6 @@
 // The activations that are worth a place in a convolution's epilogue.
 #pragma once
 
-#include <cmath>
 #include <optional>
 
 #include "math/activation.h"
@@ -9,14 +8,16 @@
 namespace duskdet::cuda {
 
 struct FusedActivation {
-  enum Kind { kRectifier, kMish, kSwish, kLogistic } kind = kRectifier;
-  float slope = 1, cap = INFINITY;  // A rectifier is min(max(x, slope x), cap).
+  enum Kind { kRectifier, kRelu6, kMish, kSwish, kLogistic } kind = kRectifier;
+  float slope = 1;  // A rectifier is max(x, slope x).
+
+  bool is_exponential() const { return kind != kRectifier && kind != kRelu6; }
 };
 
 inline std::optional<FusedActivation> fused_activation(Activation activation) {
   if (is_rectifier(activation)) return FusedActivation{.slope = negative_slope(activation)};
   switch (activation) {
-    case Activation::kRelu6: return FusedActivation{.slope = 0, .cap = 6};
+    case Activation::kRelu6: return FusedActivation{FusedActivation::kRelu6};
     case Activation::kMish: return FusedActivation{FusedActivation::kMish};
     case Activation::kSwish: return FusedActivation{FusedActivation::kSwish};
     case Activation::kLogistic: return FusedActivation{FusedActivation::kLogistic};

@@ -8,21 +8,13 @@
 
 #include "convolution/algorithms.h"
 #include "convolution/fused_activation.h"
+#include "device/pixel_map.h"
 
 namespace duskdet::cuda {
 namespace {
 
-// The limits of an im2col tensor map with four dimensions.
-constexpr int kMaxCorner = 127, kMaxStride = 8, kMaxPatchPixels = 1024;
-
-constexpr int kSwizzleAlignment = 1024;
-constexpr int kBytesKeptPerBlock = 1024;  // By the system, of a multiprocessor's shared memory.
-
 std::optional<AxisPlan> plan_axis(const Axis& axis, int input, int output, bool shared) {
-  if (axis.stride > kMaxStride || std::max({axis.pad_before, axis.pad_after, axis.reach()}) > kMaxCorner ||
-      std::min(axis.pad_before, axis.pad_after) < 0) {
-    return std::nullopt;
-  }
+  if (!can_map(axis)) return std::nullopt;
   if (!shared) return AxisPlan{output, axis.size, 1};
   if (axis.stride > 1 || axis.size == 1) return std::nullopt;
   // One margin does for both sides: a window that leaves a row on the right finds the next row's left margin.
@@ -72,11 +64,12 @@ double estimate(const ConvolutionTask& task, const Tactic& tactic, const FilterL
   const double tiles = std::max<double>(ceil_div(jobs, busy), rounds);  // Of the busiest multiprocessor.
 
   // For one tile.
-  const bool exponential = fused_activation(task.activation)->kind != FusedActivation::kRectifier,
+  const bool exponential = fused_activation(task.activation)->is_exponential(),
              residual = bool(task.residual.data);
   const double multiply =
       0.53 * std::max(filters / 2, 16 + filters / 4) * steps * layout.depth / 16 * warpgroups;
-  const double finish = filters * warpgroups * (0.7 + 1.4 * exponential + 0.9 * residual);
+  const double finish = (filters + task.follower_filters) * warpgroups *
+                        (0.7 + 1.4 * exponential + 0.9 * residual + 0.6 * task.is_quantized());
   const double patch_cost = 194.0 * plan.patch_pixels * plan.stack,
                filter_bytes = steps * filters * layout.depth * 2;
 
@@ -85,7 +78,7 @@ double estimate(const ConvolutionTask& task, const Tactic& tactic, const FilterL
       plan.patch_slots, plan.filters_resident
                             ? kMaxSlots
                             : 1.0 * plan.filter_slots * plan.steps_per_slot / plan.steps_per_load());
-  const double traffic = 2.0 * (task.input.shape.values() + task.result_shape().values() * (1 + residual));
+  const double traffic = task.traffic();
   const std::array limits{
       tiles * (multiply + 0.25 * finish),  // Arithmetic.
       (tiles * patches * patch_cost + filter_loads * filter_bytes) *
@@ -112,10 +105,13 @@ std::optional<WarpgroupPlan> plan_warpgroups(const ConvolutionTask& task, const 
   const Shape input = task.input.shape, result = task.result_shape();
   const auto y = plan_axis(window.y, input.h, result.h, tactic.sharing == Sharing::kWindow);
   const auto x = plan_axis(window.x, input.w, result.w, tactic.sharing != Sharing::kNone);
-  const int warps = tactic.tile_pixels / 16, max_warps = 4 * max_warpgroups(tactic.tile_filters) + 4;
+  const int warps = tactic.tile_pixels / 16,
+            max_warps = 4 * max_warpgroups(tactic.tile_filters, task.follower_filters > 0) + 4;
   const bool whole_tiles = layout.is_one_bundle() ? tactic.tile_filters < 2 * layout.padded_filters
                                                   : layout.bundle_filters % tactic.tile_filters == 0;
   if (!y || !x || !whole_tiles || (warps + kLoaderWarps) * tactic.occupancy > max_warps) return std::nullopt;
+  if (task.follower_filters > 0 && (tactic.tile_filters != task.filters() || tactic.split > 1))
+    return std::nullopt;
 
   WarpgroupPlan plan{*y, *x, ceil_div(layout.padded_filters, tactic.tile_filters)};
   const std::int64_t positions = std::int64_t{input.n} * y->positions * x->positions;
@@ -134,11 +130,11 @@ std::optional<WarpgroupPlan> plan_warpgroups(const ConvolutionTask& task, const 
   plan.tiles = static_cast<int>(tiles);
   plan.blocks = std::min(plan.tiles * tactic.split, room);
 
-  // Passing a slot costs a warpgroup about 250 cycles, so small steps share one.
-  const int budget =
-      (device.shared_bytes + kBytesKeptPerBlock) / tactic.occupancy - kBytesKeptPerBlock - kBarrierBytes;
+  const int follower_bytes = task.follower_filters * task.filters() * 2;
+  const int budget = device.shared_bytes_for_each(tactic.occupancy) - kBarrierBytes - follower_bytes;
   const int step_bytes = tactic.tile_filters * layout.depth * 2;
   const int patch_bytes = round_up(plan.patch_pixels * layout.depth * 2, kSwizzleAlignment);
+  // Passing a slot costs a warpgroup about 250 cycles, so small steps share one.
   plan.stack = plan.steps_per_slot = 1;
   for (const int steps : {2, 3, 4}) {
     if (!has_slot_loop(tactic.tile_filters, layout.depth, steps)) continue;
@@ -153,13 +149,19 @@ std::optional<WarpgroupPlan> plan_warpgroups(const ConvolutionTask& task, const 
   plan.patch_slot_bytes = plan.stack * patch_bytes;
   const int tiles_per_block = ceil_div(plan.tiles * tactic.split, plan.blocks);
   if (!fill_rings(plan, ceil_div(plan.loads, tactic.split), tiles_per_block, budget)) return std::nullopt;
-  if (plan.filters_resident && tiles_per_block > 1) plan.blocks -= plan.blocks % plan.filter_tiles;
+  // Each block then keeps to one tile of filters.
+  if ((plan.filters_resident || task.sums_moments) && tiles_per_block > 1)
+    plan.blocks -= plan.blocks % plan.filter_tiles;
 
-  // When the products are done, the rings' memory takes the sums that the cluster's other blocks send.
+  // When the products are done, the rings' memory takes the sums that the cluster's other blocks send, and
+  // each warp's moments.
   const int inbox_bytes = ceil_div(warps, tactic.split) * (tactic.split - 1) * 16 * tactic.tile_filters * 4;
-  plan.ring_bytes = std::max(
-      inbox_bytes, plan.patch_slots * plan.patch_slot_bytes + plan.filter_slots * plan.filter_slot_bytes);
-  return plan.ring_bytes <= budget ? std::optional(plan) : std::nullopt;
+  const int moment_bytes = task.sums_moments ? warps * 2 * tactic.tile_filters * 4 : 0;
+  plan.follower_offset =
+      std::max({inbox_bytes, moment_bytes,
+                plan.patch_slots * plan.patch_slot_bytes + plan.filter_slots * plan.filter_slot_bytes});
+  plan.ring_bytes = plan.follower_offset + follower_bytes;
+  return plan.follower_offset <= budget && plan.blocks > 0 ? std::optional(plan) : std::nullopt;
 }
 
 std::vector<Tactic> warpgroup_tactics(const ConvolutionTask& task, const DeviceProperties& device) {
@@ -178,10 +180,7 @@ std::vector<Tactic> warpgroup_tactics(const ConvolutionTask& task, const DeviceP
       }
     }
   }
-  std::ranges::sort(ranked);
-  std::vector<Tactic> tactics;
-  for (const auto& [nanoseconds, tactic] : ranked) tactics.push_back(tactic);
-  return tactics;
+  return best_first(std::move(ranked));
 }
 
 }  // namespace duskdet::cuda

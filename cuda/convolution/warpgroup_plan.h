@@ -18,11 +18,15 @@ namespace duskdet::cuda {
 inline constexpr int kWarpgroupPixels = 64, kLoaderWarps = 2;
 inline constexpr int kMaxSlots = 32;  // Of a ring.
 
-// A full and an empty barrier for each slot of both rings, then one for the sums of a split tile.
+// A full and an empty barrier for each slot of both rings, then a spare one.
 inline constexpr int kRingBarriers = 2 * kMaxSlots, kBarrierBytes = 8 * (2 * kRingBarriers + 1);
 
+DUSKDET_PORTABLE constexpr int max_tile_filters(bool is_followed) { return is_followed ? 128 : 256; }
+
 // The registers that a thread may have set the most warpgroups, and with it how many blocks fit.
-DUSKDET_PORTABLE constexpr int max_warpgroups(int tile_filters) { return tile_filters > 128 ? 2 : 4; }
+DUSKDET_PORTABLE constexpr int max_warpgroups(int tile_filters, bool is_followed) {
+  return tile_filters > 128 ? 2 : is_followed && tile_filters > 64 ? 3 : 4;
+}
 
 // Whether the kernel has a loop for slots of that many steps. Each one costs time to compile.
 DUSKDET_PORTABLE constexpr bool has_slot_loop(int tile_filters, int depth, int steps) {
@@ -44,9 +48,13 @@ struct WarpgroupPlan {
   int patch_slot_bytes, patch_slots;
   int steps_per_slot, filter_slot_bytes, filter_slots;  // A step is one tap of one channel block.
   bool filters_resident;  // The ring holds all of the block's filters, so only its first tile fetches them.
+  int follower_offset;    // Of a follower's filters, which lie behind the rings.
   int ring_bytes;
 
   DUSKDET_PORTABLE int steps_per_load() const { return y.taps * x.taps * stack; }
+
+  // It counts the sums that a split tile gathers, or the filters of a follower.
+  DUSKDET_PORTABLE int spare_barrier() const { return ring_bytes + 8 * 2 * kRingBarriers; }
 };
 
 // Empty if the tactic cannot run the task.

@@ -47,11 +47,11 @@ template <class T>
 __global__ __launch_bounds__(kThreads) void decode(DetectionRequest request,
                                                    const __grid_constant__ HeadJob head, Size network) {
   release_successors();
-  const DetectionSettings settings = request.settings[0];
-  const float floor = objectness_floor(head.layout, settings.options.threshold);
   const int warp = (blockIdx.x * kThreads + threadIdx.x) / 32, warps = gridDim.x * kThreads / 32;
   const int index = threadIdx.x % 32 * warps + warp;
   wait_for_predecessors();
+  const DetectionSettings settings = request.settings[0];
+  const float floor = objectness_floor(head.layout, settings.options.threshold);
   const bool passes = index < slots_per_image(head.layout, head.input.shape) &&
                       !(entries_of<T>(head, index)(head.layout.objectness_entry()) < floor);
   for (unsigned waiting = __ballot_sync(~0u, passes); waiting != 0; waiting &= waiting - 1) {

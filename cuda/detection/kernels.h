@@ -11,6 +11,8 @@
 
 namespace duskdet::cuda {
 
+inline constexpr int kGridWordsPerBox = 3;
+
 // Where one class's boxes lie in an image's list.
 struct Segment {
   int begin, count;
@@ -21,7 +23,7 @@ struct DetectionSettings {
   bool bgr;
   int capacity;  // Of each image's part of the three lists.
   DevicePointer<Detection> candidates, sorted;
-  DevicePointer<int> grids;          // Two for each place in a list.
+  DevicePointer<int> grids;          // kGridWordsPerBox for each place in a list.
   DevicePointer<Detection> results;  // In host memory.
 };
 
@@ -53,6 +55,9 @@ struct HeadJob {
   int first_slot;
 };
 
+// Copies `words` from the host's memory, and fills the rest of `target` with zeros. As a graph's first
+// kernel, that is quicker than a copy before the graph.
+Launch fetch_request(DevicePointer<const int> source, int words, DevicePointer<int> target, int all_words);
 Launch resize_images(const DetectionRequest& request, const Tensor& target);
 Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network);
 Launch non_max_suppression(const DetectionRequest& request, int images);

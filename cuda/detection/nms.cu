@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kThreads = 256, kWarps = kThreads / 32;
 constexpr int kSharedCandidates = 512;  // A longer list lies in global memory.
-constexpr int kCellCost = 8;  // A cell of the grid takes as long to search as so many boxes of the list.
+constexpr int kMinKeptForGrid = 256;    // Fewer boxes are tried one by one.
 
 // A bitonic network whose comparisons all point one way, so that the length need not be a power of two.
 __device__ void sort_by_rank(Detection* list, int count) {
@@ -49,7 +49,7 @@ __device__ int keep_best(Detection* list, int count, const DecodeOptions& option
     const auto is_suppressed_by = [&](int other) {
       return suppresses(list[other].box, own.box, options.nms, options.nms_threshold, aspect);
     };
-    if (uses_grid && kept > kCellCost * grid.search_cost()) {
+    if (uses_grid && kept >= kMinKeptForGrid) {
       alive = alive && !grid.any_near(own.box, is_suppressed_by);
     } else {
       for (int other = 0; other < kept && alive; ++other) alive = !is_suppressed_by(other);
@@ -90,13 +90,14 @@ __device__ int keep_best(Detection* list, int count, const DecodeOptions& option
 
 __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   __shared__ alignas(16) std::byte short_list[kSharedCandidates * sizeof(Detection)];
+  __shared__ BoxGrid::Levels levels;
   __shared__ int begin, picked;
   const int image = blockIdx.y, class_id = blockIdx.x;
   const std::int64_t own_class = std::int64_t{image} * request.classes + class_id;
-  const DetectionSettings settings = request.settings[0];
-  const std::int64_t own_part = std::int64_t{image} * settings.capacity;
   ImageJob& job = request.images[image];
   wait_for_predecessors();
+  const DetectionSettings settings = request.settings[0];
+  const std::int64_t own_part = std::int64_t{image} * settings.capacity;
   const int candidates = job.candidates;
   const bool takes_all = settings.options.nms_across_classes;
   int count = !takes_all ? request.class_counts[own_class] : class_id == 0 ? candidates : 0;
@@ -120,7 +121,8 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   __syncthreads();
   if (settings.options.nms_threshold > 0) {
     sort_by_rank(list, count);
-    const BoxGrid grid(&settings.grids[2 * (own_part + begin)], count, settings.options.nms_threshold);
+    const BoxGrid grid(levels, &settings.grids[kGridWordsPerBox * (own_part + begin)], count,
+                       settings.options.nms_threshold);
     count = keep_best(list, count, settings.options, job.nms_aspect, grid);
   }
 

@@ -33,9 +33,8 @@ Postprocessor::Postprocessor(const Context& context, Shape input, std::span<cons
   }
 
   const std::size_t images = input.n, segments = images * classes;
-  host_request_ =
-      PinnedBuffer(context, sizeof(DetectionSettings) + images * sizeof(ImageJob) + segments * sizeof(int));
-  device_request_ = DeviceBuffer(context, host_request_.bytes());
+  host_request_ = PinnedBuffer(context, sizeof(DetectionSettings) + images * sizeof(ImageJob));
+  device_request_ = DeviceBuffer(context, host_request_.bytes() + segments * sizeof(int));
   response_ = PinnedBuffer(context, segments * sizeof(Segment) + images * sizeof(int));
   request_.settings = device_request_.in<DetectionSettings>(context);
   request_.images = (request_.settings + 1).as<ImageJob>();
@@ -45,13 +44,19 @@ Postprocessor::Postprocessor(const Context& context, Shape input, std::span<cons
   request_.needed = (request_.segments + segments).as<int>();
 }
 
+Launch Postprocessor::fetch() const {
+  const auto words = [](const auto& buffer) { return static_cast<int>(buffer.bytes() / sizeof(int)); };
+  return fetch_request(host_request_.in<const int>(context_), words(host_request_),
+                       device_request_.in<int>(context_), words(device_request_));
+}
+
 // If the memory is not to be had, the next call starts again from short lists.
 void Postprocessor::grow_lists() {
   if (capacity_ >= wanted_capacity_) return;
   const int capacity = std::exchange(wanted_capacity_, kFirstCapacity);
   const std::size_t bytes = sizeof(Detection) * input_.n * capacity;
   capacity_ = 0;
-  reserve(context_, lists_, 2 * bytes + 2 * sizeof(int) * input_.n * capacity);
+  reserve(context_, lists_, 2 * bytes + kGridWordsPerBox * sizeof(int) * input_.n * capacity);
   reserve(context_, results_, bytes);
   capacity_ = capacity;
 }
@@ -78,7 +83,6 @@ void Postprocessor::submit(const NetworkInput& source, const DecodeOptions& opti
     jobs[i].nms_aspect = geometry_of(source, i, input_.size(), options).nms_aspect;
   }
   if (batch) uploader.upload(*batch, input_.c, jobs);
-  upload(context_, host_request_.host(), device_request_.in(context_));
 }
 
 std::optional<std::vector<Detections>> Postprocessor::collect() {

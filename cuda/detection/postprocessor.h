@@ -21,7 +21,10 @@ class Postprocessor {
   std::span<const HeadJob> heads() const { return heads_; }
   std::size_t bytes() const { return lists_.bytes() + results_.bytes(); }
 
-  // Queues the images, if any, and the request.
+  // Brings the request to the device, before any other kernel reads it.
+  Launch fetch() const;
+
+  // Queues the images, if any, and writes the request.
   void submit(const NetworkInput& source, const DecodeOptions& options, ImageUploader& uploader);
 
   // Once the kernels have ended. Empty if the lists were too short: they will be long enough on the next

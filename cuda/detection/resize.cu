@@ -6,36 +6,51 @@ namespace {
 
 constexpr int kThreads = 256, kNarrowStride = 4;
 
-template <class T>
+// A thread takes one column of kRows rows.
+template <class T, int kRows>
 __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Tensor target, Divisor width) {
   release_successors();
-  const auto [row, column] = width.divide(blockIdx.x * kThreads + threadIdx.x);
-  if (row >= target.shape.h) return;
-  const ImageJob& image = request.images[blockIdx.y];
+  const auto [strip, column] = width.divide(blockIdx.x * kThreads + threadIdx.x);
+  wait_for_predecessors();
+  const ImageJob image = request.images[blockIdx.y];
   const FittedImage fitted = image.fitted;
-  const int y = row - fitted.top, x = column - fitted.left, channels = target.shape.c;
-  const bool inside = y >= 0 && y < fitted.size.height && x >= 0 && x < fitted.size.width;
+  const int x = column - fitted.left, channels = target.shape.c;
   const bool bgr = request.settings->bgr;
-  const Taps rows = resize_taps(y, image.size.height, fitted.size.height);
   const Taps columns = resize_taps(x, image.size.width, fitted.size.width);
-  const auto upper = image.pixels + (image.paired_rows ? 2 * y : rows.first) * image.row_stride;
-  const auto lower = image.pixels + (image.paired_rows ? 2 * y + 1 : rows.second) * image.row_stride;
-  const auto sample = [&](int channel) {
-    if (!inside || channel >= channels) return kLetterboxFill;
-    const int from = bgr && channel < 3 ? 2 - channel : channel;
-    const auto along = [&](DevicePointer<const std::uint8_t> line) {
-      return columns.blend(line[columns.first * channels + from], line[columns.second * channels + from]);
+  const auto sample = [&](int row, int channel) {
+    const int y = row - fitted.top, from = bgr && channel < 3 ? 2 - channel : channel;
+    const bool exists =
+        y >= 0 && y < fitted.size.height && x >= 0 && x < fitted.size.width && channel < channels;
+    const Taps rows = resize_taps(y, image.size.height, fitted.size.height);
+    const auto along = [&](int source_row) {
+      const std::uint8_t* const line = image.pixels.get() + source_row * image.row_stride + from;
+      return columns.blend(exists ? __ldg(line + columns.first * channels) : 0,
+                           exists ? __ldg(line + columns.second * channels) : 0);
     };
-    return rows.blend(along(upper), along(lower)) * (1 / 255.f);
+    const float value = rows.blend(along(image.paired_rows ? 2 * y : rows.first),
+                                   along(image.paired_rows ? 2 * y + 1 : rows.second));
+    return exists ? value * (1 / 255.f) : kLetterboxFill;
   };
 
-  T* pixel = target.pixel<T>(blockIdx.y, row, column);
-  if (target.stride == kNarrowStride) {
-    *reinterpret_cast<uint2*>(pixel) = {pack_pair<T>(sample(0), sample(1)),
-                                        pack_pair<T>(sample(2), sample(3))};
-  } else {
+  const int first_row = strip * kRows, rows = min(kRows, target.shape.h - first_row);
+  if (target.stride == kNarrowStride && channels == 3) {
+    uint2 pixels[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      pixels[i] = {pack_pair<T>(sample(first_row + i, 0), sample(first_row + i, 1)),
+                   pack_pair<T>(sample(first_row + i, 2), kLetterboxFill)};
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (i < rows) *reinterpret_cast<uint2*>(target.pixel<T>(blockIdx.y, first_row + i, column)) = pixels[i];
+    }
+    return;
+  }
 #pragma unroll 1
-    for (int channel = 0; channel < channels; ++channel) pixel[channel] = sample(channel);
+  for (int row = first_row; row < first_row + rows; ++row) {
+#pragma unroll 1
+    for (int channel = 0; channel < channels; ++channel)
+      target.pixel<T>(blockIdx.y, row, column)[channel] = sample(row, channel);
   }
 }
 
@@ -43,9 +58,14 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
 
 Launch resize_images(const DetectionRequest& request, const Tensor& target) {
   const Shape shape = target.shape;
-  const Grid grid{dim3(ceil_div(shape.h * shape.w, kThreads), shape.n), kThreads};
-  return with_element_type(
-      target.type, [&]<class T>(T) { return Launch(resize<T>, grid, request, target, Divisor(shape.w)); });
+  constexpr int kManyRows = 4, kManyPixels = 1 << 20;
+  const int rows = shape.pixels() >= kManyPixels ? kManyRows : 1;
+  const Grid grid{.blocks = dim3(ceil_div(ceil_div(shape.h, rows) * shape.w, kThreads), shape.n),
+                  .threads = kThreads,
+                  .starts_early = true};
+  return with_element_type(target.type, [&]<class T>(T) {
+    return Launch(rows > 1 ? resize<T, kManyRows> : resize<T, 1>, grid, request, target, Divisor(shape.w));
+  });
 }
 
 }  // namespace duskdet::cuda

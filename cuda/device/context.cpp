@@ -77,6 +77,12 @@ DeviceProperties open_device(int gpu) {
                            ", and duskdet needs 7.5 or more. Use the device `cpu`."));
   }
   check(cudaDriverGetVersion(&device.driver), "read the driver's version");
+  // Memory moves its bus's width twice in each of its own cycles.
+  device.memory_bytes_per_cycle = 2.0 * attribute(cudaDevAttrGlobalMemoryBusWidth, gpu) / 8 *
+                                  attribute(cudaDevAttrMemoryClockRate, gpu) /
+                                  attribute(cudaDevAttrClockRate, gpu) / device.multiprocessors;
+  device.products_per_cycle = products_per_cycle_of(device.capability);
+  device.l2_bytes = attribute(cudaDevAttrL2CacheSize, gpu);
   return device;
 }
 
@@ -125,9 +131,18 @@ void* Origin::swap_driver_context(void* wanted) {
   return previous;
 }
 
-Context::Context(int gpu) : gpu_(gpu), properties_(open_device(gpu)) {
+Context::Context(int gpu, std::optional<LesserCard> acts_as) : gpu_(gpu), properties_(open_device(gpu)) {
+  if (acts_as) properties_ = acting_as(*acts_as, properties_);
   const Scope scope(*this);
   stream_ = make_stream();
+}
+
+void Context::wait_for(cudaStream_t other) const {
+  if (cudaStreamQuery(other) == cudaSuccess) return;
+  cudaGetLastError();
+  const Event done = make_event();
+  check(cudaEventRecord(done.get(), other), "wait for an image");
+  check(cudaStreamWaitEvent(stream(), done.get()), "wait for an image");
 }
 
 void Context::require_same(const Context* owner) const {

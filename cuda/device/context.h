@@ -4,10 +4,11 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
+#include <optional>
 #include <type_traits>
 
 #include "core/os/process.h"
+#include "device/properties.h"
 #include "device/status.h"
 
 namespace duskdet::cuda {
@@ -51,14 +52,6 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 Stream make_stream();
 Event make_event(unsigned flags = cudaEventDisableTiming);
 
-struct DeviceProperties {
-  std::string name;
-  int capability = 0;  // Such as 75 or 90.
-  int multiprocessors = 0;
-  int shared_bytes = 0;  // The most that one block may ask for.
-  int driver = 0;
-};
-
 // One user's hold on one GPU. Every buffer and graph belongs to a context, which outlives them. There is no
 // global device state, so contexts work side by side, each from one thread at a time.
 class Context {
@@ -74,7 +67,7 @@ class Context {
     void* previous_;  // The driver context that was current, perhaps another library's.
   };
 
-  explicit Context(int gpu);
+  explicit Context(int gpu, std::optional<LesserCard> acts_as = {});
   Context(const Context&) = delete;
 
   int gpu() const { return gpu_; }
@@ -83,6 +76,9 @@ class Context {
 
   // Waits for the stream, and reports any fault of the work on it.
   void synchronize() const { check(cudaStreamSynchronize(stream()), "finish the GPU's work"); }
+
+  // Later work on the stream waits for what is queued on `other` now.
+  void wait_for(cudaStream_t other) const;
 
   // Throws unless `owner` is this context.
   void require_same(const Context* owner) const;

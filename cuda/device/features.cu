@@ -9,7 +9,7 @@ namespace {
 __global__ void report_features(DevicePointer<Features> features) {
   features[0] = {};
 #if __CUDA_ARCH__ >= 800
-  features->bfloat = true;
+  features->bfloat = features->async_copies = true;
 #endif
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   features->warpgroups = true;
@@ -24,6 +24,10 @@ Features probe_features(const Context& context) {
   Features features;
   download(context, answer.in<Features>(context), std::span(&features, 1));
   context.synchronize();
+  // A card that acts as a lesser one runs its own code.
+  const int capability = context.properties().capability;
+  if (capability < kHopper) features.warpgroups = false;
+  if (capability < kAmpere) features.bfloat = features.async_copies = false;
   return features;
 }
 

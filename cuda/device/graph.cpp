@@ -70,9 +70,10 @@ GraphBuilder::GraphBuilder(const Context& context) : context_(context) {
 
 int GraphBuilder::add(const Work& work, std::span<const int> after, bool may_overlap) {
   const auto* launch = std::get_if<Launch>(&work);
-  const cudaGraphNode_t node =
-      launch ? launch->add_to(graph_.get()) : add_captured(std::get<LibraryCall>(work));
-  bool overlapping = may_overlap && launch && launch->can_start_early();
+  const DeviceProperties& device = context_.properties();
+  const cudaGraphNode_t node = launch ? launch->inflated(device.shared_inflation).add_to(graph_.get())
+                                      : add_captured(std::get<LibraryCall>(work));
+  bool overlapping = may_overlap && device.capability >= kHopper && launch && launch->can_start_early();
   for (const int earlier : after) overlapping = overlapping && nodes_[earlier].is_kernel;
   for (const int earlier : after) add_edge(graph_.get(), nodes_[earlier].handle, node, overlapping);
   nodes_.push_back({node, launch != nullptr});

@@ -1,5 +1,7 @@
 #include "device/launch.h"
 
+#include <algorithm>
+
 namespace duskdet::cuda {
 namespace {
 
@@ -7,6 +9,14 @@ cudaFuncAttributes attributes_of(const void* kernel) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
   return attributes;
+}
+
+int max_shared_bytes(const void* kernel) {
+  int gpu = 0, bytes = 0;
+  check(cudaGetDevice(&gpu), "find the current GPU");
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),
+        "read the GPU's properties");
+  return bytes - static_cast<int>(attributes_of(kernel).sharedSizeBytes);
 }
 
 cudaLaunchAttributeValue cluster_of(const Grid& grid) {
@@ -22,12 +32,7 @@ cudaLaunchAttributeValue cluster_of(const Grid& grid) {
 void Launch::allow_shared_memory() const {
   constexpr int kDefaultSharedBytes = 32 << 10;
   if (grid_.shared_bytes <= kDefaultSharedBytes) return;
-  int gpu = 0, max_bytes = 0;
-  check(cudaGetDevice(&gpu), "find the current GPU");
-  check(cudaDeviceGetAttribute(&max_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu),
-        "read the GPU's properties");
-  max_bytes -= static_cast<int>(attributes_of(kernel_).sharedSizeBytes);
-  check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, max_bytes),
+  check(cudaFuncSetAttribute(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize, max_shared_bytes(kernel_)),
         "give a kernel its shared memory");
   // Kernels can overlap on a multiprocessor only if they agree on its division into cache and shared memory.
   check(cudaFuncSetAttribute(kernel_, cudaFuncAttributePreferredSharedMemoryCarveout,
@@ -35,7 +40,19 @@ void Launch::allow_shared_memory() const {
         "give a kernel its shared memory");
 }
 
-bool Launch::can_start_early() const { return grid_.starts_early && attributes_of(kernel_).ptxVersion >= 90; }
+Launch Launch::inflated(double factor) const {
+  Launch launch = *this;
+  if (factor > 1) {
+    launch.grid_.shared_bytes =
+        std::min(static_cast<int>(grid_.shared_bytes * factor), max_shared_bytes(kernel_));
+    launch.allow_shared_memory();
+  }
+  return launch;
+}
+
+bool Launch::can_start_early() const {
+  return grid_.starts_early && attributes_of(kernel_).ptxVersion >= kHopper;
+}
 
 void Launch::enqueue(cudaStream_t stream) const {
   cudaLaunchAttribute cluster{.id = cudaLaunchAttributeClusterDimension, .val = cluster_of(grid_)};

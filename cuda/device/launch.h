@@ -34,6 +34,9 @@ class Launch {
 
   const Grid& grid() const { return grid_; }
 
+  // With `factor` times the shared memory, as far as the card has it. See DeviceProperties::shared_inflation.
+  Launch inflated(double factor) const;
+
   // Whether the card runs a form of the kernel that really waits for its predecessors.
   bool can_start_early() const;
 

@@ -2,6 +2,8 @@
 // up.
 #pragma once
 
+#include <concepts>
+
 #include "device/values.cuh"
 
 namespace duskdet::cuda {
@@ -59,6 +61,27 @@ __device__ __forceinline__ void multiply_add(float* sums, uint4 a, uint2 b) {
 #endif
 }
 
+// The same for unsigned bytes in `a` and signed ones in `b`, which are twice as many.
+template <std::same_as<Byte>>
+__device__ __forceinline__ void multiply_add(int* sums, uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  const auto quarter = [](int* pair, std::uint32_t rows, std::uint32_t columns) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+r"(pair[0]), "+r"(pair[1])
+        : "r"(rows), "r"(columns));
+  };
+  quarter(sums, a.x, b.x);
+  quarter(sums + 2, a.y, b.x);
+  quarter(sums, a.z, b.y);
+  quarter(sums + 2, a.w, b.y);
+#endif
+}
+
 // Whether the code being compiled has tensor cores for T. A kernel returns at once if not, and so costs
 // nothing.
 template <class T>
@@ -66,7 +89,7 @@ inline constexpr bool kHasTensorCores =
 #if __CUDA_ARCH__ >= 800
     true;
 #else
-    std::is_same_v<T, Half>;
+    !std::is_same_v<T, Bfloat>;
 #endif
 
 // Zeroes the 16-bit values of a run from `count` on.
@@ -75,17 +98,31 @@ __device__ __forceinline__ uint4 keep_first(uint4 run, int count) {
   return {run.x & mask(0), run.y & mask(2), run.z & mask(4), run.w & mask(6)};
 }
 
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Whether the code being compiled has cp.async.
+inline constexpr bool kHasAsyncCopies =
+#if __CUDA_ARCH__ >= 800
+    true;
+#else
+    false;
+#endif
+
 // Copies a run of 16-bit values from global to shared memory, in the background. The values from `count` on
-// are not read, and arrive as zeros. The copy is complete after `land`, `end_batch` and `wait_for_batches`.
+// arrive as zeros. At a count of 0 nothing is read, so any source will do. The copy is complete after `land`,
+// `end_batch` and `wait_for_batches`.
+template <bool kAsync = kHasAsyncCopies>
 class RunCopy {
  public:
-#if __CUDA_ARCH__ >= 800
-  static constexpr bool kNeedsRegisters = false;
-
-  __device__ __forceinline__ void start(void* target, const void* source, int count) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-                 "l"(__cvta_generic_to_global(source)), "r"(2 * count)
-                 : "memory");
+  __device__ __forceinline__ void start(std::uint32_t target, const void* source, int count,
+                                        bool wanted = true) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(
+            target),
+        "l"(__cvta_generic_to_global(source)), "r"(2 * count), "r"(int{wanted})
+        : "memory");
   }
   __device__ __forceinline__ void land() {}
   __device__ __forceinline__ static void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -93,26 +130,37 @@ class RunCopy {
   __device__ __forceinline__ static void wait_for_batches() {
     asm volatile("cp.async.wait_group %0;" ::"n"(kLeftInFlight) : "memory");
   }
-#else
-  static constexpr bool kNeedsRegisters = true;
+};
 
-  __device__ __forceinline__ void start(void* target, const void* source, int count) {
-    target_ = static_cast<uint4*>(target);
-    count_ = count;
-    if (count > 0) run_ = *static_cast<const uint4*>(source);
+// Without cp.async, the run travels through registers.
+template <>
+class RunCopy<false> {
+ public:
+  __device__ __forceinline__ void start(std::uint32_t target, const void* source, int count,
+                                        bool wanted = true) {
+    target_ = target, count_ = count, wanted_ = wanted;
+    run_ = {};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(run_.x), "+r"(run_.y), "+r"(run_.z), "+r"(run_.w)
+                 : "l"(__cvta_generic_to_global(source)), "r"(wanted ? count : 0)
+                 : "memory");
   }
   __device__ __forceinline__ void land() {
-    *target_ = count_ == kChannelRun ? run_ : keep_first(run_, count_);
+    const uint4 run = count_ % kChannelRun == 0 ? run_ : keep_first(run_, count_);
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%4], {%0, %1, %2, %3}; }" ::"r"(run.x),
+        "r"(run.y), "r"(run.z), "r"(run.w), "r"(target_), "r"(int{wanted_})
+        : "memory");
   }
   __device__ __forceinline__ static void end_batch() {}
   template <int kLeftInFlight>
   __device__ __forceinline__ static void wait_for_batches() {}
 
  private:
-  uint4* target_;
+  std::uint32_t target_;
   int count_;
-  uint4 run_{};
-#endif
+  bool wanted_;
+  uint4 run_;
 };
 
 }  // namespace duskdet::cuda

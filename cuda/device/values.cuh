@@ -14,6 +14,11 @@ namespace duskdet::cuda {
 
 using Half = __half;
 using Bfloat = __nv_bfloat16;
+using Byte = std::uint8_t;
+
+// What tensor cores add products of T up in.
+template <class T>
+using SumOf = std::conditional_t<std::is_same_v<T, Byte>, int, float>;
 
 // These call body(T{}) with the C++ form of `type`.
 template <class Body>
@@ -30,6 +35,12 @@ decltype(auto) with_16_bit_type(ElementType type, const Body& body) {
 template <class Body>
 decltype(auto) with_element_type(ElementType type, const Body& body) {
   return type == ElementType::kFp32 ? body(float{}) : with_16_bit_type(type, body);
+}
+
+// For kernels that only select values, and so can take quantised ones.
+template <class Body>
+decltype(auto) with_stored_type(ElementType type, const Body& body) {
+  return type == ElementType::kUint8 ? body(Byte{}) : with_element_type(type, body);
 }
 
 // Lets the next kernels start. They set themselves up, and then wait for this one to end.
@@ -88,12 +99,51 @@ __device__ __forceinline__ uint4 pack_run(const Run& run) {
           pack_pair<T>(run[6], run[7])};
 }
 
+// The last byte of 2^23 + n is n, so a byte becomes a float without the slow unit for conversions.
+__device__ __forceinline__ Run unpack_bytes(uint2 bits, float zero_point = 0) {
+  constexpr float kCarrier = 1 << 23;
+  Run run;
+#pragma unroll
+  for (int i = 0; i < kChannelRun; ++i) {
+    const unsigned carrier = __byte_perm(i < 4 ? bits.x : bits.y, __float_as_uint(kCarrier), 0x7650 + i % 4);
+    run[i] = __uint_as_float(carrier) - (kCarrier + zero_point);
+  }
+  return run;
+}
+
+// Rounds to the nearest byte, and saturates.
+__device__ __forceinline__ uint2 pack_bytes(const Run& run) {
+  const auto prepend = [&](int i, std::uint32_t later) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(later)
+        : "r"(__float2int_rn(run[i + 1])), "r"(__float2int_rn(run[i])));
+    return later;
+  };
+  return {prepend(0, prepend(2, 0)), prepend(4, prepend(6, 0))};
+}
+
+// From values to the steps of a quantised type.
+struct Quantizer {
+  float inverse_scale, zero_point;
+
+  explicit Quantizer(ValueType type)
+      : inverse_scale(1 / type.scale), zero_point(static_cast<float>(type.zero_point)) {}
+
+  __device__ __forceinline__ Run operator()(Run run) const {
+#pragma unroll
+    for (float& x : run.values) x = fmaf(x, inverse_scale, zero_point);
+    return run;
+  }
+};
+
 template <class T>
 __device__ __forceinline__ Run load_run(const T* source) {
   if constexpr (std::is_same_v<T, float>) {
     const float4 a = reinterpret_cast<const float4*>(source)[0],
                  b = reinterpret_cast<const float4*>(source)[1];
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+  } else if constexpr (std::is_same_v<T, Byte>) {
+    return unpack_bytes(*reinterpret_cast<const uint2*>(source));
   } else {
     return unpack_run<T>(*reinterpret_cast<const uint4*>(source));
   }
@@ -104,6 +154,8 @@ __device__ __forceinline__ void store_run(T* target, const Run& run) {
   if constexpr (std::is_same_v<T, float>) {
     reinterpret_cast<float4*>(target)[0] = {run[0], run[1], run[2], run[3]};
     reinterpret_cast<float4*>(target)[1] = {run[4], run[5], run[6], run[7]};
+  } else if constexpr (std::is_same_v<T, Byte>) {
+    *reinterpret_cast<uint2*>(target) = pack_bytes(run);
   } else {
     *reinterpret_cast<uint4*>(target) = pack_run<T>(run);
   }

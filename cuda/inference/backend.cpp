@@ -12,7 +12,9 @@ namespace {
 class GpuBackend final : public Backend {
  public:
   GpuBackend(FoldedModel model, const BackendOptions& options)
-      : context_(options.gpu), folded_(std::move(model)), options_(options) {
+      : context_(options.gpu, find_lesser_card(family_name(options.kernels))),
+        folded_(std::move(model)),
+        options_(options) {
     const Context::Scope scope(context_);
     model_ = std::make_unique<DeviceModel>(context_, folded_, options_);
   }
@@ -36,6 +38,11 @@ class GpuBackend final : public Backend {
   }
 
   std::uintptr_t input_stream() const override { return reinterpret_cast<std::uintptr_t>(context_.stream()); }
+
+  void wait_for_stream(void* stream) const override {
+    const Context::Scope scope(context_);
+    context_.wait_for(static_cast<cudaStream_t>(stream));
+  }
 
   std::shared_ptr<void> make_current() const override { return std::make_shared<Context::Scope>(context_); }
 

@@ -17,10 +17,11 @@ constexpr double kMinGain = 1.04;
 
 KernelFamily parse_family(const std::string& name) {
   if (name.empty()) return KernelFamily::kBest;
-  if (name == "own") return KernelFamily::kOwn;
+  if (name == "own" || find_lesser_card(name)) return KernelFamily::kOwn;
   if (name == "mma") return KernelFamily::kMma;
   if (name == "cudnn") return KernelFamily::kCudnn;
-  throw ArgumentError(text("a GPU has no kernels called `", name, "`: use own, mma or cudnn."));
+  throw ArgumentError(
+      text("a GPU has no kernels called `", name, "`: use own, mma, ampere, turing or cudnn."));
 }
 
 std::optional<std::size_t> parse_rank(const std::string& name) {
@@ -39,20 +40,26 @@ std::string key_of(const ConvolutionTask& task, KernelFamily family) {
               ' ', tensor(task.input), " to ", tensor(task.output), " and ", task.second_output.shape.c,
               " window ", axis(task.window.y), ' ', axis(task.window.x), " groups ", task.groups, ' ',
               name_of(task.activation), task.residual.data ? " residual" : "",
-              task.upsamples ? " doubled" : "");
+              task.upsamples ? " doubled" : "", task.pools ? " pooled" : "",
+              task.writes_bytes() ? " to bytes" : "",
+              task.follower_filters > 0
+                  ? text(" followed by ", task.follower_filters, task.output.data ? "" : " alone")
+                  : "");
 }
 
 }  // namespace
 
+std::string family_name(const std::string& kernels) { return kernels.substr(0, kernels.find(':')); }
+
 KernelChooser::KernelChooser(const Context& context, const BackendOptions& options)
     : context_(context),
       options_(options),
-      family_(parse_family(options.kernels.substr(0, options.kernels.find(':')))),
+      family_(parse_family(family_name(options.kernels))),
       forced_rank_(parse_rank(options.kernels)),
       features_(probe_features(context)),
       cache_(options.cache_folder, context.properties()) {
   if (options.precision == Precision::kBf16 && !features_.bfloat) {
-    throw DeviceError(context.properties().capability < 80
+    throw DeviceError(context.properties().capability < kAmpere
                           ? text("the ", context.properties().name, " cannot run bf16. Use fp16 or fp32.")
                           : text("this build has no bf16 code for the ", context.properties().name,
                                  ". Use fp16 or fp32, or reinstall duskdet from source on this machine."));
@@ -74,6 +81,22 @@ Choice KernelChooser::choose(const ConvolutionTask& task, const Timer& time) {
   const std::string key = key_of(task, family_);
   if (const auto found = choices_.find(key); found != choices_.end()) return found->second;
   return choices_.emplace(key, decide(key, task, time)).first->second;
+}
+
+bool KernelChooser::fuses_follower(const ConvolutionTask& task, const std::function<double(bool)>& time) {
+  if (tactics_for(task, context_.properties(), features_).empty()) return false;
+  if (forced_rank_) return true;
+  const std::string key = key_of(task, family_) + " fusion";
+  const auto [entry, is_new] = fusions_.try_emplace(key, true);
+  bool& fuses = entry->second;
+  if (!is_new) return fuses;
+  if (const std::optional<std::string> stored = cache_.find(key)) {
+    fuses = *stored == "fused";
+  } else if (options_.tune) {
+    fuses = time(true) < time(false) * kMinGain;
+    cache_.store(key, fuses ? "fused" : "apart");
+  }
+  return fuses;
 }
 
 Choice KernelChooser::decide(const std::string& key, const ConvolutionTask& task, const Timer& time) {
@@ -106,7 +129,10 @@ Choice KernelChooser::decide(const std::string& key, const ConvolutionTask& task
 
 std::vector<Choice> KernelChooser::cudnn_choices(const ConvolutionTask& task, int max_count) {
   std::vector<Choice> choices;
-  if (task.upsamples || task.second_output.data || task.input.stride % kChannelRun != 0 || !cudnn())
+  const bool is_bare =
+      !task.upsamples && !task.pools && !task.second_output.data && task.follower_filters == 0;
+  if (!is_bare || task.is_quantized() || task.writes_bytes() || task.input.stride % kChannelRun != 0 ||
+      !cudnn())
     return choices;
   for (auto& plan : cudnn()->plans_for(task, max_count)) choices.push_back({.plan = std::move(plan)});
   return choices;

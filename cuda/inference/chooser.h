@@ -22,6 +22,9 @@ enum class KernelFamily {
   kCudnn,  // cuDNN, wherever it has a plan.
 };
 
+// Of `BackendOptions::kernels`, without the rank that may follow.
+std::string family_name(const std::string& kernels);
+
 struct Choice {
   Tactic tactic;
   std::shared_ptr<const CudnnPlan> plan;  // If there is one, it runs in place of the tactic.
@@ -35,10 +38,14 @@ class KernelChooser {
   KernelChooser(const Context& context, const BackendOptions& options);
 
   KernelFamily family() const { return family_; }
+  Features features() const { return features_; }
   std::string description() const;
 
   // A task keeps its choice for the life of the chooser.
   Choice choose(const ConvolutionTask& task, const Timer& time);
+
+  // Whether a task should run in one kernel with its follower. `time` gives the seconds of either way.
+  bool fuses_follower(const ConvolutionTask& task, const std::function<double(bool fused)>& time);
 
  private:
   Choice decide(const std::string& key, const ConvolutionTask& task, const Timer& time);
@@ -55,6 +62,7 @@ class KernelChooser {
   ChoiceCache cache_;
   std::optional<std::unique_ptr<Cudnn>> cudnn_;  // Opened when it is first wanted; null if that failed.
   std::map<std::string, Choice> choices_;
+  std::map<std::string, bool> fusions_;
 };
 
 }  // namespace duskdet::cuda

@@ -11,7 +11,7 @@ DeviceModel::DeviceModel(const Context& gpu_context, const FoldedModel& model, c
       precision(options.precision),
       chooser(context, options),
       flags_(context, kFlagCount * sizeof(int)),
-      weights(context, folded.values, flags_.in<int>(context) + kWeights),
+      weights(context, folded, flags_.in<int>(context) + kWeights),
       uploader(context, options) {
   std::ranges::fill(flags_.host<int>(), 0);
 }

@@ -2,6 +2,7 @@
 
 #include "convolution/bottleneck.h"
 #include "convolution/convolution.h"
+#include "convolution/fused_activation.h"
 #include "ops/ops.h"
 
 namespace duskdet::cuda {
@@ -36,15 +37,60 @@ bool upsamples_by_two(const NodeMatcher& matcher, ValueId id) {
   return op && op->stride == 2 && op->scale == 1;
 }
 
+bool is_plain_pointwise(const NodeMatcher& matcher, ValueId id) {
+  const Convolution* op = matcher.op_of<Convolution>(id);
+  return op && op->groups == 1 && op->window == Window{} && is_fusable(op->activation) &&
+         !matcher.has_residual(id) && !upsamples_by_two(matcher, matcher.sole_reader(id));
+}
+
 bool can_fuse_horizontally(const NodeMatcher& matcher, ValueId first, ValueId second) {
-  const auto is_plain = [&](ValueId id) {
-    const Convolution* op = matcher.op_of<Convolution>(id);
-    return op && op->groups == 1 && op->window == Window{} && !matcher.has_residual(id) &&
-           !upsamples_by_two(matcher, matcher.sole_reader(id));
-  };
-  if (!is_plain(first) || !is_plain(second)) return false;
+  if (!is_plain_pointwise(matcher, first) || !is_plain_pointwise(matcher, second)) return false;
   const Convolution& op = *matcher.op_of<Convolution>(first);
   return op.filters % kFilterBand == 0 && op.activation == matcher.op_of<Convolution>(second)->activation;
+}
+
+bool is_stem(const NodeMatcher& matcher, ValueId id) {
+  const Convolution& op = *matcher.op_of<Convolution>(id);
+  return matcher.input_of(id) == 0 &&
+         suits_stem(matcher.schedule().types[0].element, matcher.input_shape(id).c, op.groups, op.window);
+}
+
+// A rectifier never falls, so the largest sum gives the largest result.
+bool can_pool_in_stem(const NodeMatcher& matcher, ValueId id) {
+  const Pool* pool = matcher.op_of<Pool>(matcher.sole_reader(id));
+  const auto halves = [](const Axis& axis, int inputs) {
+    return axis.size == 2 && axis.stride == 2 && axis.dilation == 1 && axis.pad_before == 0 &&
+           axis.pad_after < 2 && inputs % 2 == 0;
+  };
+  const Shape shape = matcher.schedule().shapes[id];
+  return pool && pool->kind == Pool::Kind::kMax && halves(pool->window.y, shape.h) &&
+         halves(pool->window.x, shape.w) && is_stem(matcher, id) &&
+         is_rectifier(matcher.op_of<Convolution>(id)->activation);
+}
+
+// A tile must hold all of the first one's filters, so a small map would leave multiprocessors idle.
+KernelGroup match_followers(const NodeMatcher& matcher, ValueId id, const DeviceProperties& device) {
+  constexpr int kMinPixelsPerMultiprocessor = 32;
+  const Schedule& schedule = matcher.schedule();
+  const Convolution* op = matcher.op_of<Convolution>(id);
+  const auto is_fp16 = [&](ValueId value) { return schedule.types[value].element == ElementType::kFp16; };
+  if (!op || op->groups > 1 || is_stem(matcher, id) || !is_fp16(id) || !is_fp16(matcher.input_of(id)) ||
+      !is_fusable(op->activation) || !is_fusable_after_sum(op->final_activation) ||
+      schedule.shapes[id].pixels() < kMinPixelsPerMultiprocessor * device.multiprocessors)
+    return {.nodes = {id}};
+  std::vector<ValueId> readers = matcher.free_readers(id);
+  std::erase_if(readers, [&](ValueId reader) {
+    return !is_plain_pointwise(matcher, reader) || begins_projection(matcher, matcher.sole_reader(reader));
+  });
+  readers.resize(
+      readers.size() > 1 && can_fuse_horizontally(matcher, readers[0], readers[1]) ? 2 : !readers.empty());
+  KernelGroup group{Fusion::kFollowed, {id}, true};
+  int filters = 0;
+  for (const ValueId reader : readers) {
+    group.nodes.push_back(reader);
+    filters += schedule.shapes[reader].c;
+  }
+  return filters > 0 && suits_follower(op->filters, filters) ? group : KernelGroup{.nodes = {id}};
 }
 
 KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
@@ -56,6 +102,7 @@ KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
     return {Fusion::kBottleneck, {id, next, matcher.sole_reader(next)}};
   }
   if (upsamples_by_two(matcher, next)) return {Fusion::kConvolutionUpsample, {id, next}};
+  if (can_pool_in_stem(matcher, id)) return {Fusion::kStemPool, {id, next}};
   for (const ValueId other : matcher.free_siblings(id)) {
     if (can_fuse_horizontally(matcher, id, other)) return {Fusion::kHorizontal, {id, other}};
   }
@@ -65,10 +112,12 @@ KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
 }  // namespace
 
 std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
-                                       bool fuse_convolutions) {
+                                       Features features, bool fuse_convolutions) {
   return group_ops<Fusion>(schedule, [&](const NodeMatcher& matcher, ValueId id) {
     if (is_spp_level(matcher, id, device)) return match_spp(matcher, id, device);
-    return fuse_convolutions ? match_convolutions(matcher, id) : KernelGroup{.nodes = {id}};
+    if (!fuse_convolutions) return KernelGroup{.nodes = {id}};
+    const KernelGroup group = match_convolutions(matcher, id);
+    return group.kind == Fusion::kNone && features.warpgroups ? match_followers(matcher, id, device) : group;
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "device/context.h"
+#include "device/features.h"
 #include "passes/group.h"
 
 namespace duskdet::cuda {
@@ -12,6 +12,8 @@ enum class Fusion {
   kNone,
   kHorizontal,           // Two 1x1 convolutions of one input, as one product.
   kConvolutionUpsample,  // A convolution, and the upsampling that is its only reader.
+  kStemPool,             // The first convolution, and the 2x2 max pool that is its only reader.
+  kFollowed,             // A convolution, and one or two 1x1 convolutions of its results.
   kBottleneck,           // An optional expansion, a depthwise convolution and a projection.
   kSpp,                  // Max pools of one input.
 };
@@ -19,6 +21,6 @@ using KernelGroup = Group<Fusion>;
 
 // In an order in which they can run. Without `fuse_convolutions`, each convolution is a group of its own.
 std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
-                                       bool fuse_convolutions);
+                                       Features features, bool fuse_convolutions);
 
 }  // namespace duskdet::cuda

@@ -6,49 +6,32 @@
 #include "convolution/bottleneck.h"
 #include "core/errors.h"
 #include "core/overloaded.h"
+#include "inference/convolution_planner.h"
 #include "ops/ops.h"
 
 namespace duskdet::cuda {
 namespace {
 
-// One kernel's convolutions, as they are to be computed.
-struct PlannedConvolution {
-  std::vector<Convolution> ops;
-  ConvolutionTask task;
-  Tensor residual;
-  bool needs_epilogue = false;  // The kernel leaves activations and residual to another.
-  Choice choice;
-  PackedFilters filters;
-
-  FilterLayout layout(const Choice& chosen) const {
-    return chosen.plan ? cudnn_filter_layout(task) : filter_layout(task, chosen.tactic.algorithm);
-  }
-};
-
 class Lowerer {
  public:
   Lowerer(DeviceModel& model, const Schedule& schedule, std::span<const Tensor> tensors)
-      : model_(model), schedule_(schedule), tensors_(tensors) {}
+      : model_(model), schedule_(schedule), tensors_(tensors), planner_(model, schedule, tensors) {}
 
   LoweredProgram lower(std::span<const KernelGroup> steps) {
-    std::vector<std::optional<PlannedConvolution>> convolutions(steps.size());
+    std::vector<std::vector<PlannedConvolution>> convolutions(steps.size());
     std::size_t workspace_bytes = 0;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const bool convolves = std::holds_alternative<Convolution>(schedule_.nodes[steps[i].nodes[0]].op);
       if (!convolves || steps[i].kind == Fusion::kBottleneck) continue;
-      PlannedConvolution& planned = convolutions[i].emplace(describe(steps[i]));
-      planned.choice =
-          model_.chooser.choose(planned.task, [&](const Choice& choice) { return time(planned, choice); });
-      planned.filters = model_.weights.filters(planned.ops, planned.layout(planned.choice));
-      if (planned.choice.plan)
-        workspace_bytes = std::max(workspace_bytes, planned.choice.plan->workspace_bytes());
+      convolutions[i] = planner_.plan(steps[i]);
+      workspace_bytes = std::max(workspace_bytes, workspace_bytes_of(convolutions[i]));
     }
 
     LoweredProgram program{std::vector<BoundKernel>(steps.size()),
                            DeviceBuffer(model_.context, workspace_bytes)};
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      if (const std::optional<PlannedConvolution>& planned = convolutions[i]) {
-        program.steps[i] = lower_convolution(*planned, program.workspace);
+      if (!convolutions[i].empty()) {
+        program.steps[i] = planner_.bind(convolutions[i], program.workspace);
       } else if (steps[i].kind == Fusion::kBottleneck) {
         program.steps[i] = lower_bottleneck(steps[i]);
       } else if (steps[i].kind == Fusion::kSpp) {
@@ -64,72 +47,14 @@ class Lowerer {
  private:
   const Convolution& convolution(ValueId id) const { return std::get<Convolution>(schedule_.nodes[id].op); }
 
-  ConvolutionTask task_of(ValueId id) const {
-    const Convolution& op = convolution(id);
-    const std::vector<ValueId>& inputs = schedule_.nodes[id].inputs;
-    return {.input = tensors_[inputs[0]],
-            .output = tensors_[id],
-            .window = op.window,
-            .groups = op.groups,
-            .activation = op.activation,
-            .final_activation = op.final_activation,
-            .residual = inputs.size() > 1 ? tensors_[inputs[1]] : Tensor{},
-            .overflow = model_.overflow_flag()};
-  }
-
-  PlannedConvolution describe(const KernelGroup& step) const {
-    PlannedConvolution planned{{convolution(step.nodes[0])}, task_of(step.nodes[0])};
-    ConvolutionTask& task = planned.task;
-    planned.residual = task.residual;
-    if (step.kind == Fusion::kHorizontal) {
-      planned.ops.push_back(convolution(step.nodes[1]));
-      task.second_output = tensors_[step.nodes[1]];
-    } else if (step.kind == Fusion::kConvolutionUpsample) {
-      task.output = tensors_[step.nodes[1]];
-      task.upsamples = true;
-    } else if (!is_fusable(task.activation) || !is_fusable_after_sum(task.final_activation)) {
-      planned.needs_epilogue = true;
-      task.activation = task.final_activation = Activation::kLinear;
-      task.residual = {};
-    }
-    return planned;
-  }
-
-  BoundKernel lower_convolution(const PlannedConvolution& planned, const DeviceBuffer& workspace) const {
-    const auto& [tactic, plan] = planned.choice;
-    BoundKernel step{plan ? "cudnn" : name_of(tactic), {}, plan && plan->workspace_bytes() > 0};
-    if (plan) {
-      step.work.emplace_back(plan->call(planned.task, planned.filters, workspace.in(model_.context)));
-    } else {
-      step.work.emplace_back(
-          convolve(planned.task, tactic, planned.filters.data, model_.context.properties()));
-    }
-    if (plan || planned.needs_epilogue) {
-      Operands operands{{}, planned.task.output, {}, model_.overflow_flag()};
-      if (planned.residual.data) operands.inputs.push_back(planned.residual);
-      if (plan) operands.weights = planned.filters.bias();
-      step.work.emplace_back(apply_epilogue(planned.ops[0], operands));
-    }
-    return step;
-  }
-
-  // Only the first tactic's layout is likely to be wanted later, so filters in any other are not kept.
-  double time(PlannedConvolution planned, const Choice& choice) {
-    WeightStore temporary(model_.context, model_.folded.values, {});
-    planned.choice = choice;
-    planned.filters = (choice.plan ? temporary : model_.weights).filters(planned.ops, planned.layout(choice));
-    const DeviceBuffer workspace(model_.context, choice.plan ? choice.plan->workspace_bytes() : 0);
-    return time_in_chain(model_.context, lower_convolution(planned, workspace).work);
-  }
-
   BoundKernel lower_bottleneck(const KernelGroup& step) {
     const Tensor& input = tensors_[step.access.reads[0]];
     const Bottleneck ops{step.nodes.size() == 3 ? std::optional(convolution(step.nodes[0])) : std::nullopt,
                          convolution(step.nodes.end()[-2]), convolution(step.nodes.back()), input.shape.c};
     const auto packed = model_.weights.bottleneck(ops, input.type);
-    return {
-        "bottleneck",
-        {convolve_bottleneck(ops, input, task_of(step.nodes.back()), packed, model_.context.properties())}};
+    return {"bottleneck",
+            {convolve_bottleneck(ops, input, planner_.task_of(step.nodes.back()), packed,
+                                 model_.context.properties())}};
   }
 
   BoundKernel lower_spp(const KernelGroup& step) const {
@@ -146,6 +71,8 @@ class Lowerer {
     const Node& node = schedule_.nodes[id];
     Operands operands{.output = tensors_[id], .overflow = model_.overflow_flag()};
     for (const ValueId input : node.inputs) operands.inputs.push_back(tensors_[input]);
+    if (std::holds_alternative<Copy>(node.op) && operands.inputs[0].type != operands.output.type)
+      return {"quantize", {quantize(operands, schedule_.types[id])}};
     BoundKernel step{std::string(name_of(node.op))};
     std::visit(Overloaded{[&](const Add& op) {
                             if (op.weights) operands.weights = model_.weights.floats(*op.weights);
@@ -166,6 +93,7 @@ class Lowerer {
   DeviceModel& model_;
   const Schedule& schedule_;
   std::span<const Tensor> tensors_;
+  ConvolutionPlanner planner_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "detection/postprocessor.h"
 #include "inference/dependencies.h"
 #include "inference/lowering.h"
+#include "inference/value_types.h"
 #include "ops/planar.h"
 #include "runtime/timing.h"
 
@@ -23,11 +24,14 @@ class GpuProgram final : public Program {
       : model_(model),
         context_(model.context),
         schedule_(
-            select_for_inference(model.folded.graph, input, outputs, {element_type_of(model.precision)})) {
+            select_for_inference(model.folded.graph, input, outputs, {float_type_of(model.precision)})) {
     fuse_epilogues(schedule_);
-    placements_ = alias_channels(schedule_, kChannelRun);
-    steps_ = group_for_gpu(schedule_, context_.properties(), model.chooser.family() != KernelFamily::kCudnn);
-    if (only_stems_read_input()) placements_[0].stride = 4;
+    if (model.precision == Precision::kInt8) quantize_values(schedule_, model.folded.quantized);
+    placements_ = alias_channels(schedule_, alignment_of(schedule_));
+    steps_ = group_for_gpu(schedule_, context_.properties(), model.chooser.features(),
+                           model.chooser.family() != KernelFamily::kCudnn);
+    // The stem kernel takes no wider pixels.
+    placements_[0].stride = only_stems_read_input() ? 4 : round_up(input.c, kChannelRun);
     place_tensors();
     lowered_ = lower(model, schedule_, steps_, tensors_);
     model.forget_overflow();
@@ -138,8 +142,10 @@ class GpuProgram final : public Program {
     constexpr ChannelRange kWorkspace{.buffer = -1, .end_channel = 1};
     std::vector<std::vector<Work>> work;
     std::vector<Footprint> footprints;
-    if (with_resize) {
-      work.push_back({resize_images(postprocessor_->request(), tensors_[0])});
+    if (with_boxes) {
+      // Fetching counts as writing the input, so that every other kernel comes after it.
+      work.push_back({postprocessor_->fetch()});
+      if (with_resize) work.back().push_back(resize_images(postprocessor_->request(), tensors_[0]));
       footprints.push_back({.writes = ranges_of(std::vector{0})});
     }
     for (std::size_t i = 0; i < steps_.size(); ++i) {

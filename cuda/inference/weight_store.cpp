@@ -1,5 +1,7 @@
 #include "inference/weight_store.h"
 
+#include "convolution/quantized_filters.h"
+
 namespace duskdet::cuda {
 
 PackedFilters WeightStore::filters(std::span<const Convolution> ops, const FilterLayout& layout) {
@@ -9,19 +11,44 @@ PackedFilters WeightStore::filters(std::span<const Convolution> ops, const Filte
   const auto key = std::pair(ids, layout);
   if (const auto found = packed_.find(key); found != packed_.end()) return {layout, found->second};
 
-  std::size_t count = 0;
-  for (const ParameterId id : ids) count += values_[id].size();
-  if (unpacked_.bytes() < count * sizeof(float)) context_.synchronize();
-  reserve(context_, unpacked_, count * sizeof(float));
-  const auto bias = unpacked_.in<float>(context_);
-  auto next = bias;
-  for (const ParameterId id : ids) {
-    upload(context_, values_[id], next);
-    next = next + std::ssize(values_[id]);
-  }
   const DevicePointer<std::byte> target = memory_.allocate(layout.bytes());
-  pack_filters(layout, {bias + layout.filters, bias}, target, overflow_).enqueue(context_.stream());
+  if (layout.type == ElementType::kUint8) {
+    pack_integers(ops, layout, target);
+  } else {
+    pack_floats(ids, layout, target);
+  }
   return {layout, packed_[key] = target};
+}
+
+void WeightStore::pack_floats(std::span<const ParameterId> biases_then_weights, const FilterLayout& layout,
+                              DevicePointer<std::byte> target) {
+  std::vector<std::span<const float>> parts;
+  for (const ParameterId id : biases_then_weights) parts.emplace_back(values_[id]);
+  const DevicePointer<float> bias = stage(parts);
+  pack_filters(layout, {bias + layout.filters, bias}, target, overflow_).enqueue(context_.stream());
+}
+
+void WeightStore::pack_integers(std::span<const Convolution> ops, const FilterLayout& layout,
+                                DevicePointer<std::byte> target) {
+  std::vector<const QuantizedFilters*> parts;
+  for (const Convolution& op : ops) parts.push_back(&quantized_[op.quantized.value()]);
+  const IntegerFilters filters = arrange_filters(parts, ops[0].window, layout);
+  const DevicePointer<float> scales = stage({{filters.scales, filters.weight_pairs}});
+  pack_filters(layout, {scales + layout.filters, scales}, target).enqueue(context_.stream());
+  upload(context_, filters.first_sums, target.as<std::int32_t>() + layout.padded_filters);
+}
+
+DevicePointer<float> WeightStore::stage(std::span<const std::span<const float>> parts) {
+  std::size_t bytes = 0;
+  for (const std::span<const float> part : parts) bytes += part.size_bytes();
+  if (unpacked_.bytes() < bytes) context_.synchronize();
+  reserve(context_, unpacked_, bytes);
+  auto next = unpacked_.in<float>(context_);
+  for (const std::span<const float> part : parts) {
+    upload(context_, part, next);
+    next = next + std::ssize(part);
+  }
+  return unpacked_.in<float>(context_);
 }
 
 template <class T>

@@ -8,7 +8,7 @@
 #include "convolution/bottleneck.h"
 #include "convolution/filters.h"
 #include "device/memory.h"
-#include "graph/graph.h"
+#include "runtime/backend.h"
 
 namespace duskdet::cuda {
 
@@ -16,8 +16,12 @@ namespace duskdet::cuda {
 class WeightStore {
  public:
   // `overflow` is set if a weight is not finite in fp16.
-  WeightStore(const Context& context, const ParameterValues& values, DevicePointer<int> overflow)
-      : context_(context), values_(values), overflow_(overflow), memory_(context) {}
+  WeightStore(const Context& context, const FoldedModel& model, DevicePointer<int> overflow)
+      : context_(context),
+        values_(model.values),
+        quantized_(model.quantized),
+        overflow_(overflow),
+        memory_(context) {}
 
   // The filters of `ops`, one after the other.
   PackedFilters filters(std::span<const Convolution> ops, const FilterLayout& layout);
@@ -31,11 +35,20 @@ class WeightStore {
   std::size_t bytes() const { return memory_.used_bytes(); }
 
  private:
+  void pack_floats(std::span<const ParameterId> biases_then_weights, const FilterLayout& layout,
+                   DevicePointer<std::byte> target);
+  void pack_integers(std::span<const Convolution> ops, const FilterLayout& layout,
+                     DevicePointer<std::byte> target);
+
+  // The numbers of `parts` on the GPU, one after the other, until the next call.
+  DevicePointer<float> stage(std::span<const std::span<const float>> parts);
+
   template <class T>
   DevicePointer<const T> copy_of(const std::vector<T>& values);
 
   const Context& context_;
   const ParameterValues& values_;
+  std::span<const QuantizedFilters> quantized_;
   DevicePointer<int> overflow_;
   BumpAllocator memory_;
   DeviceBuffer unpacked_;

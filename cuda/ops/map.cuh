@@ -51,14 +51,25 @@ inline Grid grid_for(std::int64_t threads) {
           .starts_early = true};
 }
 
-template <class Functor>
-Launch map_runs(const Operands& operands, const Functor& functor) {
+template <class T, class Functor>
+Launch map_runs_as(const Operands& operands, const Functor& functor) {
   const Shape shape = operands.output.shape;
   const int runs = ceil_div(shape.c, kChannelRun);
   const MapTarget target{operands.output, Raster(shape.size()), Divisor(runs), operands.overflow};
-  return with_element_type(operands.output.type, [&]<class T>(T) {
-    return Launch(map_runs_kernel<T, Functor>, grid_for(shape.pixels() * runs), target, functor);
-  });
+  return Launch(map_runs_kernel<T, Functor>, grid_for(shape.pixels() * runs), target, functor);
+}
+
+template <class Functor>
+Launch map_runs(const Operands& operands, const Functor& functor) {
+  return with_element_type(operands.output.type,
+                           [&]<class T>(T) { return map_runs_as<T>(operands, functor); });
+}
+
+// For ops that may be given quantised bytes, and then only select among them.
+template <class Functor>
+Launch select_runs(const Operands& operands, const Functor& functor) {
+  return with_stored_type(operands.output.type,
+                          [&]<class T>(T) { return map_runs_as<T>(operands, functor); });
 }
 
 template <class Functor>

@@ -20,6 +20,17 @@ struct UpsampleFunctor {
   }
 };
 
+// From fp16 to the steps of a quantised type, which the store then rounds.
+struct QuantizeFunctor {
+  Tensor input;
+  Quantizer quantizer;
+
+  template <class T>
+  __device__ Run run(Position at, int channel) const {
+    return quantizer(run_at<Half>(input, at, channel));
+  }
+};
+
 // For channels that begin or end inside a run. A thread takes one run of the target, and stores it whole if
 // it is.
 template <class T>
@@ -62,7 +73,7 @@ struct ReorgFunctor {
 }  // namespace
 
 Launch launch_of(const Upsample& op, const Operands& operands) {
-  return map_runs(operands, UpsampleFunctor{operands.inputs[0], Divisor(op.stride), op.scale});
+  return select_runs(operands, UpsampleFunctor{operands.inputs[0], Divisor(op.stride), op.scale});
 }
 
 Launch launch_of(const Copy&, const Operands& operands) {
@@ -73,10 +84,14 @@ Launch launch_of(const Copy&, const Operands& operands) {
   if (lead(input) == 0 && lead(output) == 0 && output.shape.c % kChannelRun == 0)
     return launch_of(Upsample{.stride = 1}, operands);
   const int runs = ceil_div(lead(output) + output.shape.c, kChannelRun);
-  return with_element_type(operands.output.type, [&]<class T>(T) {
+  return with_stored_type(operands.output.type, [&]<class T>(T) {
     return Launch(copy_unaligned<T>, grid_for(output.shape.pixels() * runs), input, output, lead(output),
                   Divisor(runs));
   });
+}
+
+Launch quantize(const Operands& operands, ValueType type) {
+  return map_runs_as<Byte>(operands, QuantizeFunctor{operands.inputs[0], Quantizer(type)});
 }
 
 Launch launch_of(const Reorg& op, const Operands& operands) {

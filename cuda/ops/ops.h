@@ -10,7 +10,7 @@
 
 namespace duskdet::cuda {
 
-// The tensors have one type.
+// The tensors have one type. Only max pools, upsampling and copies take bytes.
 struct Operands {
   std::vector<Tensor> inputs;
   Tensor output;
@@ -29,6 +29,9 @@ Launch launch_of(const Upsample& op, const Operands& operands);
 Launch launch_of(const Reorg& op, const Operands& operands);
 Launch launch_of(const Softmax& op, const Operands& operands);
 Launch launch_of(const ActivateHead& op, const Operands& operands);
+
+// A copy from fp16 to bytes of `type`.
+Launch quantize(const Operands& operands, ValueType type);
 
 // A sum of many inputs takes several kernels, in this order.
 std::vector<Launch> launches_of(const Add& op, const Operands& operands);

@@ -120,6 +120,8 @@ template <class T>
 __device__ __forceinline__ std::uint32_t larger(std::uint32_t a, std::uint32_t b) {
   if constexpr (std::is_same_v<T, float>) {
     return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+  } else if constexpr (std::is_same_v<T, Byte>) {
+    return __vmaxu4(a, b);
   } else {
     using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
     const Pair result = __hmax2(reinterpret_cast<const Pair&>(a), reinterpret_cast<const Pair&>(b));
@@ -178,9 +180,9 @@ Launch launch_of(const Pool& op, const Operands& operands) {
     return axis.size == 2 && axis.dilation == 1 && axis.pad_before == 0 && axis.pad_after < 2;
   };
   if (op.kind == Pool::Kind::kMax && is_pair(op.window.y) && is_pair(op.window.x)) {
-    return map_runs(operands, MaxOfFourFunctor{operands.inputs[0], op.window});
+    return select_runs(operands, MaxOfFourFunctor{operands.inputs[0], op.window});
   }
-  return map_runs(operands, PoolFunctor{operands.inputs[0], op});
+  return select_runs(operands, PoolFunctor{operands.inputs[0], op});
 }
 
 Launch launch_of(const ChannelMax& op, const Operands& operands) {
@@ -216,7 +218,7 @@ Launch pool_spp(const Tensor& input, std::span<const Window> windows, std::span<
                   .threads = static_cast<unsigned>(std::min(round_up(shape.h * shape.w, 32), kSppThreads)),
                   .shared_bytes = shape.h * shape.w * kSppBytesPerPixel,
                   .starts_early = true};
-  return with_element_type(input.type, [&]<class T>(T) { return Launch(max_pool_spp<T>, grid, spp); });
+  return with_stored_type(input.type, [&]<class T>(T) { return Launch(max_pool_spp<T>, grid, spp); });
 }
 
 }  // namespace duskdet::cuda

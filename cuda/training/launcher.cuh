@@ -189,14 +189,29 @@ class Launcher : public Recorder {
     const PartialSums partial{pointer_to<float>(scratch(training::ScratchUse::kSums, bytes)), kSums, shape.c,
                               static_cast<int>(grid.blocks.x)};
     add(Launch(sum_parts_kernel<kSums, kPixels, Term>, grid, pixels, Raster(shape.size()), partial, term));
-    constexpr int kWarps = 4;
-    add(Launch(
-        finish_sums_kernel<kSums, Finish>,
-        {.blocks = {blocks_for(shape.c, kWarps), segments}, .threads = {32, kWarps}, .starts_early = true},
-        partial, finish));
+    finish_sums<kSums>(partial, segments, finish);
+  }
+
+  // Gives `finish` each channel's sum of the results, and that of their squares.
+  template <class Finish>
+  bool convolve_and_sum(const Convolution& op, training::Address weights, training::Address bias,
+                        training::Tensor input, training::Tensor output, Finish finish) {
+    const std::optional<Moments> moments = convolve_for_moments(op, weights, bias, input, output);
+    if (moments) finish_sums<2>({moments->data, 2, output.shape.c, moments->parts}, 1, finish);
+    return moments.has_value();
   }
 
  private:
+  template <int kSums, class Finish>
+  void finish_sums(PartialSums partial, unsigned segments, Finish finish) {
+    constexpr int kWarps = 4;
+    add(Launch(finish_sums_kernel<kSums, Finish>,
+               {.blocks = {blocks_for(partial.channels, kWarps), segments},
+                .threads = {32, kWarps},
+                .starts_early = true},
+               partial, finish));
+  }
+
   static unsigned blocks_for(std::int64_t count, std::int64_t each) {
     return static_cast<unsigned>(ceil_div(count, each));
   }

@@ -2,7 +2,7 @@
 
 #include "convolution/convolution.h"
 #include "cudnn/cudnn.h"
-#include "training/weight_gradient.h"
+#include "training/warpgroup_gradient.h"
 
 namespace duskdet::cuda {
 namespace {
@@ -60,6 +60,18 @@ void Recorder::record(const training::Job& job) {
 
 void Recorder::convolve(const Convolution& op, training::Address weights, training::Address bias,
                         training::Tensor input, training::Tensor output, bool accumulate) {
+  add_convolution(op, {pointer_to<const float>(weights), pointer_to<const float>(bias)}, input, output,
+                  accumulate);
+}
+
+void Recorder::convolve_turned(const Convolution& op, training::Address weights, training::Tensor input,
+                               training::Tensor output, bool accumulate) {
+  add_convolution(op, {.weights = pointer_to<const float>(weights), .transposed = true}, input, output,
+                  accumulate);
+}
+
+void Recorder::add_convolution(const Convolution& op, const FilterSource& source, training::Tensor input,
+                               training::Tensor output, bool accumulate) {
   const ConvolutionTask task{.input = on_gpu(input),
                              .output = on_gpu(output),
                              .window = op.window,
@@ -68,27 +80,57 @@ void Recorder::convolve(const Convolution& op, training::Address weights, traini
   // Kernels are never chosen by timing: the same run must give the same bits. cuDNN takes only bare products.
   const Tactic tactic = tactics_for(task, properties(), state_.features).front();
   std::vector<std::shared_ptr<const CudnnPlan>> plans;
-  if (state_.cudnn && !bias && !accumulate) plans = state_.cudnn->plans_for(task, 1);
-  const FilterLayout layout =
-      plans.empty() ? filter_layout(task, tactic.algorithm) : cudnn_filter_layout(task);
-  const DevicePointer<std::byte> packed = pointer_to(state_.scratch.take(
-      ScratchUse::kPackedWeights, layout.bytes(), resources_.memory, resources_.packed_filters++));
-  add_to_packing(
-      pack_filters(layout, {pointer_to<const float>(weights), pointer_to<const float>(bias)}, packed));
-  if (!packing_->first_reader) packing_->first_reader = branches_.main.size();
-  if (plans.empty()) return add(cuda::convolve(task, tactic, packed, properties()));
+  if (state_.cudnn && !source.bias && !accumulate) plans = state_.cudnn->plans_for(task, 1);
+  const PackedFilters filters =
+      pack(plans.empty() ? filter_layout(task, tactic.algorithm) : cudnn_filter_layout(task), source);
+  if (plans.empty()) return add(cuda::convolve(task, tactic, filters.data, properties()));
   const CudnnPlan& plan = *resources_.plans.emplace_back(plans[0]);
   branches_.main.emplace_back(
-      plan.call(task, {layout, packed}, pointer_to(scratch(ScratchUse::kSums, plan.workspace_bytes()))));
+      plan.call(task, filters, pointer_to(scratch(ScratchUse::kSums, plan.workspace_bytes()))));
+}
+
+// The sums have no origin, so a mean far from 0 swamps the variance. Only bf16 has lost as much by rounding.
+std::optional<Recorder::Moments> Recorder::convolve_for_moments(const Convolution& op,
+                                                                training::Address weights,
+                                                                training::Address bias,
+                                                                training::Tensor input,
+                                                                training::Tensor output) {
+  if (state_.precision != Precision::kBf16 || state_.cudnn) return std::nullopt;
+  const ConvolutionTask task{.input = on_gpu(input),
+                             .output = on_gpu(output),
+                             .window = op.window,
+                             .groups = op.groups,
+                             .sums_moments = true};
+  const std::vector<Tactic> tactics = tactics_for(task, properties(), state_.features);
+  if (tactics.empty()) return std::nullopt;
+  const int parts = count_moment_parts(task, tactics[0], properties());
+  const auto moments =
+      pointer_to<float>(scratch(ScratchUse::kSums, 2 * sizeof(float) * task.filters() * parts));
+  const PackedFilters filters = pack(filter_layout(task, tactics[0].algorithm),
+                                     {pointer_to<const float>(weights), pointer_to<const float>(bias)});
+  add(convolve_and_sum_moments(task, tactics[0], filters, moments, properties()));
+  return Moments{moments, parts};
+}
+
+PackedFilters Recorder::pack(const FilterLayout& layout, const FilterSource& source) {
+  const DevicePointer<std::byte> packed = pointer_to(state_.scratch.take(
+      ScratchUse::kPackedWeights, layout.bytes(), resources_.memory, resources_.packed_filters++));
+  add_to_packing(pack_filters(layout, source, packed));
+  if (!packing_->first_reader) packing_->first_reader = branches_.main.size();
+  return {layout, packed};
 }
 
 void Recorder::add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                                    training::Address weight_gradients) {
-  const WeightGradientGemm product =
+  WeightGradientGemm product =
       plan_weight_gradient(on_gpu(input), on_gpu(gradient), op.window, op.groups, properties());
+  const auto on_hopper =
+      state_.features.warpgroups ? plan_warpgroup_gradient(product, properties()) : std::nullopt;
+  if (on_hopper) product.splits = on_hopper->splits;
   const auto sums =
       pointer_to<float>(scratch(ScratchUse::kSums, product.splits * product.sums() * sizeof(float)));
-  add(multiply_by_splits(product, sums));
+  add(on_hopper ? multiply_by_warpgroups(product, *on_hopper, sums, properties())
+                : multiply_by_splits(product, sums));
   add(add_splits(product, sums, pointer_to<float>(weight_gradients)));
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "convolution/filters.h"
 #include "device/features.h"
 #include "device/graph.h"
 #include "device/pointer.h"
@@ -60,7 +61,8 @@ struct Branches {
 
 class Recorder {
  public:
-  static constexpr bool kConvolveAccumulates = true, kHasDepthwiseWeightGradient = false;
+  static constexpr bool kConvolvesTurned = true, kSumsAsItConvolves = true, kConvolveAccumulates = true,
+                        kHasDepthwiseWeightGradient = false;
 
   Recorder(DeviceState& state, Branches& branches, ProgramResources& resources)
       : state_(state), branches_(branches), resources_(resources) {}
@@ -75,10 +77,22 @@ class Recorder {
 
   void convolve(const Convolution& op, training::Address weights, training::Address bias,
                 training::Tensor input, training::Tensor output, bool accumulate);
+  void convolve_turned(const Convolution& op, training::Address weights, training::Tensor input,
+                       training::Tensor output, bool accumulate);
   void add_weight_gradient(const Convolution& op, training::Tensor input, training::Tensor gradient,
                            training::Address weight_gradients);
 
  protected:
+  struct Moments {
+    DevicePointer<float> data;
+    int parts;
+  };
+
+  // Records nothing if no kernel can sum the moments as it convolves. See convolve_and_sum_moments.
+  std::optional<Moments> convolve_for_moments(const Convolution& op, training::Address weights,
+                                              training::Address bias, training::Tensor input,
+                                              training::Tensor output);
+
   const DeviceProperties& properties() const { return state_.context.properties(); }
   void add(const Launch& launch) {
     (is_deferring_ ? branches_.deferred.back().work : branches_.main).emplace_back(launch);
@@ -86,6 +100,10 @@ class Recorder {
   void add_to_packing(const Launch& launch) { packing_->work.emplace_back(launch); }
 
  private:
+  void add_convolution(const Convolution& op, const FilterSource& source, training::Tensor input,
+                       training::Tensor output, bool accumulate);
+  PackedFilters pack(const FilterLayout& layout, const FilterSource& source);
+
   DeviceState& state_;
   Branches& branches_;
   ProgramResources& resources_;

@@ -85,7 +85,7 @@ template <class T, int kFilters, int kColumns>
 __global__ void __launch_bounds__(kTensorThreads, 2)
     multiply_on_tensor_cores(WeightGradientGemm product, Raster raster, DevicePointer<float> all_sums) {
   if constexpr (kHasTensorCores<T>) {
-    constexpr int kStages = RunCopy::kNeedsRegisters ? 2 : WeightGradientGemm::kMaxStages;
+    constexpr int kStages = kHasAsyncCopies ? WeightGradientGemm::kMaxStages : 2;
     constexpr int kRow = WeightGradientGemm::stage_row_values(kFilters, kColumns),
                   kStage = kStepPixels * kRow;
     constexpr int kWarpFilters = kFilters < 64 ? kFilters : 64, kWarpsDown = kFilters / kWarpFilters;
@@ -107,23 +107,21 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
     for (int i = 0; i < kPatchCopies; ++i)
       columns[i] = Column(product, tile.first_column + i * kSpan + own_run);
 
-    RunCopy copies[kGradientCopies + kPatchCopies];
+    RunCopy<> copies[kGradientCopies + kPatchCopies];
     const auto start_copies = [&](int step) {
       const unsigned pixel = tile.first_pixel + step * kStepPixels + own_pixel;
       const Patch patch(product, raster, pixel);
       T* const row = stages + step % kStages * kStage + own_pixel * kRow + own_run;
-      const T* const somewhere = product.gradient.pixel<T>(0);
 #pragma unroll
       for (int i = 0; i < kGradientCopies; ++i) {
         const bool exists = patch.exists && gradient_channels[i] >= 0;
-        copies[i].start(row + i * kSpan,
-                        exists ? product.gradient.pixel<T>(pixel) + gradient_channels[i] : somewhere,
-                        exists ? kChannelRun : 0);
+        copies[i].start(shared_address(row + i * kSpan),
+                        product.gradient.pixel<T>(pixel) + gradient_channels[i], exists ? kChannelRun : 0);
       }
 #pragma unroll
       for (int i = 0; i < kPatchCopies; ++i) {
         const T* const source = patch.find<T>(product.input, columns[i]);
-        copies[kGradientCopies + i].start(row + kFilters + i * kSpan, source ? source : somewhere,
+        copies[kGradientCopies + i].start(shared_address(row + kFilters + i * kSpan), source,
                                           source ? kChannelRun : 0);
       }
     };
@@ -136,7 +134,7 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
     release_successors();
     for (int step = 0; step < kStages - 1; ++step) {
       if (step < tile.steps) start_copies(step), land_copies();
-      RunCopy::end_batch();
+      RunCopy<>::end_batch();
     }
 
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -145,11 +143,11 @@ __global__ void __launch_bounds__(kTensorThreads, 2)
     const int patch_offset = lane % 16 * kRow + kFilters + warp_column + lane / 16 * 8;
     float sums[kWarpFilters / 16][kWarpColumns / 8][4] = {};
     for (int step = 0; step < tile.steps; ++step) {
-      RunCopy::wait_for_batches<kStages - 2>();
+      RunCopy<>::wait_for_batches<kStages - 2>();
       __syncthreads();
       const bool more = step + kStages - 1 < tile.steps;
       if (more) start_copies(step + kStages - 1);
-      RunCopy::end_batch();
+      RunCopy<>::end_batch();
 #pragma unroll
       for (int depth = 0; depth < kStepPixels; depth += 16) {
         const T* const rows = stages + step % kStages * kStage + depth * kRow;

@@ -10,7 +10,7 @@ namespace {
 constexpr int kStepPixels = WeightGradientGemm::kStepPixels;
 
 int shared_bytes_of(const WeightGradientGemm& product, const DeviceProperties& device) {
-  const int stages = device.capability < 80 ? 2 : WeightGradientGemm::kMaxStages;
+  const int stages = device.capability < kAmpere ? 2 : WeightGradientGemm::kMaxStages;
   const int row = WeightGradientGemm::stage_row_values(product.tile_filters, product.tile_columns);
   return stages * kStepPixels * row * 2;
 }
@@ -18,8 +18,8 @@ int shared_bytes_of(const WeightGradientGemm& product, const DeviceProperties& d
 // Registers are the limit on an A100 or H100, and shared memory on other cards.
 int resident_blocks(const WeightGradientGemm& product, const DeviceProperties& device) {
   if (product.input.type == ElementType::kFp32) return 4;
-  const int reserved = device.capability < 80 ? 0 : 1024;  // By the system, for each block.
-  return std::clamp((device.shared_bytes + reserved) / (product.shared_bytes + reserved), 1,
+  const int block_bytes = product.shared_bytes + device.shared_bytes_kept_per_block();
+  return std::clamp(device.shared_bytes_per_multiprocessor() / block_bytes, 1,
                     product.tile_filters == 32 ? 4 : 2);
 }
 

@@ -284,6 +284,7 @@ class Engine:
         """Run any number of H×W×C uint8 images of any sizes, C being the network's, with packed pixels.
 
         An image is a NumPy array or, on a GPU, any object with `__dlpack__` whose memory is on that GPU.
+        `images` is a list of them, or one N×H×W×C array.
         """
     def profile(self, batch: int, width: int, height: int, repeats: int) -> Profile: ...
 

@@ -30,14 +30,14 @@ BOTTLENECK = [conv(64), conv(64, 3, groups=64), conv(16, activation="linear")]
 def kernels(backend, tmp_path):
     """Gives each kernel of a network's program, as the layers that it computes and its name."""
 
-    def of(*layers):
+    def of(*layers, channels=32, batch=1):
         cfg, weights = tmp_path / "a.cfg", tmp_path / "a.weights"
-        cfg.write_text("[net]\nwidth=32\nheight=32\nchannels=32\n" + "".join(layers))
+        cfg.write_text(f"[net]\nwidth=32\nheight=32\nchannels={channels}\n" + "".join(layers))
         floats = sum(_core.Model(cfg.read_text(), "").layer_parameters())
         header = np.array([0, 2, 0, 0, 0], "<i4")
         weights.write_bytes(header.tobytes() + np.full(floats, 0.01, "<f4").tobytes())
         _, engine = backend.load(cfg, weights, threads=1)
-        return {tuple(step.layers): step.kernel for step in engine.profile(1, 32, 32, 1).steps}
+        return {tuple(step.layers): step.kernel for step in engine.profile(batch, 32, 32, 1).steps}
 
     return of
 
@@ -80,6 +80,22 @@ def test_a_gpu_fuses_two_pointwise_convolutions_of_one_input(kernels):
     assert list(kernels(conv(32, 3), conv(32), route(0), conv(16), route(1, 3))) == [(0,), (1, 3)]
     other = conv(16, activation="mish")
     assert list(kernels(conv(32, 3), conv(32), route(0), other, route(1, 3))) == [(0,), (1,), (3,)]
+
+
+@on(GPU)
+def test_a_gpu_pools_in_its_stem(kernels):
+    assert kernels(conv(16, 3), pool(2, 2), channels=3) == {(0, 1): "stem"}
+    assert list(kernels(conv(16, 3, activation="mish"), pool(2, 2), channels=3)) == [(0,), (1,)]
+
+
+@on(GPU[:1])
+def test_hopper_runs_a_pointwise_convolution_in_the_one_before_it(kernels):
+    block = [conv(64), conv(64, 3), SHORTCUT, conv(32)]
+    alone = kernels(*block)
+    if "wgmma" not in alone[0,]:
+        pytest.skip("followers need wgmma")
+    assert list(alone) == [(0,), (1,), (3,)]
+    assert kernels(*block, batch=16)[1, 3].endswith("with 1x1")
 
 
 @on(GPU)

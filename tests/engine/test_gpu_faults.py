@@ -160,5 +160,5 @@ def test_tuned_choices_are_kept_and_a_damaged_cache_costs_only_time(backend, tmp
 
 @pytest.mark.gpu
 def test_unknown_kernels_are_refused(tmp_path):
-    with pytest.raises(duskdet.Error, match="use own, mma or cudnn"):
+    with pytest.raises(duskdet.Error, match="use own, mma, ampere, turing or cudnn"):
         Backend("cuda", "triton", "fp16").load(*small_detector().save(tmp_path))

@@ -1,8 +1,12 @@
 """Every tactic that tuning may choose for a convolution gives the right result."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from backends import Backend, assert_close
+from duskdet import _core
 from random_networks import Network
 
 pytestmark = pytest.mark.gpu
@@ -25,31 +29,119 @@ CONVOLUTIONS = {
     "depthwise": ((2, 44, 23, 18), {"filters": 44, "size": 5, "groups": 44, "strides": (2, 2)}),
     "residual": ((3, 200, 33, 30), {"filters": 200, "size": 3}),
 }
+STAY_IN_FLOAT = "3x3-dilated", "groups", "narrow-groups", "depthwise"
 
 
-@pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_every_tactic(name, tmp_path):
-    Backend("cuda", "own", "fp16").skip_unless_usable()
-    (batch, channels, height, width), convolution = CONVOLUTIONS[name]
-    network = Network(0, batch, channels, height, width)
-    source = network.maxpool(1, 1)
-    last = network.convolution(**convolution)
-    if name == "residual":
-        last = network.shortcut(source, activation="leaky")
-    files = network.save(tmp_path)
+PATHS = pytest.mark.parametrize("kernels", ["own", "ampere", "turing"])
 
+
+def check_every_tactic(backend, files, x, expected, tolerance, layer, **options):
+    """`expected` has the outputs by layer. Returns the names of the tactics of `layer`."""
     seen, wrong = set(), []
     while True:
-        backend = Backend("cuda", f"own:{len(seen)}", "fp16")
-        _, engine = backend.load(*files)
-        (actual,) = engine.forward(network.x, [last])
-        tactic = engine.profile(batch, width, height, 1).steps[-1].kernel
+        _, engine = replace(backend, kernels=f"{backend.kernels}:{len(seen)}").load(*files, **options)
+        outputs = engine.forward(x, list(expected))
+        steps = engine.profile(len(x), x.shape[3], x.shape[2], 1).steps
+        tactic = [step.kernel for step in steps if layer in step.layers][-1]
         if tactic in seen:
             break
         seen.add(tactic)
         try:
-            assert_close(actual, network.outputs[last], backend.tolerance(1))
+            for actual, wanted in zip(outputs, expected.values(), strict=True):
+                assert_close(actual, wanted, tolerance)
         except AssertionError:
             wrong.append(tactic)
-    assert len(seen) > 1
     assert not wrong, f"{len(wrong)} of {len(seen)} tactics are wrong: {', '.join(sorted(wrong))}"
+    return seen
+
+
+def network_of(name):
+    """Layer 1 is the convolution."""
+    shape, convolution = CONVOLUTIONS[name]
+    network = Network(0, *shape)
+    source = network.maxpool(1, 1)
+    network.convolution(**convolution)
+    if name == "residual":
+        network.shortcut(source, activation="leaky")
+    return network
+
+
+def usable(kernels, precision):
+    backend = Backend("cuda", kernels, precision)
+    backend.skip_unless_usable()
+    return backend
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+@PATHS
+def test_every_tactic(name, kernels, tmp_path):
+    backend, network = usable(kernels, "fp16"), network_of(name)
+    expected = {len(network.outputs) - 1: network.last}
+    files = network.save(tmp_path)
+    assert len(check_every_tactic(backend, files, network.x, expected, backend.tolerance(1), 1)) > 1
+
+
+@pytest.mark.parametrize("name", [name for name in CONVOLUTIONS if name not in STAY_IN_FLOAT])
+@PATHS
+def test_every_int8_tactic(name, kernels, tmp_path):
+    """A second layer reads the first one's bytes, and writes fp16."""
+    backend, network = usable(kernels, "int8"), network_of(name)
+    between = network.last
+    last = network.convolution(40, 3, activation="linear")
+    # Both devices round an input of whole steps alike. The zero point is 64.
+    x = np.round(network.x * 255 - 64) / 128
+    ranges = {1: (-64 / 128, 191 / 128, x), last: (between.min(), between.max(), between)}
+    calibration = [
+        _core.LayerCalibration(layer, low, high, values.mean(axis=(0, 2, 3)), [], False)
+        for layer, (low, high, values) in ranges.items()
+    ]
+    files = network.save(tmp_path)
+    (expected,) = (
+        Backend("cpu", "reference", "int8").load(*files, calibration=calibration)[1].forward(x, [last])
+    )
+    # A result that lies half-way between two bytes may be rounded to either.
+    seen = check_every_tactic(backend, files, x, {last: expected}, 3e-3, 1, calibration=calibration)
+    assert len(seen) > 1
+    assert all(tactic.startswith("int8") for tactic in seen)
+
+
+@pytest.mark.parametrize(
+    ("filters", "followers", "is_kept"),
+    [
+        (32, [32], False),
+        (32, [64], True),
+        (64, [32], True),
+        (64, [64, 64], False),
+        (64, [96, 32], True),
+        (32, [256], False),
+        (128, [64], True),
+        (128, [32], False),
+    ],
+)
+def test_every_tactic_with_a_follower(filters, followers, is_kept, tmp_path):
+    backend, network = usable("own", "fp16"), Network(0, 3, filters, 75, 83)
+    source = network.maxpool(1, 1)
+    first = network.convolution(filters, 3, activation="mish")
+    if is_kept:
+        first = network.shortcut(source)
+    parts = []
+    for count in followers:
+        network.route(first)
+        parts.append(network.convolution(count))
+    last = network.route(*parts, *[first] * is_kept)
+    files, expected = network.save(tmp_path), {last: network.last}
+    if "wgmma" not in backend.load(*files)[1].description:
+        pytest.skip("followers need wgmma")
+    seen = check_every_tactic(backend, files, network.x, expected, backend.tolerance(2), 1)
+    assert all(tactic.endswith("with 1x1") for tactic in seen)
+
+
+@pytest.mark.parametrize("size", [(2, 2), (38, 30), (20, 140)])
+@pytest.mark.parametrize("strides", [(1, 1), (2, 2)])
+def test_a_stem_with_its_pool(size, strides, tmp_path):
+    backend, network = usable("own", "fp16"), Network(0, 3, 3, size[0] * strides[0], size[1] * strides[1])
+    network.convolution(40, 3, strides)
+    expected = {network.maxpool(2, 2): network.last}
+    assert check_every_tactic(
+        backend, network.save(tmp_path), network.x, expected, backend.tolerance(1), 1
+    ) == {"stem"}

@@ -69,7 +69,8 @@ def test_mixing_host_and_device_pointers_does_not_compile(mistake, complaint, tm
 def test_what_one_context_made_is_refused_by_another(tmp_path):
     Backend("cuda", "own", "fp16").skip_unless_usable()
     sources = [
-        ROOT / f"cuda/device/{name}.cpp" for name in ("context", "graph", "launch", "memory", "status")
+        ROOT / f"cuda/device/{name}.cpp"
+        for name in ("context", "graph", "launch", "memory", "properties", "status")
     ]
     sources += [ROOT / "csrc/core/os/posix/process.cpp", ROOT / "tests/cuda/two_contexts.cpp"]
     built = nvcc("-o", tmp_path / "program", *sources)

@@ -96,6 +96,36 @@ def test_images_on_the_gpu(toy):
         )
     with pytest.raises(duskdet.Error, match="the detector is on the CPU"):
         toy.load().detect(stack[0])
+    assert [cells_of(found) for found in detector.detect_batch(stack[:9:2])] == cells(9)[::2]
+    assert [cells_of(found) for found in detector.detect_batch(list(stack[:3]))] == cells(3)
+    assert detector.detect_batch(stack[:0]) == []
+    with pytest.raises(duskdet.Error, match="uint8"):
+        detector.detect_batch(stack.float())
+
+
+class WithoutCInterface:
+    """An array that offers DLPack's Python interface alone."""
+
+    def __init__(self, tensor):
+        self.shape = tensor.shape
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("own_stream", [False, True])
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, WithoutCInterface])
+def test_an_image_on_the_gpu_is_awaited(toy, wrap, own_stream):
+    torch = pytest.importorskip("torch")
+    if _core.survey_gpus().problem or not torch.cuda.is_available():
+        pytest.skip("needs a GPU that PyTorch can use")
+    detector = toy.load(device="cuda")
+    source = torch.from_numpy(boards(6)[5]).cuda()
+    image = torch.zeros_like(source)
+    assert len(detector.detect(wrap(image))) == 0
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        torch.cuda._sleep(100_000_000)
+        image.copy_(source)
+        assert cells_of(detector.detect(wrap(image))) == cells(6)[5]
 
 
 def test_the_fields_of_detections(toy):

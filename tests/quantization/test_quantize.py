@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import duskdet
-from duskdet import _core
-from duskdet._errors import ArgumentError, DataError, DeviceError, FileError, ImageError
+from backends import Backend
+from duskdet._errors import ArgumentError, DataError, FileError, ImageError
 from duskdet._inference.calibration import LayerCalibration
 from duskdet._quantization import harm
 from duskdet._quantization.ranges import least_error_range
@@ -188,6 +188,11 @@ def test_training_refuses_int8(toy):
         duskdet.Trainer(toy.cfg, device="cpu", precision="int8")
 
 
-def test_a_gpu_refuses_int8():
-    with pytest.raises(DeviceError, match="only on the CPU"):
-        _core.choose_precision(b"int8", 0)
+@pytest.mark.gpu
+def test_one_file_serves_a_gpu_too(toy, images):
+    Backend("cuda", "own", "int8").skip_unless_usable()
+    result = duskdet.quantize(toy.cfg, toy.weights, images, device="cuda")
+    assert "in fp16" in str(result)
+    cells = [("red", 1, 2), ("blue", 6, 6)]
+    for device in "cuda", "cpu":
+        assert cells_of(toy.load(device=device, precision="int8").detect(board(*cells))) == cells

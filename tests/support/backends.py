@@ -82,6 +82,12 @@ CUDA = [
     Backend("cuda", "cudnn", "fp32"),
     Backend("cuda", "cudnn", "fp16"),
 ]
+# For inference only.
+LESSER_CARDS = [
+    Backend("cuda", "ampere", "fp16"),
+    Backend("cuda", "ampere", "bf16"),
+    Backend("cuda", "turing", "fp16"),
+]
 
 
 def on(backends):
@@ -92,7 +98,7 @@ def on(backends):
     )
 
 
-on_every_backend = on([REFERENCE, *TUNED_CPU, *CUDA])
+on_every_backend = on([REFERENCE, *TUNED_CPU, *CUDA, *LESSER_CARDS])
 
 
 def assert_close(actual, expected, tolerance, what="the tensor"):

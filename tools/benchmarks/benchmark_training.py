@@ -4,8 +4,8 @@
   python tools/benchmarks/benchmark_training.py --device cuda   a GPU, in bf16
 
 duskdet's step includes sampling, augmentation, the loss and the update. PyTorch's has none of these: it gets
-a tensor that is already on the device, and the sum of the heads' inputs for a loss. The exit status is 1 if a
-target is missed.
+a tensor that is already on the device, and the sum of the heads' inputs for a loss. On a GPU it is compiled,
+with CUDA graphs. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -98,11 +98,13 @@ def torch_steps(model: _core.Model, batch: int, device: str, layout: torch.memor
         memory_format=layout
     )
 
+    forward = torch.compile(network, mode="reduce-overhead", dynamic=False) if device == "cuda" else network
+
     def steps(count: int) -> None:
         for _ in range(count):
             network.zero_grad()
             with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-                loss = network(x)
+                loss = forward(x)
             loss.backward()
         if device == "cuda":
             torch.cuda.synchronize()
@@ -177,6 +179,7 @@ def compare(name: str, args: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         found = find_model(name, Path(folder))
     settings = f"batch={args.batch}\nsubdivisions=1\n" if args.batch else ""
+    settings += f"width={args.size}\nheight={args.size}\n" if args.size else ""
     text = re.sub(r"(?m)^\[net\]\s*", f"[net]\n{settings}", found.cfg.read_text(errors="replace"), count=1)
     model = _core.Model(re.sub(r"(?m)^random\s*=.*", "", text), name)
     trainer = make_trainer(model, args)
@@ -204,6 +207,7 @@ def main() -> int:
     parser.add_argument("--kernels", default="")
     parser.add_argument("--threads", type=int, default=_core.default_threads())
     parser.add_argument("--batch", type=int, help="default: the cfg's")
+    parser.add_argument("--size", type=int, help="the input's side (default: the cfg's)")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     parser.add_argument("--profile", action="store_true", help="list the GPU's kernels by time")

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,9 +55,12 @@ def noise(model: BenchmarkModel, batch: int) -> NDArray[np.float32]:
 
 
 def time_peer(
-    model: BenchmarkModel, batch: int, turn: AbstractContextManager[Any], all_compiled: Any
+    model: BenchmarkModel, batch: int, at_best: bool, turn: AbstractContextManager[Any], all_compiled: Any
 ) -> tuple[float, float, list[NDArray[np.float32]]]:
-    """Runs in a process of its own. The processes compile side by side, and use the GPU in turns."""
+    """Runs in a process of its own. The processes compile side by side, and use the GPU in turns.
+
+    At its best the compiler times kernels, which takes an idle card. So then they compile in turns too.
+    """
     import torch
 
     import torch_peer
@@ -70,10 +73,14 @@ def time_peer(
             eager(x)
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
-        compiled = torch.compile(eager, fullgraph=True, dynamic=False)
-        compiled(x)
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
+        options: Any = (
+            {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": True} if at_best else None
+        )
+        compiled = torch.compile(eager, fullgraph=True, dynamic=False, options=options)
+        with turn if at_best else nullcontext():
+            compiled(x)
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
     finally:
         all_compiled.wait()
     with turn:
@@ -82,14 +89,18 @@ def time_peer(
     return eager_seconds, seconds, [output[-1].numpy() for output in outputs]
 
 
-def measure(models: list[BenchmarkModel], scratch: Path, *, peers: bool, profile: bool) -> list[Row]:
+def measure(
+    models: list[BenchmarkModel], scratch: Path, *, peers: bool, peer_at_best: bool, profile: bool
+) -> list[Row]:
     cases = [(model, Row(model.name, model.label, batch)) for batch in REPEATS for model in models]
     peer_outputs: list[list[NDArray[np.float32]]] = [[] for _ in cases]
     if peers:
         context = multiprocessing.get_context("spawn")
         with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
             shared = manager.Lock(), manager.Barrier(len(cases))
-            futures = [pool.submit(time_peer, model, row.batch, *shared) for model, row in cases]
+            futures = [
+                pool.submit(time_peer, model, row.batch, peer_at_best, *shared) for model, row in cases
+            ]
             for index, ((_, row), future) in enumerate(zip(cases, futures, strict=True)):
                 row.eager, row.compiled, peer_outputs[index] = future.result()
 

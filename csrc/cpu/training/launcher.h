@@ -66,7 +66,8 @@ class Launcher {
  public:
   using Value = float;
   using Coord = training::Coord;
-  static constexpr bool kConvolveAccumulates = false, kHasDepthwiseWeightGradient = true;
+  static constexpr bool kConvolvesTurned = false, kSumsAsItConvolves = false, kConvolveAccumulates = false,
+                        kHasDepthwiseWeightGradient = true;
 
   Launcher(DeviceState& state, Recording& recording) : state_(state), recording_(recording) {}
 

@@ -35,15 +35,38 @@ struct BatchNormTerms {
 template <class Function>
 inline constexpr bool kIsLight = !std::is_same_v<Function, AnyActivation>;
 
+// Turns each channel's sum of x - origin, and that of its square, into the statistics of the batch.
+struct FinishStatistics {
+  BatchNormTerms terms;
+  Array<float> mean_share, variance_share;
+  Array<const MiniBatchInfo> batch_info;
+  int uses, later_uses;
+  double count;
+
+  FinishStatistics(const BatchNorm& op, const BoundNode& node)
+      : terms(op, node),
+        mean_share{node.parameters.gradient(op.mean)},
+        variance_share{node.parameters.gradient(op.variance)},
+        batch_info{node.batch_info},
+        uses(node.uses),
+        later_uses(node.later_uses),
+        count(static_cast<double>(node.output.shape.pixels())) {}
+
+  DUSKDET_PORTABLE void operator()(int, int c, const double* sums, float origin = 0) const {
+    const double offset = sums[0] / count, spread = sums[1] / count - offset * offset;
+    const double variance = spread < 0 ? 0 : spread;
+    const auto mean = static_cast<float>(origin + offset);
+    terms.set_statistics(c, mean, static_cast<float>(variance));
+    const float weight = rolling_weight(batch_info->later_mini_batches * uses + later_uses);
+    mean_share[c] += weight * mean;
+    variance_share[c] += weight * static_cast<float>(count > 1 ? variance * count / (count - 1) : variance);
+  }
+};
+
 template <class Launcher>
-void measure_batch_statistics(Launcher& launcher, const BatchNorm& op, const BoundNode& node) {
-  const BatchNormTerms terms(op, node);
+void measure_batch_statistics(Launcher& launcher, const BoundNode& node) {
+  const FinishStatistics finish(std::get<BatchNorm>(node.op), node);
   const ViewOn<Launcher> in = node.inputs[0];
-  const Array<float> mean_share{node.parameters.gradient(op.mean)},
-      variance_share{node.parameters.gradient(op.variance)};
-  const Array<const MiniBatchInfo> batch_info{node.batch_info};
-  const int uses = node.uses, later_uses = node.later_uses;
-  const auto count = static_cast<double>(in.shape.pixels());
   // Measured from a value of the batch, a mean far from 0 does not swamp the variance.
   const int origin = in.pixel(0, in.shape.h / 2, in.shape.w / 2);
   launcher.template sum<2, kLight>(
@@ -53,16 +76,7 @@ void measure_batch_statistics(Launcher& launcher, const BatchNorm& op, const Bou
         sums[0] = sums[0] + offset;
         sums[1] = sums[1] + offset * offset;
       },
-      DUSKDET_KERNEL(int, int c, const double* sums) {
-        const double offset = sums[0] / count, spread = sums[1] / count - offset * offset;
-        const double variance = spread < 0 ? 0 : spread;
-        const auto mean = static_cast<float>(in.value(origin, c) + offset);
-        terms.set_statistics(c, mean, static_cast<float>(variance));
-        const float weight = rolling_weight(batch_info->later_mini_batches * uses + later_uses);
-        mean_share[c] += weight * mean;
-        variance_share[c] +=
-            weight * static_cast<float>(count > 1 ? variance * count / (count - 1) : variance);
-      });
+      DUSKDET_KERNEL(int, int c, const double* sums) { finish(0, c, sums, in.value(origin, c)); });
 }
 
 template <class Launcher, class Function>
@@ -83,8 +97,8 @@ void forward(Launcher& launcher, const BatchNorm& op, const Forward& node) {
     launcher.for_each(
         node.output.shape.c,
         DUSKDET_KERNEL(std::int64_t c) { terms.set_statistics(static_cast<int>(c), mean[c], variance[c]); });
-  } else {
-    measure_batch_statistics(launcher, op, node);
+  } else if (!node.is_measured) {
+    measure_batch_statistics(launcher, node);
   }
   with_activation(op.activation, [&](auto function) { normalise(launcher, terms, node, function); });
 }

@@ -1,6 +1,8 @@
 // The three passes of a convolution, in terms of what a device has tuned:
 //
 //   launcher.convolve(op, weights, bias, input, output, accumulate)   The weights are in the graph's order.
+//   launcher.convolve_and_sum(op, weights, bias, input, output, finish) -> bool   If kSumsAsItConvolves.
+//   launcher.convolve_turned(op, weights, input, output, accumulate)   If kConvolvesTurned: it transposes.
 //   launcher.add_weight_gradient(op, input, gradient, weight_gradients)
 //   launcher.pointwise_input_gradient(weights, gradient, target)   Optional.
 //   launcher.prepare(count, kernel)   A `for_each` that reads only parameters, for the next `convolve`.
@@ -10,6 +12,7 @@
 
 #include <algorithm>
 
+#include "training/kernels/batch_norm.h"
 #include "training/kernels/depthwise.h"
 #include "training/kernels/view.h"
 #include "training/scratch.h"
@@ -35,6 +38,7 @@ void add_bias_gradient(Launcher& launcher, const Convolution& op, const Backward
 // stride s, each of its outputs holds the s input positions of one step (the phases) as channels.
 struct TransposedAxis {
   Axis original, axis;
+  bool is_turned = false;  // Its taps are just the original's, in reverse.
 
   TransposedAxis(Axis own, int inputs, int outputs, bool covers_input) : original(own) {
     if (covers_input)
@@ -43,6 +47,7 @@ struct TransposedAxis {
     const int ahead = own.reach() - 1 - own.pad_after;
     if (stride == 1 && behind >= 0 && ahead >= 0) {
       axis = {own.size, 1, own.dilation, behind, ahead};
+      is_turned = true;
       return;
     }
     const int before = std::max(behind, 0) / stride, after = ceil_div(own.pad_before, stride);
@@ -125,8 +130,15 @@ void gather_phases(Launcher& launcher, const TransposedConvolution plan, const V
 
 template <class Launcher>
 void forward(Launcher& launcher, const Convolution& op, const Forward& node) {
-  launcher.convolve(op, node.parameters.value(op.weights), bias_of(op, node), node.inputs[0], node.output,
-                    false);
+  const Address weights = node.parameters.value(op.weights), bias = bias_of(op, node);
+  const std::optional<BoundNode>& norm = node.measures_for;
+  if constexpr (Launcher::kSumsAsItConvolves) {
+    if (norm && launcher.convolve_and_sum(op, weights, bias, node.inputs[0], node.output,
+                                          FinishStatistics(std::get<BatchNorm>(norm->op), *norm)))
+      return;
+  }
+  launcher.convolve(op, weights, bias, node.inputs[0], node.output, false);
+  if (norm) measure_batch_statistics(launcher, *norm);
 }
 
 template <class Launcher>
@@ -151,6 +163,10 @@ void backward(Launcher& launcher, const Convolution& op, const Backward& node) {
     if constexpr (requires { &Launcher::pointwise_input_gradient; }) {
       if (op.groups == 1 && op.window == Window{} && !accumulate)
         return launcher.pointwise_input_gradient(weights, node.gradient, target);
+    }
+    if constexpr (Launcher::kConvolvesTurned) {
+      if (plan.y.is_turned && plan.x.is_turned)
+        return launcher.convolve_turned(transposed, weights, node.gradient, target, accumulate);
     }
     launcher.convolve(transposed, transpose_weights(launcher, plan, op.groups, weights), {}, node.gradient,
                       target, accumulate);

@@ -24,6 +24,7 @@ void record_reference(Launcher& launcher, const Convolution& op, const Forward& 
         }
         return static_cast<float>(sum);
       });
+  if (node.measures_for) measure_batch_statistics(launcher, *node.measures_for);
 }
 
 template <class Launcher>

@@ -157,6 +157,8 @@ def is_pil_image(image: object) -> TypeGuard[PIL.Image.Image]:
 
 
 def is_on_gpu(image: object) -> bool:
+    if getattr(image, "is_cuda", None) is True:  # PyTorch answers this without running Python.
+        return True
     return hasattr(image, "__dlpack_device__") and image.__dlpack_device__()[0] == _DLPACK_CUDA
 
 

@@ -44,7 +44,7 @@ class Detector:
         cfg, weights: the model's files. Without both, the built-in face model.
         names: a .names, .data or YAML file, or a list. Without it, classes are named by their numbers.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        precision: "auto" (fp32 on a CPU, fp16 on a GPU), "fp32", "fp16", "bf16" or, on a CPU, "int8".
+        precision: "auto" (fp32 on a CPU, fp16 on a GPU), "fp32", "fp16", "bf16" or "int8".
         size: the network's input (width, height), instead of the cfg's.
         letterbox: whether to keep an image's proportions by padding it. None follows the cfg.
         threads: how many CPU threads run the network and decode. None takes all that the process may use.
@@ -179,6 +179,8 @@ class Detector:
                 "detect_batch takes a list of images or an N×H×W×C array. "
                 "For one image use detect, and for a folder or a video use stream."
             )
+        if predictor.is_ready_stack(images):
+            return predictor.detect_stack(images)
         runner = BatchRunner(predictor, pictures=False, nvjpeg=nvjpeg)
         is_few = isinstance(images, list | tuple | np.ndarray) and len(images) <= predictor.batch_size
         if is_few and all(map(predictor.is_ready, images)):

@@ -97,13 +97,13 @@ class LoadedModel:
 
     def detect(self, images: Sequence[Any], **options: Any) -> list[NDArray[np.void]]:
         """`_core.Engine.detect`, a batch at a time: Python sees Ctrl-C only between calls."""
-        if len(images) == 1:
+        step = self.batch_size(options["width"], options["height"]) if len(images) > 1 else 1
+        if len(images) <= step:
             return self.run(lambda engine: engine.detect(images, **options))
-        step = self.batch_size(options["width"], options["height"])
         return [
             rows
             for start in range(0, len(images), step)
-            for rows in self.run(methodcaller("detect", list(images[start : start + step]), **options))
+            for rows in self.run(methodcaller("detect", images[start : start + step], **options))
         ]
 
 

@@ -58,11 +58,14 @@ class Predictor:
             raise ArgumentError(
                 'the image is on a GPU, but the detector is on the CPU. Copy it over, or pass device="cuda".'
             )
-        if len(image.shape) != 3 or image.shape[2] != self.channels:
-            raise ArgumentError(
-                f"an image on the GPU must be H×W×{self.channels} uint8, not {tuple(image.shape)}."
-            )
+        if len(shape := image.shape) != 3 or shape[2] != self.channels:
+            raise ArgumentError(f"an image on the GPU must be H×W×{self.channels} uint8, not {tuple(shape)}.")
         return True
+
+    def is_ready_stack(self, images: Any) -> bool:
+        """Whether `images` is one N×H×W×C array on the GPU that the engine can take as it is."""
+        is_whole = self.tile is None and self.loaded.gpu >= 0 and is_on_gpu(images)
+        return is_whole and tuple(images.shape)[3:] == (self.channels,)
 
     def load(self, image: ImageLike) -> Any:
         """`image` as the engine takes it."""
@@ -76,13 +79,21 @@ class Predictor:
 
     def detect(self, images: Sequence[Any]) -> list[Detections]:
         """For any number of images from `load`."""
+        return self._detect(images, [image.shape for image in images])
+
+    def detect_stack(self, images: Any) -> list[Detections]:
+        """For an array that `is_ready_stack`. It is never taken apart, as each image's view costs time."""
+        count, *shape = images.shape
+        return self._detect(images, [shape] * count)
+
+    def _detect(self, images: Sequence[Any], shapes: Sequence[Sequence[int]]) -> list[Detections]:
         if self.tile is None and self.class_mask is None:
             found = self._rows(images, self.nms, self.nms_across_classes)
         else:
             found = list(map(self._selected, self._rows_of_all_classes(images)))
         return [
-            Detections(rows, (image.shape[1], image.shape[0]), self.names, self.channel_order, self.exif)
-            for rows, image in zip(found, images, strict=True)
+            Detections(rows, (shape[1], shape[0]), self.names, self.channel_order, self.exif)
+            for rows, shape in zip(found, shapes, strict=True)
         ]
 
     def _rows(self, images: Sequence[Any], nms: float, across_classes: bool = False) -> list[Rows]:

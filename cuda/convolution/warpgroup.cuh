@@ -2,25 +2,25 @@
 // into a ring in shared memory, one copies filters into another, and warpgroups multiply 64 pixels each by
 // the tile's filters. The filters' warp does not wait for the previous kernel. warpgroup_plan.h explains
 // tiles and patches.
-#include <array>
+#pragma once
+
 #include <bit>
 
 #include "convolution/algorithms.h"
 #include "convolution/epilogue.cuh"
 #include "convolution/warpgroup_plan.h"
-#include "core/errors.h"
 #include "device/hopper.cuh"
+#include "device/pixel_map.h"
 
-namespace duskdet::cuda {
-namespace {
+namespace duskdet::cuda::warpgroups {
 
 struct Arguments {
   CUtensorMap input;
   Window window;
   WarpgroupPlan plan;
   PackedFilters filters;
-  Epilogue epilogue;
   Raster positions;
+  int plain_pixels;  // How many there are, if each position is the output pixel of its number. Else 0.
   Divisor filter_tiles, bundle_filters, patch_columns, patch_rows;
   int tile_pixels, split_log2;
   int column_units, row_units;        // From one tap's pixels to the next one's, in units of 16 bytes.
@@ -30,34 +30,6 @@ struct Arguments {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 using namespace hopper;
-
-// One party's place in a ring of slots. Loaders count its memory in bytes, and warpgroups in wgmma's units.
-class Ring {
- public:
-  __device__ __forceinline__ Ring(std::uint32_t memory, int slot_size, int slots, std::uint32_t barriers)
-      : memory_(memory), barriers_(barriers), slot_size_(slot_size), slots_(slots) {}
-
-  __device__ __forceinline__ Ring in_units() const {
-    return {in_matrix_units(memory_), slot_size_ / 16, slots_, barriers_};
-  }
-
-  __device__ __forceinline__ std::uint32_t slot() const { return memory_ + index_ * slot_size_; }
-  __device__ __forceinline__ Barrier full() const { return {barriers_ + 16 * index_}; }
-  __device__ __forceinline__ Barrier empty() const { return {barriers_ + 16 * index_ + 8}; }
-  __device__ __forceinline__ void wait_until_full() const { full().wait(lap_); }
-  __device__ __forceinline__ void wait_until_empty() const { empty().wait(lap_ ^ 1); }
-
-  __device__ __forceinline__ void advance() {
-    if (++index_ < slots_) return;
-    index_ = 0;
-    lap_ ^= 1;
-  }
-  __device__ __forceinline__ void rewind() { index_ = lap_ = 0; }
-
- private:
-  std::uint32_t memory_, barriers_;
-  int slot_size_, slots_, index_ = 0, lap_ = 0;
-};
 
 // What a block has to do: every `tile_step`-th tile, and of each the loads of its rank in the cluster.
 struct Share {
@@ -124,10 +96,11 @@ __device__ __forceinline__ void load_filters(const Arguments& a, const Share& sh
 // it.
 template <class T, int kDepth, int kSteps, int kBands>
 __device__ __forceinline__ void multiply_tile(const Arguments& a, const Share& share, int warpgroup,
-                                              Ring& patches, Ring& filters, Band (&bands)[kBands]) {
+                                              Ring& patches, Ring& filters,
+                                              BandOf<SumOf<T>> (&bands)[kBands]) {
   constexpr int kRowBytes = 2 * kDepth, kRowUnits = kRowBytes / 16, kFilters = kBands * kFilterBand;
   if constexpr (has_slot_loop(kFilters, kDepth, kSteps)) {
-    const auto sum = [&](int i) -> float& { return bands[i / 16].sums[i % 16]; };
+    const auto sum = [&](int i) -> auto& { return bands[i / 16].sums[i % 16]; };
     // Slots are freed one batch late, when the products that read them have ended.
     const bool frees = threadIdx.x % 32 == 0;
     Barrier used_patch{}, used_filters{};
@@ -174,20 +147,16 @@ __device__ __forceinline__ void multiply_tile(const Arguments& a, const Share& s
   }
 }
 
-__device__ __forceinline__ Barrier inbox_barrier(const Arguments& a, const std::byte* memory) {
-  return {shared_address(memory) + a.plan.ring_bytes + 8 * 2 * kRingBarriers};
-}
-
 // Each warp's sums are gathered in one block of the cluster, in the order of the ranks. Returns whether that
 // is this block.
-template <int kBands>
+template <class Sum, int kBands>
 __device__ __forceinline__ bool gather_sums(const Arguments& a, int rank, int warp, std::byte* memory,
-                                            Band (&bands)[kBands]) {
+                                            BandOf<Sum> (&bands)[kBands]) {
   constexpr int kQuads = kBands * 128;  // Of one warp's sums.
   const int others = (1 << a.split_log2) - 1, owner = warp & others;
-  float4* const inbox =
-      reinterpret_cast<float4*>(memory) + (warp >> a.split_log2) * others * kQuads + threadIdx.x % 32;
-  const Barrier arrived = inbox_barrier(a, memory);
+  Quad<Sum>* const inbox =
+      reinterpret_cast<Quad<Sum>*>(memory) + (warp >> a.split_log2) * others * kQuads + threadIdx.x % 32;
+  const Barrier arrived{shared_address(memory) + a.plan.spare_barrier()};
   if (threadIdx.x == 0) arrived.arrive_expecting((a.tile_pixels / 16 >> a.split_log2) * others * kQuads * 16);
   __syncwarp();
   sync_cluster();  // No block reads its rings any more.
@@ -202,29 +171,28 @@ __device__ __forceinline__ bool gather_sums(const Arguments& a, int rank, int wa
 #pragma unroll 1
   for (int sender = 0; sender < others; ++sender) {
 #pragma unroll
-    for (int i = 0; i < 4 * kBands; ++i) {
-      const float4 part = inbox[sender * kQuads + i * 32];
-      float* sums = bands[i / 4].sums + i % 4 * 4;
-      sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
-    }
+    for (int i = 0; i < 4 * kBands; ++i)
+      Quad(inbox[sender * kQuads + i * 32]).add_to(bands[i / 4].sums + i % 4 * 4);
   }
   return true;
 }
 
-template <class T, int kBands>
-__device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& share, int warp,
-                                              std::byte* memory, Ring patches, Ring filters) {
-  EpilogueWriter<T> writer(a.epilogue);
+template <class Writer, int kBands>
+__device__ __forceinline__ void compute_tiles(const Arguments& a, const typename Writer::Settings& epilogue,
+                                              const Share& share, int warp, std::byte* memory, Ring patches,
+                                              Ring filters) {
+  using T = typename Writer::Value;
+  Writer writer(epilogue);
   for (int tile = share.first_tile; tile < a.plan.tiles; tile += share.tile_step) {
     const auto [pixel_tile, filter_tile] = a.filter_tiles.divide(tile);
     const int first_filter = filter_tile * kBands * kFilterBand;
     const int position = pixel_tile * a.tile_pixels + warp * 16 + threadIdx.x % 32 / 4;
-    const int2 pixels{a.epilogue.pixel_at(a.positions.locate(position)),
-                      a.epilogue.pixel_at(a.positions.locate(position + 8))};
-    Band bands[kBands];
-#pragma unroll
-    for (int b = 0; b < kBands; ++b)
-      bands[b].fill(a.filters, first_filter + b * kFilterBand, share.rank == 0);
+    int2 pixels{position < a.plain_pixels ? position : -1, position + 8 < a.plain_pixels ? position + 8 : -1};
+    if (a.plain_pixels == 0)
+      pixels = {epilogue.pixel_at(a.positions.locate(position)),
+                epilogue.pixel_at(a.positions.locate(position + 8))};
+    BandOf<SumOf<T>> bands[kBands];
+    writer.start(bands, a.filters, a.positions, position, first_filter, share.rank == 0);
     // The L2 cache is coherent, so this is harmless even while the residual is still being written.
     writer.template prefetch_residual<kBands>(pixels, first_filter);
 
@@ -247,10 +215,12 @@ __device__ __forceinline__ void compute_tiles(const Arguments& a, const Share& s
 
 #endif
 
-template <class T, int kFilters>
+template <class Writer, int kFilters>
 __global__ __launch_bounds__(
-    128 * max_warpgroups(kFilters) + 32 * kLoaderWarps,
-    1) void warpgroup_convolution([[maybe_unused]] const __grid_constant__ Arguments a) {
+    128 * max_warpgroups(kFilters, Writer::Settings::kIsFollowed) + 32 * kLoaderWarps,
+    1) void warpgroup_convolution([[maybe_unused]] const __grid_constant__ Arguments a,
+                                  [[maybe_unused]] const __grid_constant__
+                                  typename Writer::Settings epilogue) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte memory[];
   const WarpgroupPlan& plan = a.plan;
@@ -268,7 +238,8 @@ __global__ __launch_bounds__(
 
   const Share share(a);
   if (warp < computing_warps) {
-    compute_tiles<T, kFilters / kFilterBand>(a, share, warp, memory, patches.in_units(), filters.in_units());
+    compute_tiles<Writer, kFilters / kFilterBand>(a, epilogue, share, warp, memory, patches.in_units(),
+                                                  filters.in_units());
     return;
   }
   if (elect_one()) {
@@ -283,69 +254,44 @@ __global__ __launch_bounds__(
 #endif
 }
 
-CUtensorMap map_input(const ConvolutionTask& task, const WarpgroupPlan& plan, int depth,
-                      const DeviceProperties& device) {
-  static const auto encode =
-      reinterpret_cast<decltype(&cuTensorMapEncodeIm2col)>(driver_function("cuTensorMapEncodeIm2col"));
-  const Shape shape = task.input.shape;
-  const Axis &x = task.window.x, &y = task.window.y;
-  const auto wide = [](int value) { return static_cast<cuuint64_t>(value); };
-  const cuuint64_t pixel_bytes = 2 * wide(task.input.stride);
-  const std::array extents{wide(shape.c), wide(shape.w), wide(shape.h), wide(shape.n)};
-  const std::array strides{pixel_bytes, pixel_bytes * shape.w, pixel_bytes * shape.w * shape.h};
-  const std::array steps{1u, static_cast<cuuint32_t>(x.stride), static_cast<cuuint32_t>(y.stride), 1u};
-  // The bounding box runs from the first position to the last, which is given relative to the map's last
-  // pixel.
-  const std::array lower{x.source(0, 0), y.source(0, 0)};
-  const std::array upper{x.source(plan.x.positions - 1, 0) - (shape.w - 1),
-                         y.source(plan.y.positions - 1, 0) - (shape.h - 1)};
-  const auto swizzle_mode = depth == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                            : depth == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                          : CU_TENSOR_MAP_SWIZZLE_32B;
-  CUtensorMap map;
-  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, opaque(task.input.data),
-                                 extents.data(), strides.data(), lower.data(), upper.data(), depth,
-                                 plan.patch_pixels, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode,
-                                 CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS)
-    throw DeviceError(text("cannot describe a ", shape, " tensor to the GPU: driver error ", status, "."));
-  // Drivers up to CUDA 13.1 set a bit that is wrong for an im2col map of less than 128 KB.
-  const cuuint64_t span = pixel_bytes * (shape.pixels() - 1) + 2 * wide(shape.c);
-  if (device.driver <= 13010 && span < (128 << 10)) map.opaque[1] &= ~(cuuint64_t{1} << 21);
-  return map;
+template <template <class, int> class Writer, class T, int kFilters = kFilterBand>
+auto kernel_of(int tile_filters) {
+  if constexpr (kFilters < max_tile_filters(Writer<T, 1>::Settings::kIsFollowed)) {
+    if (tile_filters > kFilters) return kernel_of<Writer, T, 2 * kFilters>(tile_filters);
+  }
+  return warpgroup_convolution<Writer<T, kFilters / kFilterBand>, kFilters>;
 }
 
-}  // namespace
-
-Launch convolve_by_warpgroups(const ConvolutionTask& task, const Tactic& tactic, const PackedFilters& filters,
-                              const DeviceProperties& device) {
-  const WarpgroupPlan plan = plan_warpgroups(task, tactic, filters.layout, device).value();
+// `Writer<T, kBands>` starts and finishes the sums. See EpilogueWriter.
+template <template <class, int> class Writer, class T>
+Launch launch(const ConvolutionTask& task, const Tactic& tactic, const WarpgroupPlan& plan,
+              const PackedFilters& filters, const typename Writer<T, 1>::Settings& epilogue,
+              const DeviceProperties& device) {
+  const bool is_plain =
+      plan.x.positions == task.output.shape.w && plan.y.positions == task.output.shape.h && !task.upsamples;
   const int row_units = filters.layout.depth * 2 / 16;
-  const Arguments arguments{map_input(task, plan, filters.layout.depth, device),
-                            task.window,
-                            plan,
-                            filters,
-                            Epilogue(task),
-                            Raster({plan.x.positions, plan.y.positions}),
-                            Divisor(plan.filter_tiles),
-                            Divisor(filters.layout.bundle_filters),
-                            Divisor(plan.x.patches),
-                            Divisor(plan.y.patches),
-                            tactic.tile_pixels,
-                            std::countr_zero(static_cast<unsigned>(tactic.split)),
-                            (plan.stack > 1 ? tactic.tile_pixels : task.window.x.dilation) * row_units,
-                            task.window.y.dilation * plan.x.positions * row_units,
-                            plan.x.taps * plan.stack / plan.steps_per_slot,
-                            plan.steps_per_load() / plan.steps_per_slot};
+  const Arguments arguments{
+      map_pixels(task.fetched_input(), task.window, {plan.x.positions, plan.y.positions},
+                 filters.layout.depth, plan.patch_pixels, device),
+      task.window,
+      plan,
+      filters,
+      Raster({plan.x.positions, plan.y.positions}),
+      is_plain ? static_cast<int>(task.output.shape.pixels()) : 0,
+      Divisor(plan.filter_tiles),
+      Divisor(filters.layout.bundle_filters),
+      Divisor(plan.x.patches),
+      Divisor(plan.y.patches),
+      tactic.tile_pixels,
+      std::countr_zero(static_cast<unsigned>(tactic.split)),
+      (plan.stack > 1 ? tactic.tile_pixels : task.window.x.dilation) * row_units,
+      task.window.y.dilation * plan.x.positions * row_units,
+      plan.x.taps * plan.stack / plan.steps_per_slot,
+      plan.steps_per_load() / plan.steps_per_slot};
   const Grid grid{static_cast<unsigned>(plan.blocks),
                   static_cast<unsigned>(2 * tactic.tile_pixels + 32 * kLoaderWarps),
                   plan.ring_bytes + kBarrierBytes, tactic.split, true};
-  return with_16_bit_type(task.type(), [&]<class T>(T) {
-    constexpr std::array kKernels{warpgroup_convolution<T, 32>, warpgroup_convolution<T, 64>,
-                                  warpgroup_convolution<T, 128>, warpgroup_convolution<T, 256>};
-    return Launch(kKernels[std::countr_zero(static_cast<unsigned>(tactic.tile_filters / kFilterBand))], grid,
-                  arguments);
-  });
+  return Launch(kernel_of<Writer, T>(tactic.tile_filters), grid, arguments, epilogue);
 }
 
-}  // namespace duskdet::cuda
+}  // namespace duskdet::cuda::warpgroups

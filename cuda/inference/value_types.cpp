@@ -1,0 +1,81 @@
+#include "inference/value_types.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "convolution/convolution.h"
+#include "convolution/quantized_filters.h"
+#include "passes/narrow_types.h"
+
+namespace duskdet::cuda {
+namespace {
+
+bool is_stem(const Schedule& schedule, const Node& node) {
+  const auto* op = std::get_if<Convolution>(&node.op);
+  return op && node.inputs == std::vector{0} && is_fusable(op->activation) &&
+         suits_stem(schedule.types[0].element, schedule.shapes[0].c, op->groups, op->window);
+}
+
+// The neighbours of a grouped convolution are fused with it, or would need copies that cost more than int8
+// gains in such light layers.
+void keep_float_where_faster(Schedule& schedule, std::span<const QuantizedFilters> filters) {
+  const auto is_grouped = [](const Node& node) {
+    const auto* op = std::get_if<Convolution>(&node.op);
+    return op && op->groups > 1;
+  };
+  const auto keep_float = [](Node& node) {
+    if (auto* op = std::get_if<Convolution>(&node.op)) op->quantized.reset();
+  };
+  for (Node& node : schedule.nodes) {
+    const auto* op = std::get_if<Convolution>(&node.op);
+    if (!op) continue;
+    Node& source = schedule.nodes[node.inputs[0]];
+    if (is_grouped(node)) keep_float(source);
+    if (op->quantized &&
+        (is_grouped(source) || is_stem(schedule, node) || !suits_int8(*op, filters[*op->quantized])))
+      keep_float(node);
+  }
+}
+
+// The readers of a value round it alike, so they share one copy.
+void copy_float_inputs(Schedule& schedule, std::span<const QuantizedFilters> filters) {
+  Schedule result{.nodes = {schedule.nodes[0]}, .shapes = {schedule.shapes[0]}, .types = {schedule.types[0]}};
+  std::vector<ValueId> renamed(schedule.nodes.size());
+  std::map<ValueId, ValueId> copies;
+  for (std::size_t id = 1; id < schedule.nodes.size(); ++id) {
+    Node node = schedule.nodes[id];
+    for (ValueId& input : node.inputs) input = renamed[input];
+    const auto* op = std::get_if<Convolution>(&node.op);
+    if (op && op->quantized && result.types[node.inputs[0]].element != ElementType::kUint8) {
+      const auto [copy, is_new] = copies.try_emplace(node.inputs[0]);
+      if (is_new)
+        copy->second = result.add({Copy{}, {node.inputs[0]}, node.layer}, filters[*op->quantized].input);
+      node.inputs[0] = copy->second;
+    }
+    renamed[id] = result.add(std::move(node), schedule.types[id]);
+  }
+  for (const ValueId output : schedule.outputs) result.outputs.push_back(renamed[output]);
+  schedule = std::move(result);
+}
+
+}  // namespace
+
+void quantize_values(Schedule& schedule, std::span<const QuantizedFilters> filters) {
+  keep_float_where_faster(schedule, filters);
+  assign_narrow_types(schedule, [&](const Convolution& op) -> std::optional<ValueType> {
+    if (op.quantized) return filters[*op.quantized].input;
+    // A stem reads floats, but can write bytes.
+    const auto is_own = [&](const Node& node) { return std::get_if<Convolution>(&node.op) == &op; };
+    return is_stem(schedule, *std::ranges::find_if(schedule.nodes, is_own)) ? std::optional(ValueType{})
+                                                                            : std::nullopt;
+  });
+  copy_float_inputs(schedule, filters);
+}
+
+int alignment_of(const Schedule& schedule) {
+  const bool has_bytes = std::ranges::count(schedule.types, ElementType::kUint8, &ValueType::element) > 0;
+  return has_bytes ? 2 * kChannelRun : kChannelRun;
+}
+
+}  // namespace duskdet::cuda
