@@ -39,6 +39,13 @@ def calibrated(toy, images, monkeypatch):
     return toy
 
 
+def model_folder(toy):
+    Path("model").mkdir()
+    for file in toy.files:
+        shutil.copy(file, f"model/model{file.suffix}")
+    return "model"
+
+
 def edit_calibration(change):
     document = json.loads(CALIBRATION.read_text())
     change(document)
@@ -100,6 +107,7 @@ def test_a_file_saved_by_an_editor_opens_and_may_be_replaced(calibrated, encodin
     ("change", "message"),
     [
         (lambda file: file.update(duskdet_calibration=2), "later version"),
+        (lambda file: file.update(duskdet_calibration="1"), "not a calibration file"),
         (lambda file: file.pop("duskdet_calibration"), "not a calibration file"),
         (lambda file: file.update(weights_sha256="0"), "other weights"),
         (lambda file: file.update(layers=3), "no list of `layers`"),
@@ -107,6 +115,8 @@ def test_a_file_saved_by_an_editor_opens_and_may_be_replaced(calibrated, encodin
         (lambda file: file["layers"].append(None), "entry 2 of `layers` is damaged"),
         (lambda file: file["layers"][0].pop("range"), "it lacks 'range'"),
         (lambda file: file["layers"][0].update(precision="int4"), "`precision` must be"),
+        (lambda file: file["layers"][0].update(range=[0, 0, 1, 5]), "`range` must be two numbers"),
+        (lambda file: file["layers"][0].update(range="01"), "`range` must be a list of numbers"),
         (lambda file: file["layers"][0].update(layer=1), "layer 1 is not a convolution"),
         (lambda file: file["layers"][0].update(means=[0]), "reads 3 channels"),
         (lambda file: file["layers"][0].update(range=[1, 0]), "impossible range"),
@@ -119,8 +129,13 @@ def test_a_damaged_file_is_named_with_its_fault(calibrated, change, message):
         calibrated.load(precision="int8")
 
 
+def test_a_note_in_place_of_the_harm_does_none(calibrated):
+    edit_calibration(lambda file: file["layers"][0].update(harm="small"))
+    assert calibrated.load(precision="int8").precision == "int8"
+
+
 def test_a_missing_file_says_how_to_make_one(toy):
-    with pytest.raises(FileError, match=r"toy\.int8\.json.*duskdet quantize"):
+    with pytest.raises(FileError, match=r"toy\.int8\.json.*--calibration.*duskdet quantize"):
         toy.load(precision="int8")
 
 
@@ -130,7 +145,7 @@ def test_a_calibration_is_not_ignored_in_silence(calibrated):
 
 
 def test_bad_images_are_refused_and_nothing_is_written(toy, images):
-    with pytest.raises(DataError, match="at least 16 images, and was given 10"):
+    with pytest.raises(DataError, match="at least 16 different images, and was given 10"):
         duskdet.quantize(toy.cfg, toy.weights, "images/0*.png")
     with pytest.raises(DataError, match="finds nothing"):
         duskdet.quantize(toy.cfg, toy.weights, [board()] * 16)
@@ -138,6 +153,27 @@ def test_bad_images_are_refused_and_nothing_is_written(toy, images):
     with pytest.raises(ImageError, match=r"03\.png"):
         duskdet.quantize(toy.cfg, toy.weights, images)
     assert not CALIBRATION.exists()
+
+
+def test_a_broken_image_that_is_held_out_is_met_before_the_work(toy, images):
+    Path("images/03.png").write_bytes(b"")
+    outcome = command("quantize", toy.cfg, toy.weights, images)
+    assert (outcome.status, outcome.out) == (1, "")
+    assert "03.png is empty" in outcome.err
+
+
+def test_a_file_that_is_listed_twice_counts_once(toy, images):
+    Path("list.txt").write_text("images/00.png\n./images/00.png\nimages/01.png\n" * 8)
+    with pytest.raises(DataError, match="different images, and was given 2"):
+        duskdet.quantize(toy.cfg, toy.weights, "list.txt")
+    assert duskdet.quantize(toy.cfg, toy.weights, [images, "list.txt"]).held_out_images == 4
+
+
+def test_the_command_takes_a_pattern_that_the_shell_has_expanded(toy, images):
+    files = sorted(Path(images).iterdir())
+    for model in (toy.cfg, toy.weights), ("--model", model_folder(toy)):
+        assert "ranges on 12 images" in command("quantize", *model, *files).out
+    assert "both name a model" in command("quantize", "--model", "model", toy.cfg, toy.weights, images).err
 
 
 @pytest.mark.parametrize("out", ["toy.weights", "toy.names", "images/00.png"])
@@ -148,16 +184,18 @@ def test_another_file_is_never_replaced(toy, images, out):
 
 
 def test_a_model_folder_keeps_its_calibration(toy, images):
-    Path("model").mkdir()
-    for file in toy.files:
-        shutil.copy(file, f"model/model{file.suffix}")
-    assert command("quantize", "--model", "model", images).status == 0
+    assert command("quantize", "--model", model_folder(toy), images).status == 0
     assert duskdet.Detector.load("model", precision="int8").precision == "int8"
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({}, None), ({"shared_boxes": 80}, "only 80% agree"), ({"int8_seconds": 1.9}, "not worth it")],
+    [
+        ({}, None),
+        ({"shared_boxes": 80}, "only 80% agree"),
+        ({"int8_seconds": 1.9}, "not worth it"),
+        ({"fp32_boxes": 0, "int8_boxes": 0, "shared_boxes": 0}, "is unknown"),
+    ],
 )
 def test_it_warns_when_int8_costs_much_or_gains_little(changes, message):
     from duskdet._quantization.quantize import _warn_unless_worthwhile

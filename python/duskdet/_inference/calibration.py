@@ -15,6 +15,7 @@ from duskdet._io.files import AnyPath, as_path, file_digest, read_bytes, write_f
 FORMAT_VERSION = 1
 _VERSION_KEY = "duskdet_calibration"
 _REMEDY = "Make a new one: duskdet quantize CFG WEIGHTS IMAGES"
+_OTHER_REMEDY = "Or make a new one: duskdet quantize CFG WEIGHTS IMAGES"
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,15 @@ def read_calibration(path: Path, weights: Path) -> list[LayerCalibration]:
     if not path.exists():
         raise FileError(
             f"int8 needs a calibration file, and there is none at {path}. "
-            "Make one: duskdet quantize CFG WEIGHTS IMAGES"
+            "If it lies elsewhere, pass calibration= or --calibration. "
+            "To make one: duskdet quantize CFG WEIGHTS IMAGES"
         )
     document = read_json(path)
-    if not isinstance(document, dict) or _VERSION_KEY not in document:
+    version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
+    if not isinstance(version, int | float) or version < 1:
         raise DataError(f"{path} is not a calibration file. {_REMEDY}")
-    if document[_VERSION_KEY] != FORMAT_VERSION:
-        raise DataError(f"{path} was written by a later version of duskdet. Upgrade duskdet. Or: {_REMEDY}")
+    if version != FORMAT_VERSION:
+        raise DataError(f"{path} was written by a later version of duskdet. Upgrade duskdet. {_OTHER_REMEDY}")
     if document.get("weights_sha256") != file_digest(weights):
         raise DataError(f"{path} was made for other weights than {weights}. {_REMEDY}")
     if not isinstance(entries := document.get("layers"), list) or not entries:
@@ -74,7 +77,9 @@ def read_calibration(path: Path, weights: Path) -> list[LayerCalibration]:
             layer = _layer_of(entry)
         except (KeyError, TypeError, ValueError, OverflowError) as fault:
             cause = f"it lacks {fault}" if isinstance(fault, KeyError) else fault
-            raise DataError(f"{path}: entry {number} of `layers` is damaged: {cause}. {_REMEDY}") from None
+            raise DataError(
+                f"{path}: entry {number} of `layers` is damaged: {cause}. Correct it. {_OTHER_REMEDY}"
+            ) from None
         if layers.setdefault(layer.layer, layer) is not layer:
             raise DataError(f"{path} lists layer {layer.layer} twice. Keep one entry.")
     return list(layers.values())
@@ -108,7 +113,14 @@ def _layer_of(entry: Any) -> LayerCalibration:
         raise ValueError("`layer` must be a layer's number")
     if entry["precision"] not in ("int8", "float"):
         raise ValueError('`precision` must be "int8" or "float"')
-    low, high = map(float, entry["range"])
-    means, factors = (list(map(float, values)) for values in (entry["means"], entry.get("factors", ())))
+    if len(limits := _numbers(entry, "range")) != 2:
+        raise ValueError("`range` must be two numbers, with a point as the decimal mark")
+    means, factors = _numbers(entry, "means"), _numbers(entry, "factors") if "factors" in entry else []
     in_float = entry["precision"] == "float"
-    return LayerCalibration(entry["layer"], low, high, means, factors, in_float, float(entry.get("harm", 0)))
+    return LayerCalibration(entry["layer"], limits[0], limits[1], means, factors, in_float)
+
+
+def _numbers(entry: Any, key: str) -> list[float]:
+    if not isinstance(values := entry[key], list) or not all(type(one) in (int, float) for one in values):
+        raise ValueError(f"`{key}` must be a list of numbers")
+    return list(map(float, values))

@@ -1,5 +1,6 @@
 """The user's images, as tensors for the network."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -49,8 +50,21 @@ class Inputs:
         )
 
 
-def list_images(source: Source) -> list[ImageLike]:
+def choose_inputs(source: Source, model: _core.Model) -> Inputs:
+    """Each is read once here, so that a broken one is met before the work."""
+    inputs = Inputs(_distinct_images(source), model).spread(MAX_IMAGES)
+    if (count := sum(1 for _ in inputs)) < MIN_IMAGES:
+        raise DataError(
+            f"calibration needs at least {MIN_IMAGES} different images, and was given {count}. "
+            "Give a folder or a list of about 100 like those that the model will see. They need no labels."
+        )
+    return inputs
+
+
+def _distinct_images(source: Source) -> list[ImageLike]:
+    """A file that is listed twice counts once, or it could be both calibrated on and held out."""
     images: list[ImageLike] = []
+    files: set[str] = set()
     for entry in expand(source):
         if isinstance(entry, VideoSource):
             raise ArgumentError(
@@ -58,11 +72,10 @@ def list_images(source: Source) -> list[ImageLike]:
             )
         if isinstance(entry.image, Error):
             raise entry.image
+        if entry.name and not entry.is_borrowed:
+            if (file := os.path.realpath(entry.name)) in files:
+                continue
+            files.add(file)
         image = entry.image.load() if isinstance(entry.image, LazyImage) else entry.image
         images.append(snapshot(image) if entry.is_borrowed else image)
-    if len(images) < MIN_IMAGES:
-        raise DataError(
-            f"calibration needs at least {MIN_IMAGES} images, and was given {len(images)}. "
-            "Give a folder or a list of about 100 like those that the model will see. They need no labels."
-        )
     return images

@@ -19,7 +19,7 @@ from duskdet._io.files import AnyPath, as_path, prepare_folder
 from duskdet._io.guard import OutputGuard
 from duskdet._models.catalog import BUILT_IN
 from duskdet._quantization import harm
-from duskdet._quantization.inputs import MAX_IMAGES, Inputs, list_images
+from duskdet._quantization.inputs import Inputs, choose_inputs
 from duskdet._quantization.ranges import calibrate
 from duskdet._quantization.result import Quantization
 from duskdet._warnings import warn
@@ -74,7 +74,7 @@ def run_quantization(
         )
     guard = OutputGuard(fp32.cfg, weights)
     target = guard.check(calibration_path(weights, out), out_flag, is_own=is_calibration)
-    kept, held_out = Inputs(list_images(images), model).spread(MAX_IMAGES).split()
+    kept, held_out = choose_inputs(images, model).split()
     prepare_folder(target.parent)
 
     probes = _with_boxes(fp32.engine, kept).spread(_IMAGES_FOR_HARM)
@@ -174,6 +174,11 @@ def _time(
 
 
 def _warn_unless_worthwhile(result: Quantization) -> None:
+    if not result.fp32_boxes + result.int8_boxes:
+        warn(
+            "the model finds nothing in the held-out images, so what int8 does to its boxes is unknown. "
+            "Give more images of what it was trained to find."
+        )
     if result.agreement < _MIN_AGREEMENT:
         warn(
             f"int8 changes many of this model's boxes: only {result.agreement:.0%} agree with fp32's. "

@@ -14,7 +14,7 @@ import functools
 
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.model_flag import add_model_flag, apply_model_flag
-from duskdet._cli.parser import Parser, UsageError
+from duskdet._cli.parser import Parser, UsageError, kind_of_file
 from duskdet._io.filekind import FileKind
 from duskdet._io.terminal import one_line
 from duskdet._quantization.quantize import run_quantization
@@ -24,7 +24,7 @@ def configure(parser: Parser) -> None:
     parser.usage = "%(prog)s (CFG WEIGHTS | --model MODEL) IMAGES [flags]"
     parser.add_file("cfg", FileKind.CFG, "the network's cfg", optional=True)
     parser.add_file("weights", FileKind.WEIGHTS, "its weights", optional=True)
-    parser.add_argument("images", metavar="IMAGES", help="a folder, a list or a pattern")
+    parser.add_argument("images", metavar="IMAGES", nargs="+", help="folders, lists, patterns or images")
     add_model_flag(parser)
     parser.set_defaults(names=None)
     add = parser.add_argument
@@ -37,6 +37,10 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(
             "quantize takes a model and some images. Run:\n  duskdet quantize CFG WEIGHTS IMAGES"
         )
+    if args.model is not None and args.cfg is not None and kind_of_file(args.cfg) is not FileKind.CFG:
+        # Of the images that a shell made of a pattern, the first two have taken these places.
+        args.images[:0] = filter(None, (args.cfg, args.weights))
+        args.cfg = None
     apply_model_flag(args)
     show = functools.partial(print, flush=True)
     result = run_quantization(
