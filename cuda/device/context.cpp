@@ -81,7 +81,7 @@ DeviceProperties open_device(int gpu) {
   device.memory_bytes_per_cycle = 2.0 * attribute(cudaDevAttrGlobalMemoryBusWidth, gpu) / 8 *
                                   attribute(cudaDevAttrMemoryClockRate, gpu) /
                                   attribute(cudaDevAttrClockRate, gpu) / device.multiprocessors;
-  device.products_per_cycle = products_per_cycle_of(device.capability);
+  device.products_per_cycle = products_per_cycle_of(device.capability, device.name);
   device.l2_bytes = attribute(cudaDevAttrL2CacheSize, gpu);
   return device;
 }

@@ -4,10 +4,12 @@
 
 namespace duskdet::cuda {
 
-// The driver does not tell it. The chips for data centres and the Orin have the wide tensor cores.
-int products_per_cycle_of(int capability) {
+// The driver does not tell it. The chips for data centres and the Orin have the wide tensor cores, and a
+// GeForce runs at half its rate when the sums are fp32.
+int products_per_cycle_of(int capability, std::string_view name) {
   if (capability == kHopper || capability / 10 == 10) return 1300;
-  return capability == kAmpere || capability == 87 ? 1024 : 512;
+  if (capability == kAmpere || capability == 87) return 1024;
+  return name.find("GeForce") == name.npos ? 512 : 256;
 }
 
 std::optional<LesserCard> find_lesser_card(std::string_view name) {

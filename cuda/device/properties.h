@@ -33,7 +33,7 @@ struct DeviceProperties {
   }
 };
 
-int products_per_cycle_of(int capability);
+int products_per_cycle_of(int capability, std::string_view name);
 
 // A kind of card that a better one can act as, so that its kernels can be tested and timed there.
 struct LesserCard {

@@ -89,12 +89,11 @@ std::vector<PlannedConvolution> ConvolutionPlanner::plan_followed(const KernelGr
 }
 
 PlannedConvolution ConvolutionPlanner::with_choice(PlannedConvolution planned) {
+  WeightStore temporary(model_.context, model_.folded, {});  // Only the winner's layout is kept.
   planned.choice = model_.chooser.choose(planned.task, [&](const Choice& choice) {
-    // cuDNN's layout is seldom wanted later, so it is not kept.
-    WeightStore temporary(model_.context, model_.folded, {});
     PlannedConvolution trial = planned;
     trial.choice = choice;
-    pack(trial, choice.plan ? temporary : model_.weights);
+    pack(trial, temporary);
     return time({&trial, 1});
   });
   pack(planned, model_.weights);

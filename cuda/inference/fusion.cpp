@@ -25,11 +25,11 @@ KernelGroup match_spp(const NodeMatcher& matcher, ValueId id, const DeviceProper
 // Whether `id` is a depthwise convolution that feeds a projection.
 bool begins_projection(const NodeMatcher& matcher, ValueId id) {
   const Convolution* op = matcher.op_of<Convolution>(id);
-  if (!op || !is_16_bit_float(matcher.schedule().types[id].element) || matcher.has_residual(id) ||
-      !suits_bottleneck_middle(*op, matcher.input_shape(id).c))
+  if (!op || op->quantized || !is_16_bit_float(matcher.schedule().types[id].element) ||
+      matcher.has_residual(id) || !suits_bottleneck_middle(*op, matcher.input_shape(id).c))
     return false;
   const Convolution* projection = matcher.op_of<Convolution>(matcher.sole_reader(id));
-  return projection && suits_projection(*projection);
+  return projection && !projection->quantized && suits_projection(*projection);
 }
 
 bool upsamples_by_two(const NodeMatcher& matcher, ValueId id) {
@@ -49,12 +49,6 @@ bool can_fuse_horizontally(const NodeMatcher& matcher, ValueId first, ValueId se
   return op.filters % kFilterBand == 0 && op.activation == matcher.op_of<Convolution>(second)->activation;
 }
 
-bool is_stem(const NodeMatcher& matcher, ValueId id) {
-  const Convolution& op = *matcher.op_of<Convolution>(id);
-  return matcher.input_of(id) == 0 &&
-         suits_stem(matcher.schedule().types[0].element, matcher.input_shape(id).c, op.groups, op.window);
-}
-
 // A rectifier never falls, so the largest sum gives the largest result.
 bool can_pool_in_stem(const NodeMatcher& matcher, ValueId id) {
   const Pool* pool = matcher.op_of<Pool>(matcher.sole_reader(id));
@@ -64,7 +58,7 @@ bool can_pool_in_stem(const NodeMatcher& matcher, ValueId id) {
   };
   const Shape shape = matcher.schedule().shapes[id];
   return pool && pool->kind == Pool::Kind::kMax && halves(pool->window.y, shape.h) &&
-         halves(pool->window.x, shape.w) && is_stem(matcher, id) &&
+         halves(pool->window.x, shape.w) && is_stem(matcher.schedule(), matcher.schedule().nodes[id]) &&
          is_rectifier(matcher.op_of<Convolution>(id)->activation);
 }
 
@@ -74,8 +68,9 @@ KernelGroup match_followers(const NodeMatcher& matcher, ValueId id, const Device
   const Schedule& schedule = matcher.schedule();
   const Convolution* op = matcher.op_of<Convolution>(id);
   const auto is_fp16 = [&](ValueId value) { return schedule.types[value].element == ElementType::kFp16; };
-  if (!op || op->groups > 1 || is_stem(matcher, id) || !is_fp16(id) || !is_fp16(matcher.input_of(id)) ||
-      !is_fusable(op->activation) || !is_fusable_after_sum(op->final_activation) ||
+  if (!op || op->groups > 1 || is_stem(schedule, schedule.nodes[id]) || !is_fp16(id) ||
+      !is_fp16(matcher.input_of(id)) || !is_fusable(op->activation) ||
+      !is_fusable_after_sum(op->final_activation) ||
       schedule.shapes[id].pixels() < kMinPixelsPerMultiprocessor * device.multiprocessors)
     return {.nodes = {id}};
   std::vector<ValueId> readers = matcher.free_readers(id);
@@ -98,7 +93,7 @@ KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
   if (!op || matcher.has_residual(id) || !is_fusable(op->activation)) return {.nodes = {id}};
   const ValueId next = matcher.sole_reader(id);
   if (begins_projection(matcher, id)) return {Fusion::kBottleneck, {id, next}};
-  if (suits_expansion(*op, matcher.input_shape(id).c) && begins_projection(matcher, next)) {
+  if (!op->quantized && suits_expansion(*op, matcher.input_shape(id).c) && begins_projection(matcher, next)) {
     return {Fusion::kBottleneck, {id, next, matcher.sole_reader(next)}};
   }
   if (upsamples_by_two(matcher, next)) return {Fusion::kConvolutionUpsample, {id, next}};
@@ -110,6 +105,12 @@ KernelGroup match_convolutions(const NodeMatcher& matcher, ValueId id) {
 }
 
 }  // namespace
+
+bool is_stem(const Schedule& schedule, const Node& node) {
+  const auto* op = std::get_if<Convolution>(&node.op);
+  return op && node.inputs == std::vector{0} &&
+         suits_stem(schedule.types[0].element, schedule.shapes[0].c, op->groups, op->window);
+}
 
 std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
                                        Features features, bool fuse_convolutions) {

@@ -19,6 +19,9 @@ enum class Fusion {
 };
 using KernelGroup = Group<Fusion>;
 
+// Whether the node is a convolution of the network's input that the stem kernel runs.
+bool is_stem(const Schedule& schedule, const Node& node);
+
 // In an order in which they can run. Without `fuse_convolutions`, each convolution is a group of its own.
 std::vector<KernelGroup> group_for_gpu(const Schedule& schedule, const DeviceProperties& device,
                                        Features features, bool fuse_convolutions);

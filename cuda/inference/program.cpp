@@ -93,16 +93,11 @@ class GpuProgram final : public Program {
 
  private:
   bool only_stems_read_input() const {
-    const auto is_stem = [&](const Node& node) {
-      const auto* op = std::get_if<Convolution>(&node.op);
-      return op && node.inputs.size() == 1 &&
-             suits_stem(schedule_.types[0].element, schedule_.shapes[0].c, op->groups, op->window);
-    };
     const auto reads_input = [](const std::vector<ValueId>& inputs) {
       return std::ranges::count(inputs, 0) > 0;
     };
     return !reads_input(schedule_.outputs) && std::ranges::none_of(schedule_.nodes, [&](const Node& node) {
-      return reads_input(node.inputs) && !is_stem(node);
+      return reads_input(node.inputs) && !is_stem(schedule_, node);
     }) && std::ranges::none_of(steps_, [&](const KernelGroup& step) {
       return reads_input(step.access.reads) && step.kind == Fusion::kBottleneck;
     });

@@ -6,16 +6,11 @@
 
 #include "convolution/convolution.h"
 #include "convolution/quantized_filters.h"
+#include "inference/fusion.h"
 #include "passes/narrow_types.h"
 
 namespace duskdet::cuda {
 namespace {
-
-bool is_stem(const Schedule& schedule, const Node& node) {
-  const auto* op = std::get_if<Convolution>(&node.op);
-  return op && node.inputs == std::vector{0} && is_fusable(op->activation) &&
-         suits_stem(schedule.types[0].element, schedule.shapes[0].c, op->groups, op->window);
-}
 
 // The neighbours of a grouped convolution are fused with it, or would need copies that cost more than int8
 // gains in such light layers.
@@ -35,6 +30,17 @@ void keep_float_where_faster(Schedule& schedule, std::span<const QuantizedFilter
     if (op->quantized &&
         (is_grouped(source) || is_stem(schedule, node) || !suits_int8(*op, filters[*op->quantized])))
       keep_float(node);
+  }
+}
+
+// Between floats, a 1x1 convolution takes no longer than the copy that would round its input.
+void keep_lone_pointwise_in_float(Schedule& schedule) {
+  const auto holds_bytes = [&](ValueId id) { return schedule.types[id].element == ElementType::kUint8; };
+  for (ValueId id = 0; id < std::ssize(schedule.nodes); ++id) {
+    Node& node = schedule.nodes[id];
+    auto* op = std::get_if<Convolution>(&node.op);
+    if (op && op->window.taps() == 1 && !holds_bytes(id) && std::ranges::none_of(node.inputs, holds_bytes))
+      op->quantized.reset();
   }
 }
 
@@ -67,9 +73,11 @@ void quantize_values(Schedule& schedule, std::span<const QuantizedFilters> filte
     if (op.quantized) return filters[*op.quantized].input;
     // A stem reads floats, but can write bytes.
     const auto is_own = [&](const Node& node) { return std::get_if<Convolution>(&node.op) == &op; };
-    return is_stem(schedule, *std::ranges::find_if(schedule.nodes, is_own)) ? std::optional(ValueType{})
-                                                                            : std::nullopt;
+    return is_fusable(op.activation) && is_stem(schedule, *std::ranges::find_if(schedule.nodes, is_own))
+               ? std::optional(ValueType{})
+               : std::nullopt;
   });
+  keep_lone_pointwise_in_float(schedule);
   copy_float_inputs(schedule, filters);
 }
 

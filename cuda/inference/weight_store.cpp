@@ -8,7 +8,8 @@ PackedFilters WeightStore::filters(std::span<const Convolution> ops, const Filte
   std::vector<ParameterId> ids;  // The biases, then the weights.
   for (const Convolution& op : ops) ids.push_back(op.bias.value());
   for (const Convolution& op : ops) ids.push_back(op.weights);
-  const auto key = std::pair(ids, layout);
+  // Layers that share their weights still have their own ranges.
+  const auto key = std::tuple(ids, ops[0].quantized, layout);
   if (const auto found = packed_.find(key); found != packed_.end()) return {layout, found->second};
 
   const DevicePointer<std::byte> target = memory_.allocate(layout.bytes());

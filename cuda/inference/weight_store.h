@@ -1,8 +1,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "convolution/bottleneck.h"
@@ -52,7 +53,9 @@ class WeightStore {
   DevicePointer<int> overflow_;
   BumpAllocator memory_;
   DeviceBuffer unpacked_;
-  std::map<std::pair<std::vector<ParameterId>, FilterLayout>, DevicePointer<const std::byte>> packed_;
+  std::map<std::tuple<std::vector<ParameterId>, std::optional<int>, FilterLayout>,
+           DevicePointer<const std::byte>>
+      packed_;
   std::map<std::vector<ParameterId>, DevicePointer<const std::uint32_t>> bottlenecks_;
   std::map<ParameterId, DevicePointer<const float>> floats_;
 };

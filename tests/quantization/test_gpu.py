@@ -58,3 +58,25 @@ def test_maps_stay_bytes_from_the_stem_to_the_last_layer(backend, tmp_path):
     net.convolution(30, 3, activation="linear")
     kernels = check_error(backend, net, tmp_path)
     assert {name for name in kernels if not name.startswith("int8")} == {"stem", "spp", "Copy", "Pool"}
+
+
+@on(GPU_INT8)
+def test_layers_that_share_weights_keep_their_own_ranges(backend, tmp_path):
+    backend.skip_unless_usable()
+    net = Network(0, 1, 32, 12, 12)
+    state = net.random.bit_generator.state
+    first = net.convolution(32, 3, norm=False, gain=4)
+    net.random.bit_generator.state, parameters = state, list(net.floats)
+    net.convolution(32, 3, norm=False, gain=4)
+    net.cfg += f"share_index={first}\n"
+    net.floats = parameters
+    check_error(backend, net, tmp_path)
+
+
+@on(GPU_INT8)
+def test_a_layer_of_one_channel_is_not_taken_for_depthwise(backend, tmp_path):
+    backend.skip_unless_usable()
+    net = Network(0, 1, 32, 12, 12)
+    for filters, size in (1, 1), (1, 3), (16, 1), (16, 3):
+        net.convolution(filters, size, activation="tanh" if (filters, size) == (16, 1) else "linear")
+    check_error(backend, net, tmp_path)
