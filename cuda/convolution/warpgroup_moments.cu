@@ -82,7 +82,7 @@ class MomentWriter : public EpilogueWriter<T> {
   }
 
  private:
-  static constexpr int kFilters = kBands * kFilterBand;
+  [[maybe_unused]] static constexpr int kFilters = kBands * kFilterBand;  // Only Hopper's code reads it.
 
   __device__ __forceinline__ void wait_for_other_warps() const {
     asm volatile("bar.sync 1, %0;" ::"r"(32 * e_.warps) : "memory");
