@@ -40,6 +40,7 @@ class MomentWriter : public EpilogueWriter<T> {
 
   // The rings are idle once every warp has come here.
   __device__ __forceinline__ ~MomentWriter() {
+    constexpr int kFilters = kBands * kFilterBand;
     extern __shared__ __align__(1024) std::byte memory[];
     auto* const of_warps = reinterpret_cast<float (*)[2][kFilters]>(memory);
     wait_for_other_warps();
@@ -82,8 +83,6 @@ class MomentWriter : public EpilogueWriter<T> {
   }
 
  private:
-  [[maybe_unused]] static constexpr int kFilters = kBands * kFilterBand;  // Only Hopper's code reads it.
-
   __device__ __forceinline__ void wait_for_other_warps() const {
     asm volatile("bar.sync 1, %0;" ::"r"(32 * e_.warps) : "memory");
   }
