@@ -77,7 +77,8 @@ def count_shared_boxes(first: Rows, second: Rows) -> int:
 
 
 def _keys(rows: Rows) -> NDArray[np.int64]:
-    return rows["slot"].astype(np.int64) << 32 | rows["class_id"].astype(np.int64)
+    keys: NDArray[np.int64] = rows["slot"].astype(np.int64) << 32 | rows["class_id"].astype(np.int64)
+    return keys
 
 
 def _edges(rows: Rows) -> NDArray[np.float32]:

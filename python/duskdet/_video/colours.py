@@ -64,7 +64,7 @@ class Scaler:
 
 
 def _rows_of(plane: VideoPlane) -> NDArray[np.uint8]:
-    return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+    return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
 
 
 def only_pairs(frame: av.VideoFrame, pairs: NDArray[np.intp]) -> av.VideoFrame:
