@@ -21,7 +21,7 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
         "subdivisions": schedule.subdivisions,
         "max_batches": iterations,
         "optimizer": "adamw",
-        "learning_rate": 0.002,
+        "learning_rate": 0.003,
         "burn_in": min(int(iterations * _WARM_UP_SHARE), _MAX_WARM_UP),
         "policy": "poly",
         "power": 1,
@@ -31,15 +31,17 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
         "ema_ramp": 10,
         "augment": "affine",
         "mosaic": 1,
-        "mosaic_share": 0.5,
+        "mosaic_share": 0.3,
+        "zoom": 0.4,
+        "stretch": 1.4,
         "augment_until": round(iterations * (1 - _PLAIN_SHARE)),
-        "hue": 0.015,
-        "saturation": 1.7,
-        "exposure": 1.4,
+        "hue": 0.1,
+        "saturation": 2.5,
+        "exposure": 1.8,
     }
 
 
-ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned", "top_k": 16, "iou_power": 3}
+ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned", "top_k": 16, "iou_power": 4, "box_gain": 8}
 
 
 def last_head_keys(profile: DataProfile) -> dict[str, object]:

@@ -12,10 +12,10 @@ USUAL_BATCH = 16
 # A side is the root of an area, in pixels. Small objects are those at this percentile.
 _SMALL_PERCENTILE = 10
 _GOOD_OBJECT_SIDE, _LEAST_OBJECT_SIDE = 32, 14
-_GOOD_SIDES, _LEAST_SIDES = (320, 512), (192, 416)
+_GOOD_SIDES, _LEAST_SIDES = (384, 512), (192, 416)
 # With less work than the larger of these needs, more steps on a smaller input are the better use of it.
 _WANTED_SAMPLES, _WANTED_EPOCHS = 20_000, 30
-_FULL_SAMPLES, _FULL_EPOCHS, _MAX_EPOCHS, _MIN_EPOCHS = 80_000, 100, 1_000, 10
+_FULL_SAMPLES, _FULL_EPOCHS, _MAX_EPOCHS, _MIN_EPOCHS = 40_000, 100, 1_000, 10
 MIN_ITERATIONS = 10
 
 
