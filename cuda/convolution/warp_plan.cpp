@@ -20,12 +20,6 @@ int shape_of(const Tactic& tactic) {
   return static_cast<int>(found - kWarpShapes.begin());
 }
 
-// A tap's pixel is then the neighbour in memory of the next tap's.
-bool can_share_rows(const Window& window) {
-  const Axis& x = window.x;
-  return x.size == kSharedTaps && x.stride == 1 && x.dilation == 1 && x.pad_before == 1 && x.pad_after == 1;
-}
-
 bool suits(const WarpShape& shape, const FilterLayout& layout) {
   return layout.is_one_bundle() ? shape.filters < 2 * layout.padded_filters
                                 : layout.bundle_filters % shape.filters == 0;

@@ -4,12 +4,13 @@
 #include <array>
 
 #include "convolution/filters.h"
+#include "convolution/shared_taps.h"
 #include "device/context.h"
 
 namespace duskdet::cuda {
 
 // A unit is this many channels of one tap, or of three neighbouring taps that share a copy of the input.
-inline constexpr int kUnitChannels = 32, kUnitBytes = 2 * kUnitChannels, kSharedTaps = 3;
+inline constexpr int kUnitChannels = 32, kUnitBytes = 2 * kUnitChannels;
 inline constexpr int kMaxWarpStages = 8;
 
 // How slabs reach shared memory. Without cp.async they are staged in registers, which not every kernel has to

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "convolution/shared_taps.h"
 #include "device/pixel_map.h"
 #include "training/warpgroup_gradient.h"
 
@@ -9,14 +10,12 @@ namespace {
 
 using Plan = WarpgroupGradientPlan;
 
-constexpr int kSharedTaps = 3, kMinChannels = 24;
+constexpr int kMinChannels = 24;
 
 Plan plan_panels(const WeightGradientGemm& product) {
-  const Axis& x = product.window.x;
   const Shape result = product.gradient.shape;
   Plan plan{};
-  plan.shares =
-      x.size == kSharedTaps && x.stride == 1 && x.dilation == 1 && x.pad_before == 1 && x.pad_after == 1;
+  plan.shares = can_share_rows(product.window);
   plan.positions = {result.w + plan.shares, result.h};
   plan.depth = product.channels <= 32 && product.window.taps() > 1 ? 32 : 64;
   plan.channel_blocks = ceil_div(product.channels, plan.depth);
