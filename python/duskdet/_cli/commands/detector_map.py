@@ -12,12 +12,12 @@ from typing import get_args
 
 from duskdet._cli.launch import run_on_ranks
 from duskdet._cli.list_flags import add_list_arguments, image_counter
+from duskdet._cli.loading import load_on_device
 from duskdet._cli.parser import Parser, fraction, integer_from
 from duskdet._data.image_store import ImageStore
 from duskdet._evaluation.evaluate import run_validation
 from duskdet._evaluation.report import prepare_report_folder, write_report
 from duskdet._evaluation.scoring import Metric, MetricSettings
-from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import as_path
 from duskdet._io.guard import OutputGuard
@@ -57,17 +57,7 @@ def _score(args: argparse.Namespace, ranks: Ranks) -> int:
         from duskdet._image.figures import check_figure_path
 
         check_figure_path(as_path(args.plot))
-    data, loaded = (
-        DataFile(args.data),
-        LoadedModel(
-            args.cfg,
-            args.weights,
-            args.device,
-            args.precision,
-            args.threads or ranks.threads,
-            calibration=args.calibration,
-        ),
-    )
+    data, loaded = DataFile(args.data), load_on_device(args, ranks)
     guard = OutputGuard(args.cfg, args.weights)
     guard.protect_data_set(data)
     plot = guard.check(args.plot, "--plot") if args.plot else None

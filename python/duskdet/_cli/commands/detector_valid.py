@@ -12,6 +12,7 @@ import os
 
 from duskdet._cli.launch import run_on_ranks
 from duskdet._cli.list_flags import add_list_arguments, image_counter
+from duskdet._cli.loading import load_on_device
 from duskdet._cli.parser import Parser
 from duskdet._data.faults import Faults
 from duskdet._data.image_lists import find_images
@@ -20,7 +21,6 @@ from duskdet._errors import DataError
 from duskdet._evaluation import result_files
 from duskdet._evaluation.predictions import VALID_POSTPROCESSING, predict_images, require_heads
 from duskdet._evaluation.validation import read_annotations
-from duskdet._inference.engine import LoadedModel
 from duskdet._io.datafile import DataFile
 from duskdet._io.files import prepare_folder
 from duskdet._io.guard import OutputGuard
@@ -46,14 +46,7 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     form = data.text("eval", "voc")
     if form not in ("coco", "voc"):
         raise DataError(f"{data.where('eval')}: eval={form} is not supported. Write eval=coco or eval=voc.")
-    loaded = LoadedModel(
-        args.cfg,
-        args.weights,
-        args.device,
-        args.precision,
-        args.threads or ranks.threads,
-        calibration=args.calibration,
-    )
+    loaded = load_on_device(args, ranks)
     require_heads(loaded)
     model, faults = loaded.model, Faults()
     names = data.class_names(model.classes, loaded.cfg)
