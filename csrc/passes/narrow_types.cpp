@@ -13,7 +13,22 @@ bool only_selects(const Op& op) {
          std::holds_alternative<Dropout>(op);
 }
 
+bool has_groups(const Node& node) {
+  const auto* op = std::get_if<Convolution>(&node.op);
+  return op && op->groups > 1;
+}
+
 }  // namespace
+
+std::vector<bool> find_neighbours_of_groups(std::span<const Node> nodes) {
+  std::vector<bool> beside(nodes.size());
+  for (std::size_t id = 1; id < nodes.size(); ++id) {
+    const ValueId source = nodes[id].inputs[0];
+    if (has_groups(nodes[source])) beside[id] = true;
+    if (has_groups(nodes[id])) beside[source] = true;
+  }
+  return beside;
+}
 
 std::vector<ValueId> find_families(std::span<const Node> nodes) {
   std::vector<ValueId> families(nodes.size());

@@ -15,6 +15,9 @@ namespace duskdet {
 // all of a family.
 std::vector<ValueId> find_families(std::span<const Node> nodes);
 
+// For each node, whether it reads or feeds a grouped convolution. The back ends fuse such layers in float.
+std::vector<bool> find_neighbours_of_groups(std::span<const Node> nodes);
+
 // The type in which a convolution multiplies its input, if its kernel can also write any type, and add a
 // residual of any type. fp32 means that the input must stay in float.
 using NarrowInput = std::function<std::optional<ValueType>(const Convolution&)>;

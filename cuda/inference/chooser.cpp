@@ -84,12 +84,12 @@ Choice KernelChooser::choose(const ConvolutionTask& task, const Timer& time) {
 }
 
 bool KernelChooser::fuses_follower(const ConvolutionTask& task, const std::function<double(bool)>& time) {
-  if (tactics_for(task, context_.properties(), features_).empty()) return false;
-  if (forced_rank_) return true;
   const std::string key = key_of(task, family_) + " fusion";
-  const auto [entry, is_new] = fusions_.try_emplace(key, true);
+  const auto [entry, is_new] = fusions_.try_emplace(key);
   bool& fuses = entry->second;
   if (!is_new) return fuses;
+  fuses = !tactics_for(task, context_.properties(), features_).empty();
+  if (!fuses || forced_rank_) return fuses;
   if (const std::optional<std::string> stored = cache_.find(key)) {
     fuses = *stored == "fused";
   } else if (options_.tune) {

@@ -80,8 +80,7 @@ std::vector<PlannedConvolution> ConvolutionPlanner::plan_followed(const KernelGr
   PlannedConvolution both = first;
   both.follower = second;
   both.task.follower_filters = second.task.filters();
-  if (count_readers(schedule_.nodes, schedule_.outputs)[nodes[0]] == std::ssize(followers))
-    both.task.output.data = {};
+  if (readers_[nodes[0]] == std::ssize(followers)) both.task.output.data = {};
   const auto kernels = [&](bool fused) {
     return fused ? std::vector{with_choice(both)} : std::vector{with_choice(first), with_choice(second)};
   };

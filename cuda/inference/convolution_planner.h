@@ -29,7 +29,10 @@ std::size_t workspace_bytes_of(std::span<const PlannedConvolution> kernels);
 class ConvolutionPlanner {
  public:
   ConvolutionPlanner(DeviceModel& model, const Schedule& schedule, std::span<const Tensor> tensors)
-      : model_(model), schedule_(schedule), tensors_(tensors) {}
+      : model_(model),
+        schedule_(schedule),
+        tensors_(tensors),
+        readers_(count_readers(schedule.nodes, schedule.outputs)) {}
 
   ConvolutionTask task_of(ValueId id) const;
 
@@ -47,6 +50,7 @@ class ConvolutionPlanner {
   DeviceModel& model_;
   const Schedule& schedule_;
   std::span<const Tensor> tensors_;
+  std::vector<int> readers_;
 };
 
 }  // namespace duskdet::cuda

@@ -15,21 +15,13 @@ namespace {
 // The neighbours of a grouped convolution are fused with it, or would need copies that cost more than int8
 // gains in such light layers.
 void keep_float_where_faster(Schedule& schedule, std::span<const QuantizedFilters> filters) {
-  const auto is_grouped = [](const Node& node) {
-    const auto* op = std::get_if<Convolution>(&node.op);
-    return op && op->groups > 1;
-  };
-  const auto keep_float = [](Node& node) {
-    if (auto* op = std::get_if<Convolution>(&node.op)) op->quantized.reset();
-  };
-  for (Node& node : schedule.nodes) {
-    const auto* op = std::get_if<Convolution>(&node.op);
-    if (!op) continue;
-    Node& source = schedule.nodes[node.inputs[0]];
-    if (is_grouped(node)) keep_float(source);
-    if (op->quantized &&
-        (is_grouped(source) || is_stem(schedule, node) || !suits_int8(*op, filters[*op->quantized])))
-      keep_float(node);
+  const std::vector<bool> beside_groups = find_neighbours_of_groups(schedule.nodes);
+  for (std::size_t id = 0; id < schedule.nodes.size(); ++id) {
+    Node& node = schedule.nodes[id];
+    auto* op = std::get_if<Convolution>(&node.op);
+    if (op && op->quantized &&
+        (beside_groups[id] || is_stem(schedule, node) || !suits_int8(*op, filters[*op->quantized])))
+      op->quantized.reset();
   }
 }
 

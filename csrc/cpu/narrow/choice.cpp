@@ -1,5 +1,7 @@
 #include "cpu/narrow/choice.h"
 
+#include "passes/narrow_types.h"
+
 namespace duskdet::cpu {
 namespace {
 
@@ -8,22 +10,6 @@ namespace {
 constexpr std::size_t kMinWeightsBesideGroups = 4096;
 constexpr int kMinFiltersOnTiles = 16;
 constexpr std::size_t kMinChannelsInBf16 = 8;
-
-bool has_groups(const Node& node) {
-  const auto* op = std::get_if<Convolution>(&node.op);
-  return op && op->groups > 1;
-}
-
-// For each node, whether it reads or feeds a grouped convolution.
-std::vector<bool> find_neighbours_of_groups(const std::vector<Node>& nodes) {
-  std::vector<bool> beside(nodes.size());
-  for (std::size_t id = 1; id < nodes.size(); ++id) {
-    const ValueId source = nodes[id].inputs[0];
-    if (has_groups(nodes[source])) beside[id] = true;
-    if (has_groups(nodes[id])) beside[source] = true;
-  }
-  return beside;
-}
 
 }  // namespace
 
