@@ -239,9 +239,22 @@ __global__ void __launch_bounds__(kPlainThreads)
   }
 }
 
+// What it takes to find the weight that a sum belongs to.
+struct SumPlaces {
+  Divisor columns, channels, group_filters, groups_per_bundle;
+  int group_channels;
+
+  explicit SumPlaces(const WeightGradientGemm& product)
+      : columns(product.columns()),
+        channels(product.channels),
+        group_filters(product.gradient.shape.c / product.groups),
+        groups_per_bundle(product.groups_per_bundle),
+        group_channels(product.input.shape.c / product.groups) {}
+};
+
 // Along x, threads take sums. Along y they share the splits.
 __global__ void __launch_bounds__(kPlainThreads)
-    add_splits_kernel(WeightGradientGemm product, DevicePointer<const float> sums,
+    add_splits_kernel(WeightGradientGemm product, SumPlaces places, DevicePointer<const float> sums,
                       DevicePointer<float> weight_gradients) {
   __shared__ float shared[kPlainThreads];
   wait_for_predecessors();
@@ -257,14 +270,13 @@ __global__ void __launch_bounds__(kPlainThreads)
   if (threadIdx.y > 0 || index >= count) return;
   for (int row = 1; row < blockDim.y; ++row) total += shared[row * blockDim.x + threadIdx.x];
 
-  const int filter = static_cast<int>(index / product.columns());
-  const int column = static_cast<int>(index - std::int64_t{filter} * product.columns());
-  const int group_channels = product.input.shape.c / product.groups;
-  const int group = filter / (product.gradient.shape.c / product.groups);
-  const int channel = column % product.channels - group % product.groups_per_bundle * group_channels;
-  if (group >= product.groups || channel < 0 || channel >= group_channels) return;
-  weight_gradients[(filter * group_channels + channel) * product.window.taps() + column / product.channels] +=
-      total;
+  const auto [filter, column] = places.columns.divide(static_cast<int>(index));
+  const auto [tap, bundle_channel] = places.channels.divide(column);
+  const int group = places.group_filters.divide(filter).quotient;
+  const int channel =
+      bundle_channel - places.groups_per_bundle.divide(group).remainder * places.group_channels;
+  if (group >= product.groups || channel < 0 || channel >= places.group_channels) return;
+  weight_gradients[(filter * places.group_channels + channel) * product.window.taps() + tap] += total;
 }
 
 }  // namespace
@@ -294,7 +306,7 @@ Launch add_splits(const WeightGradientGemm& product, DevicePointer<const float> 
   const Grid grid{.blocks = static_cast<unsigned>(ceil_div<std::int64_t>(product.sums(), width)),
                   .threads = {width, rows},
                   .starts_early = true};
-  return Launch(add_splits_kernel, grid, product, sums, weight_gradients);
+  return Launch(add_splits_kernel, grid, product, SumPlaces(product), sums, weight_gradients);
 }
 
 }  // namespace duskdet::cuda

@@ -34,6 +34,7 @@ void record(Launcher& launcher, const Loss& job) {
   const Array<const MiniBatchInfo> batch_info{device_batch.batch_info};
   const Array<float> gradients{job.scratch}, total{job.total};
   const Shape slots{in.shape.n, 1, in.shape.h * in.shape.w, head.layout.slots};
+  launcher.for_each(in.shape.values(), DUSKDET_KERNEL(std::int64_t index) { gradients[index] = 0; });
   launcher.template sum<3>(
       slots, SumOver::kBatch,
       DUSKDET_KERNEL(Coord coord, Pack * sums) {

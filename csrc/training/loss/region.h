@@ -11,7 +11,8 @@ namespace duskdet {
 template <class Value>
 class RegionSlot {
  public:
-  // `entries` and `gradients` are those of this slot. The cell's other slots lie beside it.
+  // `entries` and `gradients` are those of this slot, and the cell's other slots lie beside it. The gradients
+  // start at 0.
   DUSKDET_PORTABLE RegionSlot(const TrainedHead& head, int cell, int slot, const Value* entries,
                               float* gradients)
       : head_(head),
@@ -24,7 +25,6 @@ class RegionSlot {
         gradients_(gradients) {}
 
   DUSKDET_PORTABLE SlotCost write_gradients(ImageTruths truths, std::int64_t images_seen) {
-    for (int entry = 0; entry < head_.layout.entries(); ++entry) gradients_[entry] = 0;
     if (!(best_match(box_, truths, head_.layout.classes).overlap > rules_.ignore_threshold)) {
       write_logistic_gradient(kObjectness, 0, rules_.background_weight);
     }

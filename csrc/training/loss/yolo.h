@@ -12,7 +12,7 @@ namespace duskdet {
 template <class Value>
 class YoloSlot {
  public:
-  // `entries` and `gradients` are those of this slot.
+  // `entries` and `gradients` are those of this slot. The gradients start at 0.
   DUSKDET_PORTABLE YoloSlot(const TrainedHead& head, int cell, int slot, const Value* entries,
                             float* gradients)
       : head_(head),
@@ -26,8 +26,8 @@ class YoloSlot {
 
   DUSKDET_PORTABLE SlotCost write_gradients(ImageTruths truths) {
     const int entries = head_.layout.entries(), objectness = head_.layout.objectness_entry();
-    for (int entry = 0; entry < entries; ++entry) gradients_[entry] = 0;
-    write_gradients_by_match(best_match(box_, truths, head_.layout.classes));
+    const Match match = best_match(box_, truths, head_.layout.classes);
+    write_gradients_by_match(match);
     SlotCost cost;
     for (const Truth& truth : truths) {
       if (!is_assigned(truth)) continue;
@@ -36,6 +36,9 @@ class YoloSlot {
           1 - (rules_.iou_kind == IouKind::kGiou ? generalized_iou(box_, truth.box) : iou(box_, truth.box));
       ++cost.assignments;
     }
+    // Most slots are background. They leave their other entries unread, which on a GPU lie far apart.
+    if (cost.assignments == 0 && !lies_on_truth(match))
+      return {.squares = object_gradient() * object_gradient()};
     if (gaussian() || (rules_.shape_iou_threshold < 1 && object_gradient() != 0)) share_box_gradients();
     cost.squares = sum_of_squares(gradients_, rules_.cost_includes_iou ? objectness : 0, entries);
     return cost;
@@ -70,12 +73,16 @@ class YoloSlot {
     return false;
   }
 
+  DUSKDET_PORTABLE bool lies_on_truth(Match match) const {
+    return match.truth && match.overlap > fminf(rules_.ignore_threshold, rules_.truth_threshold);
+  }
+
   // A slot is background, unless its box already lies on a truth.
   DUSKDET_PORTABLE void write_gradients_by_match(Match match) {
     const float objectness = reader_.objectness(), squared = match.overlap * match.overlap;
     const bool smooth = rules_.smooth_objectness;
     object_gradient() = -rules_.object_weight * objectness;
-    if (!match.truth) return;
+    if (!lies_on_truth(match)) return;
     if (match.overlap > rules_.ignore_threshold && has_confident_class()) {
       object_gradient() =
           smooth ? rules_.object_weight * ((gaussian() ? squared : match.overlap) - objectness) : 0;
