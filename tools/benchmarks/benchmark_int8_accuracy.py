@@ -1,10 +1,10 @@
 """Score models in int8 and in fp32, after calibrating them on other images.
 
-    python tools/benchmarks/benchmark_int8_accuracy.py WORK [MODEL ...]
+    python tools/benchmarks/benchmark_int8_accuracy.py WORK [MODEL ...] [--devices cpu cuda]
 
 A MODEL is one of the names below, or a folder that `duskdet fit` made. WORK gets the calibrations, and FDDB
 as a training folder. int8 is scored with the plain kernels, which run every quantised layer in integers, and
-with those that this processor takes by default.
+with those that the device takes by default.
 The exit status is 0 if every target is met, and 1 if one is missed.
 """
 
@@ -35,14 +35,14 @@ class Case:
     calibration_images: Path
     scored_on: Path
 
-    def score(self, kernels: str = "", calibration: Path | None = None) -> float:
+    def score(self, kernels: str = "", calibration: Path | None = None, device: str = "cpu") -> float:
         precision = "int8" if calibration else "fp32"
         with mock.patch.dict(os.environ, DUSKDET_KERNELS=kernels):
             scores = duskdet.evaluate(
                 self.scored_on,
                 self.cfg,
                 self.weights,
-                device="cpu",
+                device=device,
                 precision=precision,
                 calibration=calibration,
             )
@@ -72,6 +72,7 @@ def main() -> int:
     )
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("models", nargs="*", default=list(ALLOWED_LOSS), help=", ".join(ALLOWED_LOSS))
+    parser.add_argument("--devices", nargs="+", default=["cpu"], help="default: cpu")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "int8 is not worth it")
 
@@ -81,14 +82,16 @@ def main() -> int:
         target = args.work / f"{Path(name).name}.int8.json"
         result = duskdet.quantize(case.cfg, case.weights, case.calibration_images, target, device="cpu")
         print(f"{name}\n{result}", flush=True)
-        fp32, *int8 = case.score(), case.score("reference", target), case.score("", target)
+        fp32, *int8 = case.score(), case.score("reference", target)
+        int8 += [case.score("", target, device) for device in args.devices]
         shares = f"{result.int8_share:.1%}", f"{result.agreement:.1%}"
         rows.append([name, *(f"{score:.2f}" for score in (fp32, *int8)), *shares])
         losses = [fp32 - score for score in int8]
         targets.append(Target(f"{name}: points lost", losses, max, high=ALLOWED_LOSS.get(name, 0.5)))
         if name in DENSE:
             targets.append(Target(f"{name}: share in int8", [result.int8_share], min, low=0.9))
-    print_table("mAP@0.5", ["Model", "fp32", "int8, plain", "int8, default", "In int8", "Agreement"], rows)
+    in_int8 = [f"int8, {kernels}" for kernels in ("plain", *args.devices)]
+    print_table("mAP@0.5", ["Model", "fp32", *in_int8, "In int8", "Agreement"], rows)
     print_table("Targets", Target.HEADINGS, [target.row for target in targets])
     return exit_status(targets)
 

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,10 +57,7 @@ def noise(model: BenchmarkModel, batch: int) -> NDArray[np.float32]:
 def time_peer(
     model: BenchmarkModel, batch: int, at_best: bool, turn: AbstractContextManager[Any], all_compiled: Any
 ) -> tuple[float, float, list[NDArray[np.float32]]]:
-    """Runs in a process of its own. The processes compile side by side, and use the GPU in turns.
-
-    At its best the compiler times kernels, which takes an idle card. So then they compile in turns too.
-    """
+    """Runs in a process of its own. The processes compile side by side, and use the GPU in turns."""
     import torch
 
     import torch_peer
@@ -77,7 +74,7 @@ def time_peer(
             {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": True} if at_best else None
         )
         compiled = torch.compile(eager, fullgraph=True, dynamic=False, options=options)
-        with turn if at_best else nullcontext():
+        with torch_peer.tuning_in_turns(turn):
             compiled(x)
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
@@ -97,7 +94,7 @@ def measure(
     if peers:
         context = multiprocessing.get_context("spawn")
         with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
-            shared = manager.Lock(), manager.Barrier(len(cases))
+            shared = manager.RLock(), manager.Barrier(len(cases))
             futures = [
                 pool.submit(time_peer, model, row.batch, peer_at_best, *shared) for model, row in cases
             ]

@@ -1,8 +1,10 @@
 """A Darknet model as PyTorch runs it fastest: fp16, channels last, with batch norm folded."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.nn import functional
@@ -78,6 +80,29 @@ def build(model: BenchmarkModel) -> Function:
         return [values[output] for output in outputs]
 
     return run
+
+
+@contextmanager
+def tuning_in_turns(turn: AbstractContextManager[Any]) -> Iterator[None]:
+    """The compiler chooses kernels by timing them, for which it needs the card to itself."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+    from torch._inductor.select_algorithm import AlgorithmSelectorCache
+
+    def in_turn(owner: object, name: str) -> AbstractContextManager[Any]:
+        timer = getattr(owner, name)
+
+        def wait_and_time(*args: Any, **keywords: Any) -> Any:
+            torch.cuda.synchronize()
+            with turn:
+                return timer(*args, **keywords)
+
+        return mock.patch.object(owner, name, staticmethod(wait_and_time))
+
+    with (
+        in_turn(benchmarker, "benchmark_gpu"),
+        in_turn(AlgorithmSelectorCache, "benchmark_in_current_process"),
+    ):
+        yield
 
 
 def time_in_graph(function: Function, x: Tensor, repeats: int) -> tuple[float, list[Tensor]]:
