@@ -6,6 +6,37 @@ namespace {
 
 constexpr int kThreads = 256, kNarrowStride = 4;
 
+// The four pixels of an image from which one pixel of the network's input is blended.
+class SourcePixels {
+ public:
+  // `x` and `y` count within the fitted image. Beyond it they are clamped, so that every load is safe.
+  __device__ __forceinline__ SourcePixels(const ImageJob& image, int channels, int y, int x) {
+    const Size fitted = image.fitted.size;
+    const int row = min(max(y, 0), fitted.height - 1), column = min(max(x, 0), fitted.width - 1);
+    is_inside_ = row == y && column == x;
+    rows_ = resize_taps(row, image.size.height, fitted.height);
+    columns_ = resize_taps(column, image.size.width, fitted.width);
+    const int lines[] = {image.paired_rows ? 2 * row : rows_.first,
+                         image.paired_rows ? 2 * row + 1 : rows_.second};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      corners_[i] = image.pixels.get() + lines[i / 2] * image.row_stride +
+                    (i % 2 ? columns_.second : columns_.first) * channels;
+    }
+  }
+
+  __device__ __forceinline__ float sample(int channel) const {
+    const auto at = [&](int corner) -> float { return __ldg(corners_[corner] + channel); };
+    const float value = rows_.blend(columns_.blend(at(0), at(1)), columns_.blend(at(2), at(3)));
+    return is_inside_ ? value * (1 / 255.f) : kLetterboxFill;
+  }
+
+ private:
+  const std::uint8_t* corners_[4];
+  Taps rows_, columns_;
+  bool is_inside_;
+};
+
 // A thread takes one column of kRows rows.
 template <class T, int kRows>
 __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Tensor target, Divisor width) {
@@ -13,32 +44,16 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
   const auto [strip, column] = width.divide(blockIdx.x * kThreads + threadIdx.x);
   wait_for_predecessors();
   const ImageJob image = request.images[blockIdx.y];
-  const FittedImage fitted = image.fitted;
-  const int x = column - fitted.left, channels = target.shape.c;
   const bool bgr = request.settings->bgr;
-  const Taps columns = resize_taps(x, image.size.width, fitted.size.width);
-  const auto sample = [&](int row, int channel) {
-    const int y = row - fitted.top, from = bgr && channel < 3 ? 2 - channel : channel;
-    const bool exists =
-        y >= 0 && y < fitted.size.height && x >= 0 && x < fitted.size.width && channel < channels;
-    const Taps rows = resize_taps(y, image.size.height, fitted.size.height);
-    const auto along = [&](int source_row) {
-      const std::uint8_t* const line = image.pixels.get() + source_row * image.row_stride + from;
-      return columns.blend(exists ? __ldg(line + columns.first * channels) : 0,
-                           exists ? __ldg(line + columns.second * channels) : 0);
-    };
-    const float value = rows.blend(along(image.paired_rows ? 2 * y : rows.first),
-                                   along(image.paired_rows ? 2 * y + 1 : rows.second));
-    return exists ? value * (1 / 255.f) : kLetterboxFill;
-  };
-
+  const int x = column - image.fitted.left, channels = target.shape.c;
   const int first_row = strip * kRows, rows = min(kRows, target.shape.h - first_row);
   if (target.stride == kNarrowStride && channels == 3) {
     uint2 pixels[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      pixels[i] = {pack_pair<T>(sample(first_row + i, 0), sample(first_row + i, 1)),
-                   pack_pair<T>(sample(first_row + i, 2), kLetterboxFill)};
+      const SourcePixels source(image, 3, first_row + i - image.fitted.top, x);
+      const float first = source.sample(0), green = source.sample(1), last = source.sample(2);
+      pixels[i] = {pack_pair<T>(bgr ? last : first, green), pack_pair<T>(bgr ? first : last, kLetterboxFill)};
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -48,9 +63,12 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
   }
 #pragma unroll 1
   for (int row = first_row; row < first_row + rows; ++row) {
+    const SourcePixels source(image, channels, row - image.fitted.top, x);
 #pragma unroll 1
-    for (int channel = 0; channel < channels; ++channel)
-      target.pixel<T>(blockIdx.y, row, column)[channel] = sample(row, channel);
+    for (int channel = 0; channel < channels; ++channel) {
+      const int from = bgr && channel < 3 ? 2 - channel : channel;
+      target.pixel<T>(blockIdx.y, row, column)[channel] = source.sample(from);
+    }
   }
 }
 
