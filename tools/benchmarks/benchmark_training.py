@@ -188,7 +188,7 @@ def compare(name: str, args: argparse.Namespace) -> bool:
     peers = [] if args.alone else [torch_steps(model, trainer.batch, args.device, one) for one in layouts]
     count = 20 if args.device == "cuda" else 1
     ours, *theirs = median_seconds([own_steps(trainer), *peers], args.rounds, count)
-    print(f"{found.label}, batch {trainer.batch}, {trainer.description}")
+    print(f"{found.name}, {model.width}x{model.height}, batch {trainer.batch}, {trainer.description}")
     print(f"  duskdet {step_time(ours, trainer.batch)}, {trainer.peak_bytes / 1e9:.2f} GB")
     if theirs:
         print(

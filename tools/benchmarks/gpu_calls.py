@@ -1,6 +1,7 @@
 """What a call costs beyond the network, by the wall clock, for images that are on the GPU already."""
 
 import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,18 +18,20 @@ from gpu_network import REPEATS
 from gpu_pipeline import CANDIDATES, threshold_for
 from targets import print_table
 
-BATCH = 32
+BATCH, TURNS, REST_SECONDS = 32, 3, 0.1
 
 
 def added_seconds(
     call: Callable[[], object], engine: _core.Engine, model: BenchmarkModel, batch: int
 ) -> float:
-    """The card's clock follows its load, so the call and the network take turns."""
-    repeats = REPEATS[batch] // 4
-    return statistics.median(
-        median_seconds(call, repeats) - engine.profile(batch, model.width, model.height, repeats).seconds
-        for _ in range(5)
-    )
+    """The card's clock follows its load, so the call and the network take turns, each after a rest."""
+    repeats, added = REPEATS[batch] // 4, []
+    for _ in range(TURNS):
+        time.sleep(REST_SECONDS)
+        whole = median_seconds(call, repeats)
+        time.sleep(REST_SECONDS)
+        added.append(whole - engine.profile(batch, model.width, model.height, repeats).seconds)
+    return statistics.median(added)
 
 
 def report_calls(scratch: Path) -> None:
