@@ -15,10 +15,6 @@ class Design:
     backbone: str
     widths: tuple[int, int, int]
     """Of the pyramid, from stride 8 to 32."""
-    activation: str = "swish"
-    bottom_up: bool = False
-    head_depth: int = 1
-    concat: bool = False
 
 
 DESIGNS = {
@@ -30,8 +26,8 @@ DESIGNS = {
 def add_neck_and_heads(
     cfg: CfgBuilder, features: Features, design: Design, classes: int, anchors: str
 ) -> None:
-    def convolution(source: int, filters: int, size: int, stride: int = 1) -> int:
-        return cfg.convolution(source, filters, size, design.activation, stride=stride)
+    def convolution(source: int, filters: int, size: int) -> int:
+        return cfg.convolution(source, filters, size, "swish")
 
     cfg.heading("Spatial pyramid pooling, for objects that fill the image")
     pools = [convolution(features[2], design.widths[2], 1)]
@@ -40,20 +36,12 @@ def add_neck_and_heads(
     levels = [convolution(cfg.concatenate(*reversed(pools)), design.widths[2], 1)]
     for feature, width, stride in zip(features[1::-1], design.widths[1::-1], STRIDES[1::-1], strict=True):
         cfg.heading(f"The pyramid at stride {stride}")
-        if design.concat:
-            merged = convolution(cfg.concatenate(cfg.upsample(levels[0]), feature), width, 1)
-        else:
-            coarser = cfg.upsample(convolution(levels[0], width, 1))
-            merged = cfg.add(convolution(feature, width, 1), coarser)
+        coarser = cfg.upsample(convolution(levels[0], width, 1))
+        merged = cfg.add(convolution(feature, width, 1), coarser)
         levels.insert(0, convolution(merged, width, 3))
-    if design.bottom_up:
-        for i in (1, 2):
-            levels[i] = cfg.add(convolution(levels[i - 1], design.widths[i], 3, 2), levels[i])
     for index, level in enumerate(levels):
         cfg.heading(f"The head at stride {STRIDES[index]}")
-        hidden = level
-        for _ in range(design.head_depth):
-            hidden = convolution(hidden, design.widths[index], 3)
+        hidden = convolution(level, design.widths[index], 3)
         output = cfg.convolution(hidden, 5 + classes, 1, "linear", batch_norm=False)
         keys = {
             "classes": classes,

@@ -31,8 +31,9 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
         "ema_ramp": 10,
         "augment": "affine",
         "mosaic": 1,
-        "mosaic_share": 0.3,
-        "zoom": 0.4,
+        "mosaic_share": 0.1,
+        "zoom": 0.3,
+        "translate": 0.05,
         "stretch": 1.4,
         "augment_until": round(iterations * (1 - _PLAIN_SHARE)),
         "hue": 0.1,
@@ -41,7 +42,7 @@ def net_keys(schedule: Schedule) -> dict[str, object]:
     }
 
 
-ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned", "top_k": 16, "iou_power": 4, "box_gain": 8}
+ASSIGNMENT_KEYS: dict[str, object] = {"assignment": "aligned", "top_k": 16, "box_gain": 12}
 
 
 def last_head_keys(profile: DataProfile) -> dict[str, object]:
