@@ -50,8 +50,8 @@ RECIPE = {
     "stretch": 1.2,
     "augment_until": 17_000,
 }
-# The recipe trains a score towards its box's IoU, so a clear face would get only about 0.9. This factor on the
-# logits brings it near 1, as is usual for Darknet models.
+# The recipe trains a score towards its box's IoU, so a clear face would get only about 0.9. This factor on
+# the logits brings it near 1, as is usual for Darknet models.
 SHARPNESS = 1.6
 # Settled by `choose`: the input size for detection, and a factor on the anchors and so on every box.
 SIDE, BOX_SCALE = 416, 0.95
