@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from backends import CPU_BF16, CUDA, REFERENCE, SCORE_MARGIN, TUNED_CPU, as_rows, assert_close, on, unmatched
+from backends import (
+    CPU_BF16,
+    CUDA,
+    LESSER_CARDS,
+    REFERENCE,
+    SCORE_MARGIN,
+    TUNED_CPU,
+    as_rows,
+    assert_close,
+    on,
+    unmatched,
+)
 from reference_cases import head_alone, inference_cases, load_case, write_weights
 
 
@@ -39,7 +50,7 @@ def assert_same_clear_boxes(one, other, threshold, margin):
         assert not unmatched(clear, others, margin * np.maximum(np.abs(clear), 1))
 
 
-@on([REFERENCE, *TUNED_CPU, CPU_BF16, *CUDA])
+@on([REFERENCE, *TUNED_CPU, CPU_BF16, *CUDA, *LESSER_CARDS])
 def test_matches_darknet(case, backend, tmp_path):
     model, engine = backend.load(case.cfg, case.weights)
     tolerance = backend.tolerance(len(model.layers))
