@@ -234,3 +234,16 @@ def test_one_file_serves_a_gpu_too(toy, images):
     cells = [("red", 1, 2), ("blue", 6, 6)]
     for device in "cuda", "cpu":
         assert cells_of(toy.load(device=device, precision="int8").detect(board(*cells))) == cells
+
+
+def test_a_folder_is_not_taken_for_the_name_of_the_file(toy, images):
+    with pytest.raises(duskdet.Error, match="new/ names a folder"):
+        duskdet.quantize("toy.cfg", "toy.weights", images, "new/", device="cpu")
+    assert not Path("new").exists()
+
+
+def test_a_file_that_is_cut_off_is_to_be_made_again(calibrated):
+    path = Path("toy.int8.json")
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(duskdet.Error, match="cut off, run `duskdet quantize` again"):
+        duskdet.Detector("toy.cfg", "toy.weights", precision="int8")

@@ -61,7 +61,7 @@ def read_calibration(path: Path, weights: Path) -> list[LayerCalibration]:
             "If it lies elsewhere, pass calibration= or --calibration. "
             "To make one: duskdet quantize CFG WEIGHTS IMAGES"
         )
-    document = read_json(path)
+    document = read_json(path, remake="run `duskdet quantize` again")
     version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
     if not isinstance(version, int | float) or version < 1:
         raise DataError(f"{path} is not a calibration file. {_REMEDY}")

@@ -20,11 +20,12 @@ _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _YAML_LAYOUT_BLANKS = re.compile("(?:^|(?<=[:,-]))[ \xa0]+|\xa0(?=[:#])", re.MULTILINE)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, remake: str = "export it again") -> Any:
+    """`remake` is the advice for a file that cannot be mended."""
     text = read_text(path, "a JSON file")
     if (depth := _json_depth(text)) > MAX_DEPTH:
         raise LimitError(
-            f"{path} is nested {depth:,} levels deep; the limit is {MAX_DEPTH}. Export it again."
+            f"{path} is nested {depth:,} levels deep; the limit is {MAX_DEPTH}. {remake.capitalize()}."
         )
     try:
         # `read_text` turns Unicode's line separators into "\n", which a strict reader refuses in a string.
@@ -36,10 +37,10 @@ def read_json(path: Path) -> Any:
     except json.JSONDecodeError as fault:
         raise DataError(
             f"{path}:{fault.lineno}: this is not valid JSON ({fault.msg.removesuffix(' at')}, column "
-            f"{fault.colno}). {_json_remedy(text[: fault.pos].rstrip(), text[fault.pos :].strip())}"
+            f"{fault.colno}). {_json_remedy(text[: fault.pos].rstrip(), text[fault.pos :].strip(), remake)}"
         ) from None
     except ValueError:
-        raise DataError(f"{path} holds a number with thousands of digits. Export it again.") from None
+        raise DataError(f"{path} holds a number with thousands of digits. {remake.capitalize()}.") from None
 
 
 class _RepeatedKeyError(Exception):
@@ -56,10 +57,10 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _json_remedy(before: str, after: str) -> str:
+def _json_remedy(before: str, after: str, remake: str) -> str:
     """From the text on both sides of the place where parsing failed."""
     if not before and not after:
-        return "The file is empty. Export it again."
+        return f"The file is empty. {remake.capitalize()}."
     if after.startswith(("//", "/*", "#", "```")):
         return "Remove the comment or the code fence."
     # Python's versions differ on whether the comma or the bracket is the place.
@@ -67,7 +68,7 @@ def _json_remedy(before: str, after: str) -> str:
         return "Remove the comma after the last item."
     if after.startswith("'"):
         return "Write strings in double quotes."
-    return "If the file is cut off, export it again."
+    return f"If the file is cut off, {remake}."
 
 
 def _json_depth(text: str) -> int:

@@ -72,6 +72,8 @@ def run_quantization(
         raise ArgumentError(
             f"the built-in model lies inside the installation. Name a file to write with {out_flag}."
         )
+    if isinstance(out, str) and out.endswith(("/", os.sep)):
+        raise ArgumentError(f"{out} names a folder. Give {out_flag} the name of a file.")
     guard = OutputGuard(fp32.cfg, weights)
     target = guard.check(calibration_path(weights, out), out_flag, is_own=is_calibration)
     kept, held_out = choose_inputs(images, model).split()
