@@ -129,6 +129,23 @@ def test_a_folder_never_passes_for_one_of_other_data(source, tmp_path):
         fit(source)
 
 
+def test_two_descriptions_in_one_folder_are_two_sources(source):
+    (source / "swapped.yaml").write_text(f"train: valid\nval: train\nnames: {SHAPE_NAMES}\n")
+    fit(source / "data.yaml", epochs=1)
+    with pytest.raises(duskdet.Error, match=r"was made from .*data.yaml, not from .*swapped.yaml"):
+        fit(source / "swapped.yaml", epochs=1)
+    fit(source.rename("moved") / "data.yaml", epochs=1, on_step=lambda _: pytest.fail("it trains"))
+
+
+def test_a_zip_file_counts_by_its_content_whatever_its_name(source, tmp_path):
+    Path("downloads").mkdir()
+    for name, folder in ("first", source), ("second", write_fit_source(tmp_path / "others", seed=1)):
+        Path(shutil.make_archive(name, "zip", folder)).rename(f"downloads/{name}")
+    assert fit("downloads/first", None, epochs=1).folder == Path("first-model")
+    with pytest.raises(duskdet.Error, match=r"was made from .*first, not from .*second"):
+        fit("downloads/second", "first-model", epochs=1)
+
+
 def test_a_folder_with_other_files_is_left_alone(source):
     Path("out").mkdir(), Path("out/model.weights").write_text("mine")
     with pytest.raises(duskdet.Error, match="out"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from duskdet._data.importing import TrainingFolder, import_data_set
 from duskdet._data.source.class_names import read_given_names
+from duskdet._data.source.inventory import is_entry
 from duskdet._errors import FileError
 from duskdet._fit.record import Choices, Record, source_digest
 from duskdet._fit.request import Request
@@ -49,20 +50,22 @@ class FitFolder:
                 f"{self.path} was made with another --{changed[0]}, and keeps those classes and that split. "
                 "Name another output folder, or remove this one."
             )
-        is_same_place = os.path.realpath(request.source) == os.path.realpath(record.source)
-        if not os.path.exists(request.source):  # noqa: PTH110 (never raises)
+        source, earlier = request.source, Path(record.source)
+        is_same_place = os.path.realpath(source) == os.path.realpath(earlier)
+        if not os.path.exists(source):  # noqa: PTH110 (never raises)
             if not is_same_place:
-                raise FileError(
-                    f"{request.source} does not exist. {self.path} was made from {record.source}."
-                )
-        elif source_digest(request.source, self.path) != record.source_digest:
-            if not is_same_place:
-                raise FileError(
-                    f"{self.path} was made from {record.source}, not from {request.source}. "
-                    "Name another output folder, or remove this one."
-                )
+                raise FileError(f"{source} does not exist. {self.path} was made from {earlier}.")
+            return
+        is_unchanged = source_digest(source, self.path) == record.source_digest
+        # The digest is of a whole folder, in which each file may describe another set.
+        if not (is_same_place or (is_unchanged and _entry_name(source) == _entry_name(earlier))):
+            raise FileError(
+                f"{self.path} was made from {earlier}, not from {source}. "
+                "Name another output folder, or remove this one."
+            )
+        if not is_unchanged:
             warn(
-                f"{request.source} has changed since {self.path} was made from it, and the earlier images "
+                f"{source} has changed since {self.path} was made from it, and the earlier images "
                 "and labels are still used. To train on the new ones, name another output folder."
             )
 
@@ -108,3 +111,7 @@ class FitFolder:
 def data_choices(request: Request) -> Choices:
     names = None if request.names is None else read_given_names(request.names).names
     return {"names": names, "valid": request.valid}
+
+
+def _entry_name(source: Path) -> str:
+    return source.name if is_entry(source) else ""

@@ -7,6 +7,7 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from duskdet._data.source.inventory import is_entry
 from duskdet._errors import FileError
 from duskdet._fit.designs import DESIGNS
 from duskdet._fit.profile import Size
@@ -81,7 +82,7 @@ def _with_content(name_or_path: str) -> str:
 
 def source_digest(source: Path, out: Path) -> str:
     """It changes with the labels' content and the images' names and lengths, and survives a copy."""
-    if source.is_file() and source.suffix.lower() == ".zip":
+    if source.is_file() and not is_entry(source):
         return file_digest(source)
     top, digest = source if source.is_dir() else source.parent, hashlib.sha256()
 

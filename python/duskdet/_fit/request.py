@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from duskdet._data.source.inventory import is_entry
 from duskdet._errors import ArgumentError
 from duskdet._fit.profile import Size
 from duskdet._fit.schedule import STRIDE
@@ -73,10 +74,10 @@ def make_request(
 
 def _usual_out(source: Path) -> Path:
     place = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its name)
-    if place.is_file():
-        # A data.yaml or a file of labels is not named after its set, but its folder is.
-        return Path(f"{place.stem if place.suffix.lower() == '.zip' else place.parent.name}-model")
-    return Path(f"{place.name}-model")
+    if not place.is_file():
+        return Path(f"{place.name}-model")
+    # A data.yaml or a file of labels is not named after its set, but its folder is.
+    return Path(f"{place.parent.name if is_entry(place) else place.stem}-model")
 
 
 def _word_or_path(value: AnyPath, what: str) -> str:

@@ -44,7 +44,7 @@ class Source:
         self._index: ImageIndex | None = None
 
         is_description = given.suffix.lower() in DESCRIPTION_SUFFIXES
-        if self.entry and not is_description and given.suffix.lower() not in DOCUMENT_SUFFIXES:
+        if self.entry and not is_entry(given):
             raise DataError(
                 f"{given} cannot be a source. Give a folder, a zip file, a YAML or .data file, or a JSON, "
                 "XML or CSV file of labels. Unpack any other archive first."
@@ -176,6 +176,11 @@ class Source:
             self.set_aside = derived
             self.images = {path: None for path in self.images if path not in derived}
             self.files = {path: None for path in self.files if path not in derived}
+
+
+def is_entry(source: Path) -> bool:
+    """Whether it is a file that describes or holds the labels of a folder. Any other is a folder or a zip."""
+    return source.suffix.lower() in DESCRIPTION_SUFFIXES + DOCUMENT_SUFFIXES and not os.path.isdir(source)
 
 
 def is_image(path: Path) -> bool:
