@@ -196,6 +196,16 @@ def test_a_cfg_of_ones_own_is_trained_by_the_recipe(source):
     assert fit(source, "on", model=run.cfg, backbone="start.weights").evaluation.map50 > 0.5
 
 
+@pytest.mark.parametrize("key", ["", "flipped=1", "antialiasing=1"])
+def test_the_model_computes_what_the_final_weights_do(source, key):
+    Path("mine.cfg").write_text(shapes_cfg().replace("stride=2\n", f"stride=2\n{key}\n"))
+    run = fit(source, model="mine.cfg", backbone=None, epochs=1)
+    x = np.random.default_rng(0).random((1, 3, 64, 64), np.float32)
+    trained = Path("out/backup/model_final.weights")
+    (ours,), (theirs,) = (duskdet.Network(run.cfg, one).forward(x).values() for one in (run.weights, trained))
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
 @pytest.mark.parametrize("model", ["nano", "small"])
 def test_the_designs_give_the_same_results_in_opencv_4(source, hub_file, opencv4, model):
     hub_file(DESIGNS[model].backbone)

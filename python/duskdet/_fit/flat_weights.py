@@ -23,15 +23,19 @@ def with_unit_variances(model: _core.Model, weights: Path) -> bytes:
     content = weights.read_bytes()
     floats = np.frombuffer(content, "<f4", offset=len(_HEADER)).copy()
     sections = model.sections[1:]
-    if any("share_index" in section for section in sections):
+    counts = model.layer_parameters()
+    if len(floats) != sum(counts) or any("share_index" in section for section in sections):
         return content
-    layers = np.split(floats, np.cumsum(model.layer_parameters()))
+    layers = np.split(floats, np.cumsum(counts))
     for section, values in zip(sections, layers, strict=False):
         if section.name == "convolutional" and section.flag("batch_normalize"):
             filters = section.integer("filters", 1)
             _, _, mean, variance = values[: 4 * filters].reshape(4, filters)
             deviation = np.sqrt(variance + _core.BATCH_NORM_EPSILON)
-            values[4 * filters :].reshape(filters, -1)[...] /= deviation[:, None]
+            kernels = values[4 * filters :].reshape(
+                filters, -1, order="F" if section.flag("flipped") else "C"
+            )
+            kernels /= deviation[:, None]
             mean /= deviation
             variance[:] = 1 - _core.BATCH_NORM_EPSILON
     return content[: len(_HEADER)] + floats.tobytes()
