@@ -55,6 +55,13 @@ def test_darknet_weights_give_their_leading_layers():
         np.testing.assert_allclose(ours, whole[layer], atol=1e-4)
 
 
+def test_a_cfg_that_is_only_a_backbone_is_taken_whole():
+    cut, image = load_backbone("face", DEFAULT), np.random.default_rng(0).random((1, 3, 64, 96), np.float32)
+    features_of(cut, image)
+    again = load_backbone("b.weights", DEFAULT)
+    assert (again.features, again.weights) == (cut.features, cut.weights)
+
+
 def test_files_that_are_no_backbone_are_named():
     save_file({"conv1.weight": np.zeros(3, np.float32)}, "other.safetensors")
     Path("page.safetensors").write_text("<html>")

@@ -111,7 +111,7 @@ def _cut_from_detector(weights: Path, cfg: Path | None) -> Backbone:
         for number, layer in enumerate(model.layers)
         if layer.kind in ("upsample", "reorg", "reorg3d", "avgpool")
     ]
-    count = min(loaded, *ends, *(head.input_layer for head in model.heads))
+    count = min([loaded, *ends, *(head.input_layer for head in model.heads)])
     shapes = model.layer_shapes(model.width, model.height)[:count]
     last_at_stride = {model.width / width: number for number, (_, _, width) in enumerate(shapes)}
     if missing := [stride for stride in STRIDES if stride not in last_at_stride]:
