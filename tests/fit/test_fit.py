@@ -93,7 +93,9 @@ def test_a_stopped_run_goes_on_after_its_folders_have_moved(source):
 
 def test_other_options_start_a_new_run_and_keep_the_earlier_model(source):
     earlier = fit(source).weights.read_bytes()
+    Path("out/model.int8.json").touch()
     assert fit(source, seed=1).weights.read_bytes() != earlier
+    assert list(Path("out").rglob("*.int8.json")) == [Path("out/earlier_1/model.int8.json")]
     assert Path("out/earlier_1/model.weights").read_bytes() == earlier
     assert list(duskdet.Detector.load("out/earlier_1", device="cpu").names) == SHAPE_NAMES
 

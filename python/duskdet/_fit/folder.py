@@ -12,8 +12,10 @@ from duskdet._data.importing import TrainingFolder, import_data_set
 from duskdet._data.source.class_names import read_given_names
 from duskdet._data.source.inventory import is_entry
 from duskdet._errors import FileError
+from duskdet._evaluation.report import REPORT_FILES
 from duskdet._fit.record import Choices, Record, source_digest
 from duskdet._fit.request import Request
+from duskdet._inference.calibration import calibration_path
 from duskdet._io.files import copy_file, make_numbered_folder, write_file
 from duskdet._io.locks import owning
 from duskdet._models.folder import FIT_RECORD, files_in
@@ -84,7 +86,8 @@ class FitFolder:
         try:
             archive = make_numbered_folder(self.path, "earlier")
             write_file(archive / FIT_RECORD, record.text())
-            for path in (*self.model, self.path / "report.html", self.path / "report.json", self._backup):
+            reports = (self.path / name for name in REPORT_FILES)
+            for path in (*self.model, calibration_path(self.model.weights, None), *reports, self._backup):
                 if path.exists():
                     path.rename(archive / path.name)
         except OSError as error:

@@ -19,7 +19,7 @@ from duskdet._io.files import prepare_folder, read_bytes, write_file
 from duskdet._io.guard import OutputGuard
 from duskdet._io.ranks import Ranks
 
-_PAGE, _JSON = "report.html", "report.json"
+REPORT_FILES = _PAGE, _JSON = "report.html", "report.json"
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def prepare_report_folder(folder: Path, guard: OutputGuard, flag: str) -> None:
         return f'"{FORMAT}"'.encode() in read_bytes(file, 200)
 
     prepare_folder(folder)
-    for name in (_PAGE, _JSON):
+    for name in REPORT_FILES:
         guard.check(folder / name, flag, is_own=is_report)
 
 
