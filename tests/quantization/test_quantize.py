@@ -67,6 +67,14 @@ def test_the_function_prints_nothing(toy, images, capsys):
     assert toy.load(precision="int8", calibration=result.path).precision == "int8"
 
 
+def test_detect_sees_a_changed_calibration(calibrated):
+    options = {"cfg": calibrated.cfg, "weights": calibrated.weights, "device": "cpu", "precision": "int8"}
+    assert len(duskdet.detect(board(CELLS[0]), **options)) == 1
+    edit_calibration(lambda document: document.update(layers=[]))
+    with pytest.raises(DataError, match="no list of `layers`"):
+        duskdet.detect(board(CELLS[0]), **options)
+
+
 def test_int8_finds_the_boxes_and_auto_never_takes_it(calibrated):
     cells = [("red", 1, 2), ("blue", 6, 6)]
     assert cells_of(calibrated.load(precision="int8").detect(board(*cells))) == cells

@@ -8,6 +8,7 @@ from typing import Any
 from duskdet._detections import Detections
 from duskdet._image.loading import ImageLike
 from duskdet._image.pixels import ChannelOrder
+from duskdet._inference.calibration import calibration_path
 from duskdet._inference.detector import Classes, Detector, Tile, model_files
 from duskdet._inference.engine import as_size
 from duskdet._io.datafile import Names, listed_names, names_file_behind
@@ -44,6 +45,8 @@ def detect(
     """
     cfg, weights, names = model_files(cfg, weights, names)
     files = [as_path(cfg, "cfg"), as_path(weights, "weights")]
+    if precision == "int8":
+        files.append(calibration_path(files[1], None))
     if isinstance(names, str | bytes | os.PathLike):
         names = as_path(names, "names")
         files += [names, _names_file(names)]
