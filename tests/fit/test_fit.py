@@ -226,6 +226,7 @@ def test_the_designs_give_the_same_results_in_opencv_4(source, hub_file, opencv4
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"batch": 2.5}, "batch must be a whole number"),
         ({"minutes": float("nan")}, "minutes must be a number above 0"),
+        ({"valid": 20, "backbone": "never fetched"}, "must lie between 0 and 1, not 20"),
         ({"model": "medium"}, "nano and small"),
         ({"model": "yolov4-tiny", "backbone": "resnet18"}, "brings its own layers"),
         ({"on_step": 3}, "on_step must be a function"),

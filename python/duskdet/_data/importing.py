@@ -1,5 +1,6 @@
 """Makes a training folder from labelled images. Every path in it is relative, so it can be moved."""
 
+import numbers
 import os
 import re
 import shutil
@@ -70,8 +71,7 @@ def import_data_set(
     given, folder = as_path(source, "the source"), as_path(out, "the output folder")
     if layout is not None and layout not in LAYOUTS:
         raise ArgumentError(f"the layout must be one of {', '.join(LAYOUTS)}, not {layout!r}.")
-    if valid_fraction is not None and not (isinstance(valid_fraction, float) and 0 < valid_fraction < 1):
-        raise ArgumentError(f"the share for validation must lie between 0 and 1, not {valid_fraction!r}.")
+    valid_fraction = checked_valid_fraction(valid_fraction)
     if not os.path.exists(given):  # noqa: PTH110
         raise unreadable(given, FileNotFoundError())
     given_names = None if names is None else read_given_names(names)
@@ -100,6 +100,14 @@ def import_data_set(
     return result
 
 
+def checked_valid_fraction(value: object) -> float | None:
+    if value is None:
+        return None
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise ArgumentError(f"the share for validation must lie between 0 and 1, not {value!r}.")
+    return float(value)
+
+
 def _boxes(annotation: Annotation, class_ids: Mapping[str, int], left_out: Reason | None = None) -> Floats:
     shapes = (shape for shape in annotation.shapes if shape.left_out is left_out)
     return box_table(
@@ -113,11 +121,11 @@ def _boxes(annotation: Annotation, class_ids: Mapping[str, int], left_out: Reaso
 def _paths_of_copies(annotations: Sequence[Annotation], as_written: bool) -> dict[Annotation, PurePosixPath]:
     """Where each image goes beneath images/. One with another's label file gets a numbered folder."""
     shared = shared_depth(one.image.parts[:-1] for one in annotations)
-    taken, paths, numbers = set[str](), {}, count(2)
+    taken, paths, counter = set[str](), {}, count(2)
     for one in annotations:
         *folders, name = one.reference.written.split("/") if as_written else one.image.parts[shared:]
         path = PurePosixPath(*map(_listable, (*map(_plain_folder, folders), name)))
-        choices = chain([path], (path.parent / str(number) / path.name for number in numbers))
+        choices = chain([path], (path.parent / str(number) / path.name for number in counter))
         # Some file systems ignore case.
         paths[one] = next(choice for choice in choices if str(choice.with_suffix("")).lower() not in taken)
         taken.add(str(paths[one].with_suffix("")).lower())

@@ -1,13 +1,12 @@
 """`duskdet.fit`."""
 
-from duskdet._errors import ArgumentError
 from duskdet._fit.job import Job
 from duskdet._fit.request import make_request
 from duskdet._fit.result import FitResult
 from duskdet._io.datafile import Names
 from duskdet._io.files import AnyPath
 from duskdet._io.ranks import Ranks
-from duskdet._training.run import OnStep
+from duskdet._training.run import OnStep, check_on_step
 
 
 def fit(
@@ -65,8 +64,7 @@ def fit(
         device=device,
         threads=threads,
     )
-    if on_step is not None and not callable(on_step):
-        raise ArgumentError(f"on_step must be a function of one Step, not {type(on_step).__name__}.")
+    check_on_step(on_step)
     job = Job(request, Ranks())
     with job.prepared():
         if not job.is_trained:

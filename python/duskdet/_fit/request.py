@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from duskdet._data.importing import checked_valid_fraction
 from duskdet._data.source.inventory import is_entry
 from duskdet._errors import ArgumentError
 from duskdet._fit.profile import Size
@@ -65,7 +66,7 @@ def make_request(
         size=None if size is None else _size(size),
         batch=None if batch is None else _count(batch, "batch"),
         names=names if names is None or isinstance(names, str | bytes | os.PathLike) else listed_names(names),
-        valid=valid,
+        valid=checked_valid_fraction(valid),
         seed=int(seed),
         device=device,
         threads=threads,

@@ -11,7 +11,7 @@ import numpy as np
 
 from duskdet import _core
 from duskdet._data.image_lists import ListedImage
-from duskdet._errors import DataError, NumericError, WeightsError
+from duskdet._errors import ArgumentError, DataError, NumericError, WeightsError
 from duskdet._evaluation.result import Evaluation
 from duskdet._geometry import Floats
 from duskdet._inference.devices import choose_gpu
@@ -35,6 +35,11 @@ OnStep = Callable[[Step], object]
 _PACE_WINDOW = 500
 # Batch norm's statistics are measured on so many samples. It costs as much as training on a third of them.
 _STATISTICS_SAMPLES = 256
+
+
+def check_on_step(on_step: object) -> None:
+    if on_step is not None and not callable(on_step):
+        raise ArgumentError(f"on_step must be a function of one Step, not {type(on_step).__name__}.")
 
 
 class Run:

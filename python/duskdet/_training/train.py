@@ -1,12 +1,11 @@
 """`duskdet.train`."""
 
 from duskdet._data.faults import Faults
-from duskdet._errors import ArgumentError
 from duskdet._io.files import AnyPath
 from duskdet._io.ranks import Ranks
 from duskdet._training.options import Options
 from duskdet._training.results import Training
-from duskdet._training.run import OnStep, Run
+from duskdet._training.run import OnStep, Run, check_on_step
 from duskdet._training.setup import check_setup
 from duskdet._warnings import warn
 
@@ -51,8 +50,7 @@ def train(
     """
     options = Options(data, cfg, weights, clear, evaluate, device, precision, seed, threads, exif, cache_gb)
     options.check()
-    if on_step is not None and not callable(on_step):
-        raise ArgumentError(f"on_step must be a function of one Step, not {type(on_step).__name__}.")
+    check_on_step(on_step)
     faults, ranks = Faults(), Ranks()
     setup = faults.unwrap(check_setup(options, faults, ranks))
     if setup.start.partial:
