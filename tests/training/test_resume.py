@@ -80,7 +80,7 @@ def test_an_image_that_vanishes_saves_and_is_named(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_signal_saves_and_prints_the_command_that_goes_on(tmp_path, number):
     shapes = write_shape_set(tmp_path, max_batches=LONG_RUN)
-    words = [*COMMAND, "detector", "train", *shapes.files, "-clear", "--device", "cpu"]
+    words = [*COMMAND, "detector", "train", *shapes.files, "--Clear", "--device", "cpu"]
     with start(words, tmp_path) as job:
         assert "avg loss" in job.stdout.readline()
         job.send_signal(number)

@@ -1,13 +1,14 @@
 """What a person sees of a run: a progress bar on a terminal, and Darknet's log lines anywhere else."""
 
 import contextlib
-import shlex
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from tqdm import tqdm
 
 from duskdet._cli.interrupts import acknowledging_stop_signals
+from duskdet._cli.suggestions import suggested_command
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import printable
 from duskdet._training.results import Step, Training
@@ -79,8 +80,7 @@ def closing_lines(result: Training, data: str, cfg: str) -> str:
     ]
     if result.best_weights:
         lines.append(f"  best weights:  {result.best_weights}, mAP@0.5 {result.best_map50:.2%}")
-    chosen = str(result.best_weights or result.weights)
-    lines.append(
-        f"  to try them:   {shlex.join(['duskdet', 'detector', 'test', data, cfg, chosen, 'IMAGE'])}"
-    )
+    files = Path(data), Path(cfg), result.best_weights or result.weights
+    if command := suggested_command("detector", "test", *files, "IMAGE"):
+        lines.append(f"  to try them:   {command}")
     return "\n".join(lines)

@@ -22,7 +22,7 @@ from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.interrupts import STOP_SIGNALS
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.list_flags import add_exif_flag, image_counter
-from duskdet._cli.parser import Parser, integer_from
+from duskdet._cli.parser import Parser, integer_from, is_flag, loose_spelling
 from duskdet._cli.training_display import closing_lines, training_display
 from duskdet._data.faults import Faults
 from duskdet._io.filekind import FileKind
@@ -162,6 +162,9 @@ def _introduce(setup: Setup, training: Run, ranks: Ranks) -> None:
 
 
 def _resuming_command(args: argparse.Namespace, last: Path) -> str:
-    words = [word for word in args.command_line if word != args.weights and word.lstrip("-") != "clear"]
+    def is_clear(word: str) -> bool:
+        return is_flag(word) and loose_spelling(word) == "clear"
+
+    words = [word for word in args.command_line if word != args.weights and not is_clear(word)]
     words.insert(words.index(args.cfg) + 1, str(last))
     return shlex.join(["duskdet", *words])

@@ -13,7 +13,6 @@ Examples:
 
 import argparse
 import contextlib
-import shlex
 from dataclasses import replace
 
 from duskdet._cli import INTERRUPTED
@@ -22,6 +21,7 @@ from duskdet._cli.interrupts import STOP_SIGNALS
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
 from duskdet._cli.list_flags import image_counter
 from duskdet._cli.parser import Parser, fraction, integer_from, width_by_height
+from duskdet._cli.suggestions import suggested_command
 from duskdet._cli.training_display import log_now_and_then, training_display
 from duskdet._fit.designs import DESIGNS
 from duskdet._fit.job import Job
@@ -29,7 +29,7 @@ from duskdet._fit.pretrained import PRETRAINED
 from duskdet._fit.request import make_request
 from duskdet._fit.result import FitResult
 from duskdet._io.ranks import Ranks
-from duskdet._io.terminal import one_line, printable
+from duskdet._io.terminal import printable
 from duskdet._io.wording import plural
 from duskdet._training.pace import forecast
 from duskdet._training.run import Run
@@ -140,18 +140,15 @@ def _train(training: Run, setup: Setup, ranks: Ranks) -> bool:
 
 
 def _closing_lines(result: FitResult) -> str:
-    scores, folder = result.evaluation, str(result.folder)
+    scores = result.evaluation
     lines = [
         f"AP {100 * scores.map:.1f} and AP50 {100 * scores.map50:.1f} by COCO's rules, "
         f"on {plural(scores.images, 'held-out image')}.",
-        f"The model is in {folder}, and {result.report} shows its errors.",
+        f"The model is in {result.folder}, and {result.report} shows its errors.",
     ]
     if result.best_threshold is None:
         return "\n".join([*lines, "It finds nothing yet. Train for longer, or on more images."])
-    # A path that starts with a dash would be taken for a flag.
-    words = ["duskdet", "detect", "--model", f"./{folder}" if folder[0] == "-" else folder]
-    words += ["--threshold", f"{result.best_threshold:g}"]
-    # One that had to be printed with escapes could not be pasted.
-    if one_line(command := shlex.join([*words, "IMAGE"])) == command:
+    threshold = f"{result.best_threshold:g}"
+    if command := suggested_command("detect", "--model", result.folder, "--threshold", threshold, "IMAGE"):
         lines.append(f"To try it:\n  {command}")
     return "\n".join(lines)

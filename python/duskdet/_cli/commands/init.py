@@ -14,18 +14,18 @@ Examples:
 
 import argparse
 import functools
-import shlex
 from pathlib import Path
 
 import numpy as np
 
 from duskdet import _core
 from duskdet._cli.parser import Parser, UsageError, fraction, integer_from, width_by_height
+from duskdet._cli.suggestions import suggested_command
 from duskdet._data.anchors import sizes_at_input
 from duskdet._data.cfg_editor import CfgEditor, find_cfg, template_names
 from duskdet._data.formats.layouts import LAYOUTS
 from duskdet._data.importing import TrainingFolder, import_data_set
-from duskdet._io.terminal import one_line, printable
+from duskdet._io.terminal import printable
 
 # Darknet's rule of thumb for the length of a run.
 _MIN_ITERATIONS, _ITERATIONS_PER_CLASS = 6000, 2000
@@ -83,14 +83,8 @@ def run(args: argparse.Namespace) -> int:
         extra_files=functools.partial(_fitted_cfg, cfg, cfg_name, args.iterations),
     )
 
-    # A path that starts with a dash would be taken for a flag.
-    files = [
-        f"./{path}" if str(path)[0] == "-" else str(path) for path in (folder.data, folder.path / cfg_name)
-    ]
-    command = shlex.join(["duskdet", "detector", "train", *files, "-map"])
     print(printable(folder.summary))
-    # One that had to be printed with escapes could not be pasted.
-    if one_line(command) == command:
+    if command := suggested_command("detector", "train", folder.data, folder.path / cfg_name, "-map"):
         print(f"Next, with a weights file after the cfg if you have one to start from:\n  {command}")
     return 0
 
