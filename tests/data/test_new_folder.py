@@ -1,10 +1,12 @@
 """The folder that `init` makes is whole or absent, and can be used as it is."""
 
+import errno
 import os
 import shlex
 import shutil
 from pathlib import Path
 
+import filelock
 import pytest
 from PIL import Image
 
@@ -82,6 +84,16 @@ def test_a_draft_has_one_owner_and_what_a_kill_left_is_cleared():
         assert "another program is making out" in init().err
     Path("out").rmdir(), write(draft / "stale", "")
     assert init().status == 0 and not Path("out/stale").exists() and not draft.parent.exists()
+
+
+def test_a_disk_without_locks_costs_only_a_warning(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    yolo_folder("all", range(3))
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    result = init()
+    assert result.status == 0 and "cannot be locked" in result.err and Path("out/obj.data").is_file()
 
 
 def test_check_finds_a_copy_in_another_format():

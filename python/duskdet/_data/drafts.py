@@ -7,9 +7,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from duskdet._errors import FileError
+from duskdet._io.locks import owning
 
 _PREFIX = ".duskdet-folder-draft-"
 
@@ -38,9 +37,10 @@ def drafting(folder: Path, last: str) -> Iterator[tuple[Path, Path]]:
     # The name is the same each time, so that the next attempt clears what a kill has left.
     work = home / (_PREFIX + hashlib.sha256(os.fsencode(target)).hexdigest()[:16])
     draft, scratch = work / "draft", work / "scratch"
+    refusal = f"another program is making {folder} now. Wait for it, or name another folder."
     try:
         work.mkdir(exist_ok=True)
-        with filelock.FileLock(work / "lock", timeout=0):
+        with owning(work / "lock", refusal):
             try:
                 for stale in (draft, scratch):
                     shutil.rmtree(stale, ignore_errors=True)
@@ -55,10 +55,6 @@ def drafting(folder: Path, last: str) -> Iterator[tuple[Path, Path]]:
                     draft.rename(target)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
-    except filelock.Timeout:
-        raise FileError(
-            f"another program is making {folder} now. Wait for it, or name another folder."
-        ) from None
     except OSError as error:
         raise FileError(f"{folder} cannot be written: {error.strerror or error}.") from None
     finally:

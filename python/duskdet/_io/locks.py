@@ -19,7 +19,7 @@ def owning(lock_file: Path, refusal: str) -> Iterator[None]:
     except filelock.Timeout:
         raise FileError(refusal) from None
     except (OSError, NotImplementedError) as error:
-        warn(f"{lock_file} cannot be locked ({error}). Make sure that no other training writes there.")
+        warn(f"{lock_file} cannot be locked ({error}). Make sure that no other program writes there.")
     try:
         yield
     finally:
