@@ -70,9 +70,11 @@ def test_the_function_prints_nothing(toy, images, capsys):
 def test_detect_sees_a_changed_calibration(calibrated):
     options = {"cfg": calibrated.cfg, "weights": calibrated.weights, "device": "cpu", "precision": "int8"}
     assert len(duskdet.detect(board(CELLS[0]), **options)) == 1
+    shutil.copy(CALIBRATION, "kept.json")
     edit_calibration(lambda document: document.update(layers=[]))
     with pytest.raises(DataError, match="no list of `layers`"):
         duskdet.detect(board(CELLS[0]), **options)
+    assert len(duskdet.detect(board(CELLS[0]), calibration="kept.json", **options)) == 1
 
 
 def test_int8_finds_the_boxes_and_auto_never_takes_it(calibrated):

@@ -34,6 +34,7 @@ def detect(
     threads: int | None = None,
     tune: bool = False,
     nms_across_classes: bool = False,
+    calibration: AnyPath | None = None,
 ) -> Detections:
     """Find the objects in one image; without `cfg` and `weights`, find faces with the built-in model.
 
@@ -45,8 +46,8 @@ def detect(
     """
     cfg, weights, names = model_files(cfg, weights, names)
     files = [as_path(cfg, "cfg"), as_path(weights, "weights")]
-    if precision == "int8":
-        files.append(calibration_path(files[1], None))
+    if precision == "int8" or calibration is not None:
+        files.append(calibration := calibration_path(files[1], calibration))
     if isinstance(names, str | bytes | os.PathLike):
         names = as_path(names, "names")
         files += [names, _names_file(names)]
@@ -62,6 +63,7 @@ def detect(
         letterbox=None if letterbox is None else bool(letterbox),
         threads=threads,
         tune=bool(tune),
+        calibration=calibration,
     )
     return detector.detect(
         image,
