@@ -7,6 +7,7 @@ from unittest import mock
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import duskdet
 from duskdet import _core
@@ -14,7 +15,6 @@ from duskdet._data.formats import fddb as fddb_layout
 from duskdet._data.formats.coco import read_coco_file
 from duskdet._evaluation.metrics import coco, fddb
 from duskdet._evaluation.metrics.boxes import Predictions
-from duskdet._image.loading import image_size
 from duskdet._inference.engine import LoadedModel
 from labelled_sets import command, write_list
 from toy_model import NAMES, board, label, write_model
@@ -215,7 +215,8 @@ def test_the_fddb_curve_equals_that_of_the_benchmarks_own_tool(shared):
     faces, predictions = [], []
     for name in lines:
         rows = np.array([next(lines).split() for _ in range(int(next(lines)))], float).reshape(-1, 5)
-        faces.append(fddb.Faces(ellipses[name], *image_size(shared / f"data/fddb/originalPics/{name}.jpg")))
+        with Image.open(shared / f"data/fddb/originalPics/{name}.jpg") as picture:
+            faces.append(fddb.Faces(ellipses[name], *picture.size))
         xyxy = np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4]])
         predictions.append(Predictions(xyxy, np.zeros(len(rows), int), rows[:, 4]))
     roc = fddb.discrete_roc(faces, predictions)

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
 import duskdet
-from duskdet._image.loading import image_size, load_image
+from duskdet._image.loading import exif_orientation, load_image
 from labelled_sets import command
 from toy_model import board, cells_of, save_board
 
@@ -43,8 +43,8 @@ def test_exif_orientation_is_applied_unless_turned_off(orientation, kind, tmp_pa
     upright = np.asarray(ImageOps.exif_transpose(stored))
     assert np.abs(rgb_of(path) - upright).max() < 9
     assert np.abs(rgb_of(path, exif=False) - RGB).max() < 9
-    assert image_size(path) == upright.shape[1::-1]
-    assert image_size(path, exif=False) == (48, 32)
+    turn = exif_orientation(path)
+    assert np.array_equal(turn.apply(RGB) if turn else RGB, upright)
     with Image.open(path) as opened:
         assert np.abs(rgb_of(opened) - upright).max() < 9
 
@@ -285,9 +285,9 @@ def with_xmp(kind, exif):
     [({}, RGB), ({0x010F: "a maker"}, RGB), ({0x0112: 3}, RGB[::-1, ::-1]), ({0x0112: 9}, RGB)],
     ids=["no EXIF", "EXIF without it", "EXIF with another", "EXIF with nonsense"],
 )
-def test_an_orientation_in_xmp_turns_neither_size_nor_pixels(kind, exif, upright, tmp_path):
+def test_an_orientation_in_xmp_turns_neither_labels_nor_pixels(kind, exif, upright, tmp_path):
     (path := tmp_path / "a").write_bytes(with_xmp(kind, exif))
-    assert image_size(path) == (48, 32)
+    assert (exif_orientation(path) is None) == (upright is RGB)
     with Image.open(path) as opened:
         for image in (path, opened):
             assert np.abs(rgb_of(image) - upright).max() < 9

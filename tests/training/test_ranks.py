@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import duskdet
+from duskdet import _core
 from duskdet._cli.launch import find_launcher
-from duskdet._inference.devices import usable_gpus
 from duskdet._training.resume_file import ResumeFile
 from labelled_sets import (
     COMMAND,
@@ -116,7 +116,7 @@ def test_the_examples_of_the_manual_run(launcher, tmp_path):
         if "-gpus" not in example:
             status, _, err = on_two(launcher, *example.split())
             assert status == 0 and Path("backup/yolov4_final.weights").is_file(), err
-        elif len(usable_gpus()) < 4:
+        elif len(_core.usable_gpus()) < 4:
             assert "cuda:3" in command(*example.split()).err
 
 

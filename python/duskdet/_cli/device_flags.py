@@ -3,6 +3,7 @@
 import argparse
 
 from duskdet._cli.parser import Parser, integer_from
+from duskdet._inference.devices import device_name
 
 
 def add_device_flags(parser: Parser, *, with_precision: bool = True, with_int8: bool = True) -> None:
@@ -44,5 +45,4 @@ def add_device_flags(parser: Parser, *, with_precision: bool = True, with_int8: 
 
 
 def _numbered_gpu(text: str) -> str:
-    number = integer_from(-1)(text)
-    return "cpu" if number < 0 else f"cuda:{number}"
+    return device_name(integer_from(-1)(text))

@@ -12,10 +12,11 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from duskdet import _core
 from duskdet._cli import FAILURE, INTERRUPTED
 from duskdet._cli.parser import Parser, UsageError
 from duskdet._errors import DeviceError, Error
-from duskdet._inference.devices import choose_gpu, usable_gpus
+from duskdet._inference.devices import choose_gpu
 from duskdet._io.ranks import INSTALL_MPI, Ranks, join_ranks, launched_size
 from duskdet._io.terminal import report
 
@@ -71,7 +72,7 @@ def run_on_ranks(job: Job, args: argparse.Namespace) -> int:
 
 def _own_device(ranks: Ranks, device: str) -> str:
     """Unless `device` names one, the ranks of a machine take its GPUs in turn."""
-    if ranks.size == 1 or device not in ("auto", "cuda") or not (gpus := usable_gpus()):
+    if ranks.size == 1 or device not in ("auto", "cuda") or not (gpus := _core.usable_gpus()):
         return device
     return f"cuda:{gpus[ranks.local_rank % len(gpus)]}"
 

@@ -61,7 +61,6 @@ def import_data_set(
     layout: str | None = None,
     names: Names | None = None,
     valid_fraction: float | None = None,
-    seed: int = 0,
     extra_files: Callable[[TrainingFolder], Mapping[str, str]] = lambda _: {},
 ) -> TrainingFolder:
     """Copy the images and labels of `source` into `out`, which is absent or empty, and stays so on failure.
@@ -77,7 +76,7 @@ def import_data_set(
     given_names = None if names is None else read_given_names(names)
 
     with drafting(folder, last=_DATA_FILE) as (draft, scratch):
-        data_set = read_data_set(Source(given, scratch), layout, given_names, valid_fraction, seed)
+        data_set = read_data_set(Source(given, scratch), layout, given_names, valid_fraction)
         split = data_set.split
         # Of two classes with one name, labels that give only the name get the first.
         class_ids = {name: k for k, name in reversed(list(enumerate(data_set.names.names)))}

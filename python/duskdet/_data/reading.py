@@ -48,24 +48,15 @@ class DataSet:
 
 
 def read_data_set(
-    source: Source,
-    layout: str | None = None,
-    names: ClassNames | None = None,
-    valid_fraction: float | None = None,
-    seed: int = 0,
+    source: Source, layout: str | None, names: ClassNames | None, valid_fraction: float | None
 ) -> DataSet:
     """Warns of all that is left out, and raises one exception for all the errors."""
     faults = Faults(source.shown)
-    return faults.unwrap(faults.attempt(_read, source, layout, names, valid_fraction, seed, faults))
+    return faults.unwrap(faults.attempt(_read, source, layout, names, valid_fraction, faults))
 
 
 def _read(
-    source: Source,
-    layout: str | None,
-    given: ClassNames | None,
-    fraction: float | None,
-    seed: int,
-    faults: Faults,
+    source: Source, layout: str | None, given: ClassNames | None, fraction: float | None, faults: Faults
 ) -> DataSet | None:
     descriptions = read_descriptions(source, faults)
     described = described_splits(descriptions, source, faults)
@@ -101,7 +92,7 @@ def _read(
             image_set_splits(source, with_boxes, faults),
             listed_splits(source, {*labels.files, *files.unread, *_places(descriptions)}, faults),
         ]
-        split = divide(usable, stated, fraction, seed, faults)
+        split = divide(usable, stated, fraction, faults)
     finally:
         source.set_hidden_aside()
         # What was left out often explains an error.

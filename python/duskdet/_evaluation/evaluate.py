@@ -51,11 +51,10 @@ def score_and_report(
     *,
     history: Path | None = None,
     ranks: Ranks | None = None,
-    store: ImageStore | None = None,
 ) -> Report:
     """Score a model by COCO's metric, and write its report into the folder `out`. Every rank calls this."""
     ranks = ranks or Ranks()
-    store = store or ImageStore(loaded.model.channels, True, loaded.threads)
+    store = ImageStore(loaded.model.channels, True, loaded.threads)
     run = run_validation(data, loaded, MetricSettings("coco"), None, store, ranks)
     return write_report(out, run, data, loaded, store, ranks, history)
 

@@ -71,16 +71,6 @@ class ValidationSet:
             by_name = {f"{name}.jpg": rows for name, rows in read_ellipses(path).items()}
             self._ellipses = _entries_of(self._images, by_name, path)
 
-    def score(
-        self,
-        loaded: LoadedModel,
-        store: ImageStore,
-        letterbox: bool,
-        ranks: Ranks,
-        on_progress: OnProgress | None = None,
-    ) -> Evaluation:
-        return self.run(loaded, store, letterbox, ranks, on_progress).evaluation
-
     def run(
         self,
         loaded: LoadedModel,

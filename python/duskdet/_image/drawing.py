@@ -141,21 +141,13 @@ def draw_outline(canvas: Pixels, edges: Edges, colour: Colour, thickness: int) -
         canvas[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)] = colour
 
 
-def draw_text(
-    canvas: Pixels,
-    text: str,
-    size: int,
-    left: int,
-    bottom: int,
-    ink: Colour,
-    background: Colour | None = None,
-) -> None:
+def draw_text(canvas: Pixels, text: str, size: int, left: int, bottom: int, ink: Colour) -> None:
     """Write `text` above the point (`left`, `bottom`), moved as far as needed to be on the canvas."""
     mask = text_mask([text], size)[: canvas.shape[0], : canvas.shape[1]]
     height, width = mask.shape
     left = min(max(left, 0), canvas.shape[1] - width)
     top = min(max(bottom - height, 0), canvas.shape[0] - height)
-    _paint(canvas, mask, left, top, ink, background)
+    _paint(canvas, mask, left, top, ink, None)
 
 
 def _paint(canvas: Pixels, mask: Pixels, left: int, top: int, ink: Colour, background: Colour | None) -> None:

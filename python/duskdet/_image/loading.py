@@ -20,7 +20,7 @@ from duskdet import _core
 from duskdet._errors import ArgumentError, ImageError, LimitError
 from duskdet._image import jpeg
 from duskdet._image.orientation import Orientation, orientation_of
-from duskdet._image.pillow import open_picture, picture_pixels, stored_size, warn_of_unread_parts
+from duskdet._image.pillow import open_picture, picture_pixels, warn_of_unread_parts
 from duskdet._image.pixels import (
     ACCEPTED_SHAPES,
     MAX_PIXELS,
@@ -131,20 +131,9 @@ def is_upright(file: FileContent) -> bool:
         return orientation_of(picture) is None
 
 
-def image_size(path: Path, *, exif: bool = True) -> tuple[int, int]:
-    """The upright (width, height) of an image file. Its pixels are decoded only if EXIF may follow them."""
-    (width, height), orientation = _stored_geometry(path, exif)
-    return (height, width) if orientation and orientation.transposes else (width, height)
-
-
 def exif_orientation(path: Path) -> Orientation | None:
-    return _stored_geometry(path, exif=True)[1]
-
-
-def _stored_geometry(path: Path, exif: bool) -> tuple[tuple[int, int], Orientation | None]:
     with open_picture(_read_image_file(path), str(path)) as picture:
-        check_size(*(size := stored_size(picture)), str(path))
-        return size, orientation_of(picture) if exif else None
+        return orientation_of(picture)
 
 
 def check_channel_order(channel_order: object) -> None:

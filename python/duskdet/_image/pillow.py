@@ -60,7 +60,7 @@ def open_picture(content: bytes, name: str) -> PIL.Image.Image:
         raise ImageError(_why_unreadable(content, name)) from None
 
 
-def stored_size(picture: PIL.Image.Image) -> tuple[int, int]:
+def _stored_size(picture: PIL.Image.Image) -> tuple[int, int]:
     """Of a picture not yet loaded. Newer versions of Pillow give a TIFF's upright size as its `size`."""
     tags = getattr(picture, "tag_v2", None)
     return picture.size if tags is None else (tags[_WIDTH], tags[_HEIGHT])
@@ -72,7 +72,7 @@ def _make_room_for_tiff(picture: PIL.Image.Image) -> None:
 
     is_unread = isinstance(picture, TiffImagePlugin.TiffImageFile) and picture.tile
     if is_unread and picture.width * picture.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
-        picture.im = Image.new(picture.mode, stored_size(picture), None).im
+        picture.im = Image.new(picture.mode, _stored_size(picture), None).im
 
 
 def _why_unreadable(content: bytes, name: str) -> str:

@@ -55,8 +55,9 @@ def choose_gpu(device: str) -> int:
     return gpu
 
 
-def usable_gpus() -> list[int]:
-    return _core.usable_gpus()
+def device_name(gpu: int) -> str:
+    """The inverse of `choose_gpu`."""
+    return "cpu" if gpu < 0 else f"cuda:{gpu}"
 
 
 def _word(value: object) -> bytes:

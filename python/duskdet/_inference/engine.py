@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._errors import ArgumentError, WeightsError
 from duskdet._inference.calibration import calibration_for_core, calibration_path
-from duskdet._inference.devices import engine_arguments
+from duskdet._inference.devices import device_name, engine_arguments
 from duskdet._inference.model import load_model
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
 from duskdet._io.files import AnyPath, as_path, existing_file
@@ -77,7 +77,7 @@ class LoadedModel:
 
     @property
     def device(self) -> str:
-        return "cpu" if self.gpu < 0 else f"cuda:{self.gpu}"
+        return device_name(self.gpu)
 
     @property
     def precision(self) -> str:

@@ -12,7 +12,7 @@ from duskdet._inference.calibration import (
     is_calibration,
     write_calibration,
 )
-from duskdet._inference.devices import EngineArguments, engine_arguments
+from duskdet._inference.devices import EngineArguments, device_name, engine_arguments
 from duskdet._inference.engine import LoadedModel
 from duskdet._inference.sources import Source
 from duskdet._io.files import AnyPath, as_path, prepare_folder
@@ -172,7 +172,7 @@ def _time(
         for _ in range(_TIMING_ROUNDS)
     ]
     float_seconds, int8_seconds = map(min, zip(*rounds, strict=True))
-    return "cpu" if gpu < 0 else f"cuda:{gpu}", usual["precision"], float_seconds, int8_seconds
+    return device_name(gpu), usual["precision"], float_seconds, int8_seconds
 
 
 def _warn_unless_worthwhile(result: Quantization) -> None:

@@ -47,7 +47,7 @@ class Validator:
 
     def _score(self, weights: _core.Weights | Path, ranks: Ranks) -> Evaluation:
         loaded = self._load(weights)
-        return self._validation.score(loaded, self._setup.store, loaded.model.letterbox, ranks)
+        return self._validation.run(loaded, self._setup.store, loaded.model.letterbox, ranks).evaluation
 
     def _load(self, weights: _core.Weights | Path) -> LoadedModel:
         setup, options = self._setup, self._options

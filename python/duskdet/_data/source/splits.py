@@ -16,6 +16,8 @@ from duskdet._data.source.lists import StatedSplit
 from duskdet._data.source.words import TEST, TRAIN, VALID, shared_depth, split_named_in
 
 DEFAULT_VALID_FRACTION = 0.2
+# Not the seed of training, so that runs with different seeds are scored on the same images.
+_SEED = 0
 
 # Roboflow names each augmented copy of photo.jpg so.
 _AUGMENTED = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")
@@ -46,7 +48,6 @@ def divide(
     annotations: Sequence[Annotation],
     ranked: Sequence[Sequence[StatedSplit]],
     fraction: float | None,
-    seed: int,
     faults: Faults,
 ) -> Split:
     """`ranked` holds the stated splits by kind, the most binding first."""
@@ -72,9 +73,7 @@ def divide(
         for one in annotations:
             if one.image not in listed.parts[TRAIN]:
                 one.leave_out(_reason_outside(listed, one), f"{one.image}, by {listed.origin}")
-    return _hold_out(
-        [one for one in annotations if not one.left_out], fraction or DEFAULT_VALID_FRACTION, seed
-    )
+    return _hold_out([one for one in annotations if not one.left_out], fraction or DEFAULT_VALID_FRACTION)
 
 
 def _join_disjoint(splits: Sequence[StatedSplit]) -> list[StatedSplit]:
@@ -158,11 +157,11 @@ def _folder_splits(annotations: Sequence[Annotation]) -> Iterator[StatedSplit]:
             yield split
 
 
-def _hold_out(annotations: Sequence[Annotation], fraction: float, seed: int) -> Split:
+def _hold_out(annotations: Sequence[Annotation], fraction: float) -> Split:
     """A seeded choice. Copies of one image stay on one side, unless the set is mostly copies."""
     count = len(annotations)
     wanted = max(1, min(count - 1, round(count * fraction)))
-    order = np.argsort(np.random.default_rng(seed).permutation(count))
+    order = np.argsort(np.random.default_rng(_SEED).permutation(count))
     shuffled = [annotations[k] for k in order.tolist()]
     contents = content_keys(one.image for one in annotations)
     copies = defaultdict(list)
@@ -175,7 +174,7 @@ def _hold_out(annotations: Sequence[Annotation], fraction: float, seed: int) -> 
     return Split(
         [one for one in annotations if one not in valid],
         [one for one in annotations if one in valid],
-        f"{len(valid) / count:.0%} of the images held out at random, with seed {seed}{note}",
+        f"{len(valid) / count:.0%} of the images held out at random, with seed {_SEED}{note}",
     )
 
 
