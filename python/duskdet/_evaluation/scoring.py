@@ -11,7 +11,7 @@ from duskdet._evaluation.metrics import coco, darknet
 from duskdet._evaluation.metrics.boxes import Predictions, Roc
 from duskdet._evaluation.result import ClassScore, Evaluation
 from duskdet._geometry import Truths
-from duskdet._inference.engine import check_fraction
+from duskdet._inference.arguments import check_fraction
 
 Metric = Literal["darknet", "coco", "fddb"]
 REPORTED_FALSE_POSITIVES = (20, 50, 100, 200, 1000)

@@ -15,8 +15,7 @@ from duskdet._export.graph import Graph, Value
 from duskdet._export.ops import Operands, translate
 from duskdet._export.quantized import rounded
 from duskdet._inference.calibration import calibration_for_core, calibration_path
-from duskdet._inference.engine import weights_file
-from duskdet._inference.model import load_model
+from duskdet._inference.model import load_model, weights_file
 from duskdet._io.datafile import Names, class_names
 from duskdet._io.files import AnyPath, as_path, write_file
 

@@ -15,8 +15,7 @@ from duskdet._fit.cfg_builder import CfgBuilder
 from duskdet._fit.conversion import Converter, OtherArchitectureError
 from duskdet._fit.designs import STRIDES
 from duskdet._fit.pretrained import PRETRAINED, TERMS, Pretrained, download, find_pretrained, read_tensors
-from duskdet._inference.engine import weights_file
-from duskdet._inference.model import load_model
+from duskdet._inference.model import load_model, weights_file
 from duskdet._io.files import existing_file
 from duskdet._models import catalog
 from duskdet._models.download import fetch_backbone

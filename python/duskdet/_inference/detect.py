@@ -8,9 +8,9 @@ from typing import Any
 from duskdet._detections import Detections
 from duskdet._image.loading import ImageLike
 from duskdet._image.pixels import ChannelOrder
+from duskdet._inference.arguments import as_size
 from duskdet._inference.calibration import calibration_path
 from duskdet._inference.detector import Classes, Detector, Tile, model_files
-from duskdet._inference.engine import as_size
 from duskdet._io.datafile import Names, listed_names, names_file_behind
 from duskdet._io.files import AnyPath, as_path, file_stamp
 

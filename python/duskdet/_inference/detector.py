@@ -16,7 +16,8 @@ from duskdet._detections import Detections
 from duskdet._errors import ArgumentError, CfgError
 from duskdet._image.loading import ImageLike, check_channel_order
 from duskdet._image.pixels import ChannelOrder
-from duskdet._inference.engine import LoadedModel, as_size, check_fraction
+from duskdet._inference.arguments import as_size, check_fraction
+from duskdet._inference.engine import LoadedModel
 from duskdet._inference.predictor import Predictor
 from duskdet._inference.results import Failure, Frame, Success
 from duskdet._inference.runner import BatchRunner, Results

@@ -1,6 +1,5 @@
 """A cfg and its weights loaded on a device: what `Detector`, `Network` and the drop-ins run on."""
 
-import numbers
 import os
 from collections.abc import Callable, Sequence
 from operator import methodcaller
@@ -11,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from duskdet import _core
-from duskdet._errors import ArgumentError, WeightsError
+from duskdet._errors import ArgumentError
 from duskdet._inference.calibration import calibration_for_core, calibration_path
 from duskdet._inference.devices import device_name, engine_arguments
-from duskdet._inference.model import load_model
-from duskdet._io.filekind import FileKind, file_kind, wrong_kind
-from duskdet._io.files import AnyPath, as_path, existing_file
+from duskdet._inference.model import load_model, weights_file
+from duskdet._io.files import AnyPath, as_path
 from duskdet._warnings import warn
 
 Result = TypeVar("Result")
@@ -105,28 +103,3 @@ class LoadedModel:
             for start in range(0, len(images), step)
             for rows in self.run(methodcaller("detect", images[start : start + step], **options))
         ]
-
-
-def weights_file(weights: AnyPath) -> Path:
-    path = existing_file(weights, "weights")
-    if (kind := file_kind(path)) in (FileKind.CFG, FileKind.DATA, FileKind.IMAGE, FileKind.VIDEO):
-        raise WeightsError(wrong_kind(path, kind, FileKind.WEIGHTS.value))
-    return path
-
-
-def check_fraction(value: float, name: str) -> None:
-    # Plain floats come first, as the test against an abstract class is slow.
-    is_number = type(value) is float or isinstance(value, numbers.Real)
-    if not (is_number and 0 <= value <= 1):
-        hint = f" For {value}%, pass {value / 100:g}." if is_number and 1 < value <= 100 else ""
-        raise ArgumentError(f"{name} must be a number from 0 to 1, not {value!r}.{hint}")
-
-
-def as_size(size: object, name: str) -> tuple[int, int]:
-    """(width, height) from a pair, or from one number for a square."""
-    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
-    if len(sides) != 2 or not all(
-        isinstance(side, numbers.Integral) and 0 < int(side) < 2**31 for side in sides
-    ):
-        raise ArgumentError(f"{name} must be (width, height) or one number, in whole pixels, not {size!r}.")
-    return int(sides[0]), int(sides[1])

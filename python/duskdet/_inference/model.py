@@ -1,9 +1,11 @@
-"""From the path of a cfg to the extension's parsed model."""
+"""Opening a model's cfg and weights, and refusing a file of another kind in the place of either."""
+
+from pathlib import Path
 
 from duskdet import _core
-from duskdet._errors import CfgError
+from duskdet._errors import CfgError, WeightsError
 from duskdet._io.filekind import FileKind, file_kind, wrong_kind
-from duskdet._io.files import AnyPath, as_path
+from duskdet._io.files import AnyPath, as_path, existing_file
 from duskdet._io.text import read_text
 from duskdet._warnings import warn
 
@@ -18,6 +20,13 @@ def load_model(cfg: AnyPath) -> _core.Model:
     for message in dict.fromkeys(model.warnings):
         warn(message)
     return model
+
+
+def weights_file(weights: AnyPath) -> Path:
+    path = existing_file(weights, "weights")
+    if (kind := file_kind(path)) in (FileKind.CFG, FileKind.DATA, FileKind.IMAGE, FileKind.VIDEO):
+        raise WeightsError(wrong_kind(path, kind, FileKind.WEIGHTS.value))
+    return path
 
 
 def parse_model(text: str, name: object) -> _core.Model:

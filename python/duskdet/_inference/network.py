@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from duskdet._errors import ArgumentError
-from duskdet._inference.engine import LoadedModel, check_fraction
+from duskdet._inference.arguments import check_fraction
+from duskdet._inference.engine import LoadedModel
 from duskdet._io.files import AnyPath
 
 _PIXELS_PER_CPU_CALL = 1 << 20

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from duskdet import _core
 from duskdet._errors import WeightsError
-from duskdet._inference.engine import weights_file
+from duskdet._inference.model import weights_file
 from duskdet._io.files import file_digest
 from duskdet._training.options import Options
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from duskdet import _core
 from duskdet._errors import ArgumentError, DeviceError, NumericError
 from duskdet._inference.devices import FIRST_CAPABILITY_WITH_BF16, Precision, engine_arguments
-from duskdet._inference.engine import weights_file
-from duskdet._inference.model import load_model
+from duskdet._inference.model import load_model, weights_file
 from duskdet._inference.network import as_input
 from duskdet._io.files import AnyPath, as_path, prepare_folder
 from duskdet._io.ranks import Ranks

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._detections import Rows
 from duskdet._errors import ArgumentError
-from duskdet._inference.engine import check_fraction
+from duskdet._inference.arguments import check_fraction
 from duskdet.darknet._c_types import CPath
 from duskdet.darknet._candidates import do_nms_obj
 from duskdet.darknet._image import IMAGE, checked_image, read_image

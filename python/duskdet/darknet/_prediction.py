@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from duskdet import _core
 from duskdet._errors import ArgumentError
-from duskdet._inference.engine import check_fraction
+from duskdet._inference.arguments import check_fraction
 from duskdet.darknet._c_types import float_array, float_count, store_int
 from duskdet.darknet._candidates import DETECTION, DETNUMPAIR, Prediction, candidates
 from duskdet.darknet._image import IMAGE, checked_image

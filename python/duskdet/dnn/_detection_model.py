@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from duskdet import _core
 from duskdet._errors import ArgumentError, CfgError
 from duskdet._image.opencv import opencv
-from duskdet._inference.engine import as_size, check_fraction
+from duskdet._inference.arguments import as_size, check_fraction
 from duskdet._shutdown import delaying_exit
 from duskdet.dnn._net import Blob, Net, readNet
 

@@ -12,9 +12,9 @@ import argparse
 import warnings
 
 from duskdet._cli import FAILURE
-from duskdet._cli.commands.detector_train import add_setup_arguments
-from duskdet._cli.list_flags import image_counter
+from duskdet._cli.data_flags import add_setup_arguments
 from duskdet._cli.parser import Parser
+from duskdet._cli.progress import image_counter
 from duskdet._data.faults import Faults
 from duskdet._errors import DuskdetWarning
 from duskdet._io.datafile import DataFile

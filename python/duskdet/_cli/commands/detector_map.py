@@ -10,10 +10,10 @@ Examples:
 import argparse
 from typing import get_args
 
+from duskdet._cli.data_flags import add_list_arguments, load_on_device
 from duskdet._cli.launch import run_on_ranks
-from duskdet._cli.list_flags import add_list_arguments, image_counter
-from duskdet._cli.loading import load_on_device
 from duskdet._cli.parser import Parser, fraction, integer_from
+from duskdet._cli.progress import image_counter
 from duskdet._data.image_store import ImageStore
 from duskdet._evaluation.evaluate import run_validation
 from duskdet._evaluation.report import prepare_report_folder, write_report

@@ -18,14 +18,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from duskdet._cli import INTERRUPTED
+from duskdet._cli.data_flags import add_setup_arguments
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.interrupts import STOP_SIGNALS
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
-from duskdet._cli.list_flags import add_exif_flag, image_counter
 from duskdet._cli.parser import Parser, integer_from, is_flag, loose_spelling
+from duskdet._cli.progress import image_counter
 from duskdet._cli.training_display import closing_lines, training_display
 from duskdet._data.faults import Faults
-from duskdet._io.filekind import FileKind
 from duskdet._io.ranks import Ranks
 from duskdet._io.terminal import report
 from duskdet._training.options import Options
@@ -33,16 +33,6 @@ from duskdet._training.pace import forecast
 from duskdet._training.previews import write_previews
 from duskdet._training.run import Run
 from duskdet._training.setup import Setup, check_setup
-
-
-def add_setup_arguments(parser: Parser) -> None:
-    parser.add_file("data", FileKind.DATA, "names the lists of images, the classes and the backup folder")
-    parser.add_file("cfg", FileKind.CFG, "the network and its schedule")
-    parser.add_file("weights", FileKind.WEIGHTS, "weights to start from", optional=True)
-    parser.add_argument(
-        "-clear", action="store_true", help="start the iteration count and schedule from zero"
-    )
-    add_exif_flag(parser)
 
 
 def configure(parser: Parser) -> None:

@@ -10,10 +10,10 @@ Examples:
 import argparse
 import os
 
+from duskdet._cli.data_flags import add_list_arguments, load_on_device
 from duskdet._cli.launch import run_on_ranks
-from duskdet._cli.list_flags import add_list_arguments, image_counter
-from duskdet._cli.loading import load_on_device
 from duskdet._cli.parser import Parser
+from duskdet._cli.progress import image_counter
 from duskdet._data.faults import Faults
 from duskdet._data.image_lists import find_images
 from duskdet._data.image_store import ImageStore

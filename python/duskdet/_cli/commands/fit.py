@@ -16,11 +16,12 @@ import contextlib
 from dataclasses import replace
 
 from duskdet._cli import INTERRUPTED
+from duskdet._cli.data_flags import add_source_flags
 from duskdet._cli.device_flags import add_device_flags
 from duskdet._cli.interrupts import STOP_SIGNALS
 from duskdet._cli.launch import add_gpus_flag, run_on_ranks
-from duskdet._cli.list_flags import image_counter
-from duskdet._cli.parser import Parser, fraction, integer_from, width_by_height
+from duskdet._cli.parser import Parser, integer_from, width_by_height
+from duskdet._cli.progress import image_counter
 from duskdet._cli.suggestions import suggested_command
 from duskdet._cli.training_display import log_now_and_then, training_display
 from duskdet._fit.designs import DESIGNS
@@ -57,13 +58,7 @@ def configure(parser: Parser) -> None:
     add("--minutes", type=float, metavar="M", help="fit the run into this time")
     add("--size", type=width_by_height, metavar="WxH", help="input size (default: chosen)")
     add("--batch", type=integer_from(1), metavar="N", help="images in one iteration (default: 16)")
-    add("--names", metavar="FILE", help="the classes, in order (default: the source's)")
-    add(
-        "--valid",
-        type=fraction,
-        metavar="FRACTION",
-        help="hold out this share for validation (default: the source's own split, else 0.2)",
-    )
+    add_source_flags(parser)
     add("--seed", type=integer_from(0), default=0, metavar="N", help="for training's random choices")
     add_device_flags(parser, with_precision=False)
     add_gpus_flag(parser)

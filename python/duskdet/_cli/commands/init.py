@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from duskdet import _core
-from duskdet._cli.parser import Parser, UsageError, fraction, integer_from, width_by_height
+from duskdet._cli.data_flags import add_source_flags
+from duskdet._cli.parser import Parser, UsageError, integer_from, width_by_height
 from duskdet._cli.suggestions import suggested_command
 from duskdet._data.anchors import sizes_at_input
 from duskdet._data.cfg_editor import CfgEditor, find_cfg, template_names
@@ -57,13 +58,7 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--batch", type=integer_from(1), metavar="N", help="images per iteration")
     parser.add_argument("--size", type=width_by_height, metavar="WxH", help="input size (default: the cfg's)")
-    parser.add_argument("--names", metavar="FILE", help="the classes, in order (default: the source's)")
-    parser.add_argument(
-        "--valid",
-        type=fraction,
-        metavar="FRACTION",
-        help="hold out this share for validation (default: the source's own split, else 0.2)",
-    )
+    add_source_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
