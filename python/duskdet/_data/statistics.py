@@ -33,9 +33,9 @@ class Statistics:
         names: Sequence[str],
     ) -> None:
         self._train, self._valid, self._model, self._names = train, valid, model, names
-        counts = [len(sample.boxes) for sample in train]
+        counts = [len(one.boxes) for one in train]
         self._image_of_box = np.repeat(np.arange(len(train)), counts)
-        extents = np.array([image_sizes[sample.image] for sample in train], np.float64)
+        extents = np.array([image_sizes[one.image] for one in train], np.float64)
         self._sizes = sizes_at_input(_all_boxes(train), extents[self._image_of_box], model)
         self._anchors = anchors_in_use(model)
         self._best_iou = shape_iou(self._sizes, self._anchors).max(axis=1)
@@ -45,14 +45,14 @@ class Statistics:
         for name, count in zip(self._names, self._class_counts(self._train), strict=True):
             if count == 0:
                 faults.add(_UNSEEN, name)
-        largest = max(len(sample.boxes) for sample in self._train)
+        largest = max(len(one.boxes) for one in self._train)
         crowded = Fault(
             f"Images with more boxes than the cfg's limit of {max_boxes}",
             f"Each step would train on only {max_boxes} of them. Write max={largest} in the last head.",
         )
-        for sample in self._train:
-            if len(sample.boxes) > max_boxes:
-                faults.add(crowded, f"{sample.image} has {len(sample.boxes):,}")
+        for one in self._train:
+            if len(one.boxes) > max_boxes:
+                faults.add(crowded, f"{one.image} has {len(one.boxes):,}")
         for index in np.unique(self._image_of_box[self._sizes.min(axis=1) < 1]).tolist():
             faults.add(_TINY, str(self._train[index].image))
         # Task-aligned assignment picks slots by what they predict, whatever their anchors.
@@ -75,7 +75,7 @@ class Statistics:
 
     def summary(self) -> str:
         lists = (("training", self._train), ("validation", self._valid))
-        return "; ".join(_describe(purpose, samples) for purpose, samples in lists if samples)
+        return "; ".join(_describe(purpose, images) for purpose, images in lists if images)
 
     def tables(self) -> str:
         width = max(len("class"), *map(len, self._names))
@@ -107,21 +107,21 @@ class Statistics:
             return ""
         return f"; fitted anchors would have {shape_iou(self._sizes, fitted).max(axis=1).mean():.1%}"
 
-    def _class_counts(self, samples: Sequence[ListedImage]) -> list[int]:
-        class_ids = _all_boxes(samples)[:, 0].astype(np.int64)
+    def _class_counts(self, images: Sequence[ListedImage]) -> list[int]:
+        class_ids = _all_boxes(images)[:, 0].astype(np.int64)
         return [int(count) for count in np.bincount(class_ids, minlength=len(self._names))]
 
 
-def _all_boxes(samples: Sequence[ListedImage]) -> Floats:
-    return np.concatenate([np.zeros((0, 5)), *(sample.boxes for sample in samples)])
+def _all_boxes(images: Sequence[ListedImage]) -> Floats:
+    return np.concatenate([np.zeros((0, 5)), *(one.boxes for one in images)])
 
 
-def _describe(purpose: str, samples: Sequence[ListedImage]) -> str:
-    backgrounds = sum(len(sample.boxes) == 0 for sample in samples)
+def _describe(purpose: str, images: Sequence[ListedImage]) -> str:
+    backgrounds = sum(len(one.boxes) == 0 for one in images)
     extras = {
         "background" if backgrounds == 1 else "backgrounds": backgrounds,
-        "listed again": len(samples) - len({sample.image for sample in samples}),
+        "listed again": len(images) - len({one.image for one in images}),
     }
     among = ", ".join(f"{count:,} {what}" for what, count in extras.items() if count)
-    boxes = sum(len(sample.boxes) for sample in samples)
-    return f"{len(samples):,} {purpose} images{f' ({among})' if among else ''} with {boxes:,} boxes"
+    boxes = sum(len(one.boxes) for one in images)
+    return f"{len(images):,} {purpose} images{f' ({among})' if among else ''} with {boxes:,} boxes"

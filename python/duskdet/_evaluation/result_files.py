@@ -66,11 +66,11 @@ def labels_as_coco(
     validation = faults.attempt(ValidationSet, data, names, MetricSettings(), faults)
     if validation is None or faults.errors:
         return None
-    sample_of, ids = {sample.image: sample for sample in validation.samples}, image_ids(images)
+    listed, ids = {one.image: one for one in validation.listed}, image_ids(images)
     entries = []
     for result in results:
         image = images[result.index]
-        truths = validation.truths(sample_of[image], result.size)
+        truths = validation.truths(listed[image], result.size)
         entries.append(CocoImage(ids[result.index], str(image), *result.size, truths))
     return CocoFile(category_ids(names), names, entries)
 

@@ -53,8 +53,8 @@ class ValidationSet:
     def __init__(self, data: DataFile, names: list[str], settings: MetricSettings, faults: Faults) -> None:
         self._names, self._settings = names, settings
         listing = data.file("valid")
-        self.samples = read_labelled_list(listing, len(names), faults)
-        self._images = [sample.image for sample in self.samples]
+        self.listed = read_labelled_list(listing, len(names), faults)
+        self._images = [one.image for one in self.listed]
         self._difficult = {}
         if "difficult" in data:
             self._difficult = read_difficult(data.file("difficult"), listing, len(names), faults)
@@ -114,16 +114,16 @@ class ValidationSet:
             predictions=predictions,
         )
 
-    def truths(self, sample: ListedImage, size: tuple[int, int]) -> Truths:
-        boxes = np.vstack([sample.boxes, self._difficult.get(sample.line, box_table())])
+    def truths(self, listed: ListedImage, size: tuple[int, int]) -> Truths:
+        boxes = np.vstack([listed.boxes, self._difficult.get(listed.line, box_table())])
         xyxy = corners(boxes[:, 1:]) * (size * 2)
         return Truths(
-            xyxy, boxes[:, 0].astype(np.int64), np.arange(len(boxes)) >= len(sample.boxes), areas(xyxy)
+            xyxy, boxes[:, 0].astype(np.int64), np.arange(len(boxes)) >= len(listed.boxes), areas(xyxy)
         )
 
     def _truths_of(self, result: ImagePredictions) -> Truths:
         if not self._annotations:
-            return self.truths(self.samples[result.index], result.size)
+            return self.truths(self.listed[result.index], result.size)
         # The images may have been resized since they were labelled.
         stated = self._annotations[result.index]
         scale = np.divide(result.size, (stated.width, stated.height))

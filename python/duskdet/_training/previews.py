@@ -18,7 +18,7 @@ def write_previews(trainer: _core.Trainer, setup: Setup, folder: Path) -> list[P
     """One for each image of the next step."""
     iteration = trainer.iteration
     needed = {
-        index: setup.training_store.load(setup.samples[index].image)
+        index: setup.training_store.load(setup.images[index].image)
         for index in trainer.missing_images(iteration)
     }
     images, boxes = trainer.samples(iteration, needed)

@@ -59,12 +59,12 @@ class Run:
 
     def _open(self) -> None:
         setup, options, ranks = self._setup, self._options, self._ranks
-        labels, resume = _label_table(setup.samples), setup.start.resume
+        labels, resume = _label_table(setup.images), setup.start.resume
         self._identity = RunIdentity(
             resume.identity.seed if resume else int(options.seed),
             setup.model.layer_parameters(),
             _cfg_digest(setup.model),
-            hashlib.sha256(labels.tobytes() + str(len(setup.samples)).encode()).hexdigest(),
+            hashlib.sha256(labels.tobytes() + str(len(setup.images)).encode()).hexdigest(),
         )
         if any(other != self._identity for other in ranks.gather(self._identity)):
             raise DataError(
@@ -84,8 +84,8 @@ class Run:
         if resume:
             warn_of_changes(resume.identity, self._identity, options.seed)
             self.trainer.restore(resume.trainer)
-        self.trainer.set_labels(len(setup.samples), labels)
-        self._loader = ImageLoader(self.trainer, [one.image for one in setup.samples], setup.training_store)
+        self.trainer.set_labels(len(setup.images), labels)
+        self._loader = ImageLoader(self.trainer, [one.image for one in setup.images], setup.training_store)
         self._resources.callback(self._loader.close)
         self._history = History(resume.history if resume else None)
         self._best_map = self._history.best_map()
@@ -246,10 +246,10 @@ class Run:
         self.has_stopped = True
 
 
-def _label_table(samples: Sequence[ListedImage]) -> Floats:
+def _label_table(images: Sequence[ListedImage]) -> Floats:
     """Rows of image, class, cx, cy, w, h."""
-    owners = np.repeat(np.arange(len(samples)), [len(sample.boxes) for sample in samples])
-    return np.column_stack([owners, np.concatenate([sample.boxes for sample in samples])])
+    owners = np.repeat(np.arange(len(images)), [len(one.boxes) for one in images])
+    return np.column_stack([owners, np.concatenate([one.boxes for one in images])])
 
 
 def _cfg_digest(model: _core.Model) -> str:

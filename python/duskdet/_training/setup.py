@@ -44,7 +44,7 @@ class Setup:
     start: Start
     checkpoints: Checkpoints
     names: list[str]
-    samples: list[ListedImage]
+    images: list[ListedImage]
     """The training images that can be read."""
     statistics: Statistics
     validation: ValidationSet | None
@@ -76,7 +76,7 @@ def check_setup(
     validation = None
     if options.evaluate:
         validation = faults.attempt(ValidationSet, data, names or [""] * classes, MetricSettings(), faults)
-    held_out = validation.samples if validation else []
+    held_out = validation.listed if validation else []
 
     budget = options.cache_bytes
     if budget is None:
@@ -98,14 +98,16 @@ def check_setup(
         faults,
     )
     sizes = survey.sizes
-    samples = [sample for sample in listed if sample.image in sizes]
+    images = [one for one in listed if one.image in sizes]
     for key, group in (("train", listed), ("valid", held_out)):
-        if any(len(one.boxes) for one in group) and not any(len(s.boxes) for s in group if s.image in sizes):
+        if any(len(one.boxes) for one in group) and not any(
+            len(one.boxes) for one in group if one.image in sizes
+        ):
             faults.add_error(DataError(f"{data.where(key)}: no labelled image of `{key}` can be read."))
     if faults.errors or not (model and config and start and checkpoints and names):
         return None
 
-    statistics = Statistics(samples, sizes, held_out, model, names)
+    statistics = Statistics(images, sizes, held_out, model, names)
     statistics.find_faults(config.max_boxes, faults)
     guard = OutputGuard(cfg, start.weights)
     guard.protect_data_set(data)
@@ -116,7 +118,7 @@ def check_setup(
         start,
         checkpoints,
         names,
-        samples,
+        images,
         statistics,
         validation,
         store,
@@ -186,8 +188,8 @@ class _ImageSurvey:
         self.fingerprints: dict[Path, int] = {}
         self._done, self._total, self._faults, self._on_progress = 0, total, faults, on_progress
 
-    def decode(self, samples: Sequence[ListedImage], store: ImageStore) -> None:
-        mentions = Counter(sample.image for sample in samples)
+    def decode(self, images: Sequence[ListedImage], store: ImageStore) -> None:
+        mentions = Counter(one.image for one in images)
         with contextlib.closing(store.load_ahead(mentions, _IMAGES_AHEAD, self._note)) as loading:
             for count, pixels in zip(mentions.values(), loading, strict=True):
                 if isinstance(pixels, Error):

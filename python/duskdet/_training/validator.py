@@ -22,7 +22,7 @@ class Validator:
 
     def __init__(self, validation: ValidationSet, setup: Setup, options: Options, ranks: Ranks) -> None:
         self._validation, self._setup, self._options, self._ranks = validation, setup, options, ranks
-        by_epochs = options.map_epochs * len(setup.samples) // setup.config.batch
+        by_epochs = options.map_epochs * len(setup.images) // setup.config.batch
         self._period = options.map_period or max(_MIN_PERIOD, by_epochs)
 
     def is_due(self, iteration: int) -> bool:

@@ -39,8 +39,8 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     data, faults = DataFile(args.data), Faults()
     classes = data.integer("classes") or len(read_names(data.file("names")))
-    samples = faults.unwrap(faults.attempt(read_labelled_list, data.file("train"), classes, faults))
-    boxes = np.concatenate([sample.boxes for sample in samples])
+    images = faults.unwrap(faults.attempt(read_labelled_list, data.file("train"), classes, faults))
+    boxes = np.concatenate([one.boxes for one in images])
     sizes = boxes[:, 3:] * (args.width, args.height)
     anchors = fit_anchors(sizes, args.num_of_clusters)
 
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     guard.protect_data_set(data)
     guard.write(Path("anchors.txt"), listed, FixedOutput("the anchors"), is_own=has_reserved_name)
     guard.write(Path("counters_per_class.txt"), counters, FixedOutput("the counts"), is_own=has_reserved_name)
-    print(f"{len(samples):,} images, {len(boxes):,} boxes\n{counters}")
+    print(f"{len(images):,} images, {len(boxes):,} boxes\n{counters}")
     print(f" avg IoU = {shape_iou(sizes, anchors).max(axis=1).mean() * 100:.2f} % ")
     print(f"anchors = {listed}")
     if args.show:

@@ -112,7 +112,7 @@ def _train(training: Run, setup: Setup, ranks: Ranks) -> bool:
         if not ranks.is_first:
             training.train(None)
             return True
-        epochs = max(round(length * setup.config.batch / len(setup.samples)), 1)
+        epochs = max(round(length * setup.config.batch / len(setup.images)), 1)
         size = f"{setup.model.width}x{setup.model.height}"
         shared = f", on each of {ranks.size} ranks" if ranks.size > 1 else ""
         _tell(
