@@ -11,10 +11,9 @@ import ctypes
 import os
 import statistics
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
+from cpu_worker import seconds_of
 from duskdet._image.loading import load_image
 from duskdet._inference.engine import LoadedModel
 from duskdet._models.catalog import BUILT_IN, SAMPLE_PHOTO
@@ -26,12 +25,6 @@ from c_interface import Library, image_of  # type: ignore[import-not-found]
 MAX_RATIO = 1.02
 # Where a model's memory happens to lie changes its time by more than the limit, so each side loads several.
 LOADS = 8
-
-
-def seconds_of(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def paired_seconds(library: Library, device: str, threads: int, calls: int) -> list[tuple[float, float]]:

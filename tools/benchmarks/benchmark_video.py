@@ -26,15 +26,15 @@ from av.video.reformatter import VideoReformatter
 import duskdet
 from duskdet._cli import main as run_command
 from duskdet._image.loading import load_image
+from duskdet._models.catalog import SAMPLE_PHOTO
 
-SAMPLE = Path(duskdet.__file__).with_name("_builtin") / "sample.jpg"
 WIDTH, HEIGHT, PAN = 1920, 1080, 300
 TARGET = 0.9
 BARE, ARRAYS, JSON = "PyAV, decoding alone", "PyAV, decoding to BGR arrays", "duskdet detect --json"
 
 
 def make_clip(path: Path, frames: int) -> None:
-    scene = cv2.resize(load_image(SAMPLE), (WIDTH + PAN, HEIGHT + PAN), interpolation=cv2.INTER_CUBIC)
+    scene = cv2.resize(load_image(SAMPLE_PHOTO), (WIDTH + PAN, HEIGHT + PAN), interpolation=cv2.INTER_CUBIC)
     grain = np.random.default_rng(0).integers(0, 12, scene.shape, np.uint8)
     with av.open(path, "w") as output:
         stream = output.add_stream("libx264", 30, {"preset": "superfast", "b": "8M"})
