@@ -19,7 +19,6 @@ from published_layouts import fddb_source
 
 ROOT = Path(__file__).resolve().parents[2]
 CFG, WEIGHTS = BUILT_IN.cfg, BUILT_IN.weights
-SAMPLE = SAMPLE_PHOTO
 EYES_AND_MOUTH = np.array([[203, 101], [247, 104], [223, 146]])
 
 
@@ -30,7 +29,7 @@ def assert_is_the_face(xyxy, shift=(0, 0)):
 
 
 def test_detect_finds_the_one_face_of_the_sample(device):
-    (face,) = duskdet.detect(SAMPLE, device=device)
+    (face,) = duskdet.detect(SAMPLE_PHOTO, device=device)
     assert face.class_name == "face" and face.confidence > 0.9
     assert_is_the_face(face.xyxy)
 
@@ -47,7 +46,7 @@ def test_the_command_uses_the_sample_when_given_nothing(tmp_path, monkeypatch):
 def test_a_grey_face_in_a_wide_picture_is_found_and_a_plain_picture_has_none():
     wide = np.zeros((720, 1280), np.uint8)
     assert len(duskdet.detect(wide)) == 0
-    wide[100:612, 600:1112] = cv2.imread(str(SAMPLE), cv2.IMREAD_GRAYSCALE)
+    wide[100:612, 600:1112] = cv2.imread(str(SAMPLE_PHOTO), cv2.IMREAD_GRAYSCALE)
     (face,) = duskdet.detect(wide)
     assert_is_the_face(face.xyxy, shift=(600, 100))
 

@@ -16,14 +16,12 @@ from duskdet._models.catalog import SAMPLE_PHOTO
 from labelled_sets import command
 from toy_model import board, cells_of, save_board
 
-SAMPLE = SAMPLE_PHOTO
-
 
 def encoded(mode="RGB", size=(301, 277), kind="JPEG", orientation=None, **options):
     if orientation:
         options["exif"] = Image.Exif()
         options["exif"][0x0112] = orientation
-    with Image.open(SAMPLE) as picture:
+    with Image.open(SAMPLE_PHOTO) as picture:
         picture.convert(mode).resize(size).save(file := io.BytesIO(), kind, **options)
     return file.getvalue()
 
@@ -88,7 +86,7 @@ def detector():
 @pytest.mark.gpu
 @pytest.mark.parametrize("order", ["bgr", "rgb"])
 def test_a_mixed_batch_gives_the_boxes_of_the_cpus_decoder(detector, order):
-    images = [SAMPLE, board(), *(encoded(**options) for options in (PLAIN | OTHERS).values())] * 2
+    images = [SAMPLE_PHOTO, board(), *(encoded(**options) for options in (PLAIN | OTHERS).values())] * 2
     expected = detector.detect_batch(images, channel_order=order, threshold=0.5)
     found = detector.detect_batch(images, channel_order=order, threshold=0.5, nvjpeg=True)
     assert sum(map(len, expected)) >= 20
@@ -100,7 +98,7 @@ def test_a_mixed_batch_gives_the_boxes_of_the_cpus_decoder(detector, order):
 
 
 @pytest.mark.gpu
-def test_a_file_that_the_gpu_refuses_is_named_and_the_others_are_searched(detector, toy):
+def test_a_file_that_the_gpu_refuses_is_named_and_the_others_get_their_boxes(detector, toy):
     for column in range(5):
         save_board(f"photos/{column}.jpg", ("red", column, 1))
     whole = Path("photos/2.jpg").read_bytes()

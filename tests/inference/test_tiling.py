@@ -37,7 +37,7 @@ def test_small_objects_are_found_once_each(toy):
     assert cells_of(detector.detect(image, tile=64, classes="blue")) == cells[-1:]
 
 
-def test_an_image_within_one_tile_is_searched_as_without(toy):
+def test_an_image_within_one_tile_gives_the_same_boxes_as_without(toy):
     detector, image = toy.load(), board(("white", 3, 3))
     assert detector.detect(image, tile=500).to_json() == detector.detect(image).to_json()
     assert len(detector.detect(board(width=200), tile=64)) == 0

@@ -90,7 +90,7 @@ def test_a_phones_video_is_turned_upright(toy):
     assert [frame.detections.image_size for frame in toy.load().stream("phone.mp4")] == [(32, 64)]
 
 
-def test_a_damaged_video_is_named_and_opencv_stays_silent(toy, clip, capfd):
+def test_a_damaged_video_is_named_and_ffmpeg_stays_silent(toy, clip, capfd):
     content = clip.read_bytes()
     clip.write_bytes(content[: (content.index(b"movi") + len(content)) // 2])
     with pytest.warns(duskdet.DuskdetWarning, match=r"clip.avi ended after \d+ of 20 frames"):
@@ -98,7 +98,7 @@ def test_a_damaged_video_is_named_and_opencv_stays_silent(toy, clip, capfd):
     clip.write_bytes(content[:30])
     with pytest.raises(duskdet.Error, match=r"clip\.avi cannot be opened"):
         list(toy.load().stream(clip))
-    assert "OpenCV" not in capfd.readouterr().err
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.usefixtures("camera")
