@@ -9,7 +9,7 @@ set(CUDNN AUTO CACHE STRING "Let the CUDA back end use cuDNN 9: AUTO, ON or OFF"
 
 # Microsoft's compiler lacks GCC's vector extensions, and on Windows GCC misaligns the AVX registers that it spills.
 if(WIN32 AND (MSVC OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
-  message(FATAL_ERROR "On Windows, duskdet is built with Clang. See \"Windows\" in docs/platforms.md.")
+  message(FATAL_ERROR "On Windows, duskdet is built with Clang. See \"Platforms\" in docs/install.md.")
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -30,7 +30,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "detector valid": ("detector_valid", "write the detections on a list for COCO's or VOC's tools"),
     "detector calc_anchors": ("calc_anchors", "fit anchors to the boxes of a training list"),
     "download": ("download", "fetch a published model or backbone by its name"),
-    "init": ("init", "make a training folder from FDDB, VOC, COCO or YOLO labels"),
+    "init": ("init", "make a training folder from labelled images, as a tool exports them"),
     "check": ("check", "report every fault of a training set-up, without training"),
     "partial": ("partial", "save the first layers of a model as a backbone"),
     "quantize": ("quantize", "calibrate a model for int8, and report what that costs and gains"),

@@ -1,4 +1,4 @@
-"""Write a model as an ONNX file, for ONNX Runtime, TensorRT, OpenVINO, phones and browsers.
+"""Write a model as an ONNX file, for other runtimes. Such files are tested in ONNX Runtime.
 
 The input `images` is N x C x H x W, RGB from 0 to 1. The outputs are `boxes` (N x slots x 4: centre and size
 as fractions) and `scores` (N x slots x classes), before NMS. Needs: pip install onnx
