@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import duskdet
+from duskdet._training.loader import ImageLoader
 from duskdet._training.resume_file import ResumeFile
 from labelled_sets import COMMAND, LONG_RUN, MODERN_RECIPE, command, shapes_cfg, start, write_shape_set
 
@@ -75,6 +76,42 @@ def test_an_image_that_vanishes_saves_and_is_named(tmp_path):
     with pytest.raises(duskdet.Error, match=r"3\.png does not exist"):
         train(shapes, cache_gb=0, on_step=at(2, (tmp_path / "train/3.png").unlink))
     assert ResumeFile.read(shapes.saved("last", ".resume")).iteration >= 2
+
+
+@pytest.mark.parametrize("is_extended", [False, True])
+def test_a_run_that_loses_an_image_after_its_last_step_is_finished_by_a_resume(
+    tmp_path, monkeypatch, is_extended
+):
+    shapes, image = write_shape_set(tmp_path, max_batches=6), tmp_path / "train/3.png"
+    content, load = image.read_bytes(), ImageLoader.load
+    flags = ["-map", "-nogpu", "--threads", 1, "--cache-gb", 0]
+
+    def lose_and_load(loader, indices):
+        image.unlink(missing_ok=True)
+        return load(loader, indices)
+
+    def train_to_the_end(load_for_statistics):
+        if is_extended:
+            shapes.cfg.write_text(shapes_cfg(max_batches=4))
+            train(shapes)
+            shapes.cfg.write_text(shapes_cfg(max_batches=6))
+        with monkeypatch.context() as patch:
+            patch.setattr(ImageLoader, "load", load_for_statistics)
+            return command("detector", "train", *shapes.files, *[shapes.saved("last")] * is_extended, *flags)
+
+    assert train_to_the_end(load).status == 0
+    unbroken = outcome(shapes)
+    stopped = train_to_the_end(lose_and_load)
+    assert stopped.status == 1 and "3.png does not exist" in stopped.err
+    assert "saved at iteration 6. To go on" in stopped.err
+    image.write_bytes(content)
+
+    copy = shutil.copytree(tmp_path / "backup", tmp_path / "copy") / "shapes_last.weights"
+    assert "nothing is left to do" in command("detector", "train", *shapes.files, copy, *flags).err
+    resume = "detector", "train", *shapes.files, shapes.saved("last"), *flags
+    assert command(*resume).status == 0
+    assert "nothing is left to do" in command(*resume).err
+    assert outcome(shapes) == unbroken
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)

@@ -72,9 +72,9 @@ def _progress_bar(first_iteration: int, length: int) -> Iterator[Callable[[Step]
 
 
 def closing_lines(result: Training, data: str, cfg: str) -> str:
+    rate = f"at {result.images_per_second:,.1f} images/s and " if result.images_per_second else ""
     lines = [
-        f"finished, at {result.images_per_second:,.1f} images/s and with at most "
-        f"{result.peak_bytes / 1e9:.2f} GB of the device's memory.",
+        f"finished, {rate}with at most {result.peak_bytes / 1e9:.2f} GB of the device's memory.",
         f"  final weights: {result.weights}"
         + ("" if result.map50 is None else f", mAP@0.5 {result.map50:.2%}"),
     ]

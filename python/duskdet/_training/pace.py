@@ -36,6 +36,8 @@ def measure_pace(model: _core.Model, options: Options, ranks: Ranks) -> Pace:
 
 
 def forecast(pace: Pace, steps: int) -> str:
+    if steps == 0:
+        return "Only the final weights are left to write."
     return (
         f"{plural(steps, 'iteration')} will take about {_duration(pace.step_seconds * steps)}, "
         f"apart from scoring, and {pace.bytes / 1e9:.2f} GB of the device's memory."

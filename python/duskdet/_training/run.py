@@ -93,6 +93,7 @@ class Run:
         self._stop = StopRequest()
         self._recent_seconds: deque[float] = deque(maxlen=_PACE_WINDOW)
         self._clock = time.perf_counter()
+        self._has_final_weights = False
         self.saved_on_stopping = False
         self.has_stopped = False
         """Whether all ranks have met a request to stop, between two steps."""
@@ -126,19 +127,22 @@ class Run:
                 self._loop(on_step)
         if self._stop.reason:
             raise self._stop.reason
-        best = self._checkpoints.path("best")
+        best, images = self._checkpoints.path("best"), (trainer.iteration - first_iteration) * trainer.batch
         return Training(
             weights=self._checkpoints.path("final"),
             map50=self._history.last("map50") if self._validator else None,
             best_weights=best if self._best_map is not None and best.exists() else None,
             best_map50=self._best_map,
-            images_per_second=(trainer.iteration - first_iteration) * trainer.batch / (self._clock - began),
+            images_per_second=images / (self._clock - began) if images else 0.0,
             peak_bytes=trainer.peak_bytes,
         )
 
     def _loop(self, on_step: OnStep | None) -> None:
         trainer, stop = self.trainer, self._stop
         try:
+            # An earlier run took every step, and stopped before it had the final weights.
+            if trainer.iteration == self._length:
+                self._save_and_score([])
             while trainer.iteration < self._length:
                 with stop.catching():
                     images = self._loader.next_images()
@@ -147,6 +151,8 @@ class Run:
                     self._save_before_stopping()
                     return
                 self._notify(self._save_and_score(trainer.step(images)), on_step)
+            if not self._has_final_weights:
+                self._save_before_stopping()
         finally:
             if self._ranks.is_first:
                 with stop.catching():
@@ -169,8 +175,11 @@ class Run:
         if (is_end or validator) and (weights := self._weights_for_detection()):
             if writes and is_end:
                 checkpoints.save(trainer, "final", weights)
+            self._has_final_weights = is_end
             if validator:
-                steps[-1] = replace(steps[-1], evaluation=self._score(validator, weights))
+                evaluation = self._score(validator, weights)
+                if steps:
+                    steps[-1] = replace(steps[-1], evaluation=evaluation)
         if writes:
             if is_end or self._progress_files.is_due():
                 self._progress_files.update()

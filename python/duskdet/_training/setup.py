@@ -63,10 +63,12 @@ def check_setup(
     cfg = as_path(options.cfg, "cfg")
     model = faults.attempt(_load_with_overrides, cfg, options)
     config = model and faults.attempt(_read_config, model, cfg)
-    start = model and config and faults.attempt(find_start, options, model, config)
-    if (data := faults.attempt(DataFile, options.data)) is None:
+    data = faults.attempt(DataFile, options.data)
+    checkpoints = None if data is None else faults.attempt(Checkpoints, data, cfg, options)
+    final = checkpoints.path("final") if checkpoints else None
+    start = model and config and faults.attempt(find_start, options, model, config, final)
+    if data is None:
         return None
-    checkpoints = faults.attempt(Checkpoints, data, cfg, options)
     # A faulty cfg need not hide the faults of the labels.
     classes = (model and model.classes) or faults.attempt(data.integer, "classes")
     if not classes:

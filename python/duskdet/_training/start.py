@@ -1,5 +1,6 @@
 """Where a run starts: from nothing, from a backbone, from bare weights, or where an earlier run stopped."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,10 @@ class Start:
         return f"starting from {self.weights}, at iteration {self.iteration:,}."
 
 
-def find_start(options: Options, model: _core.Model, config: _core.TrainingConfig) -> Start:
+def find_start(
+    options: Options, model: _core.Model, config: _core.TrainingConfig, final: Path | None
+) -> Start:
+    """`final` is where the run writes its final weights, if that is known."""
     if options.weights is None:
         return Start()
     weights = weights_file(options.weights)
@@ -41,6 +45,8 @@ def find_start(options: Options, model: _core.Model, config: _core.TrainingConfi
 
     resume = _matching_resume_file(weights, model)
     iteration = resume.iteration if resume else seen // config.batch
+    if resume and final and iteration == config.max_batches and _awaits_final(weights, final, model, seen):
+        return Start(weights, iteration, resume=resume)
     if iteration >= config.max_batches > 0:
         raise WeightsError(
             f"{weights} has been trained for {iteration:,} iterations of {config.batch} images, and "
@@ -73,6 +79,16 @@ def warn_of_changes(before: RunIdentity, now: RunIdentity, seed: int) -> None:
         warn("the training list or its labels have changed since the run was saved. The new ones are used.")
     if seed not in (0, before.seed):
         warn(f"a resumed run keeps its seed, {before.seed}. To start again with {seed}, pass -clear.")
+
+
+def _awaits_final(weights: Path, final: Path, model: _core.Model, seen: int) -> bool:
+    """Whether `weights` are this run's own, and it stopped between its last step and its final weights."""
+    if not (final.parent.is_dir() and final.parent.samefile(weights.parent)):
+        return False
+    with contextlib.suppress(WeightsError):
+        # A run that was made longer still has the final weights of its earlier end.
+        return not final.is_file() or _core.inspect_weights(model, os.fsencode(final))[1] != seen
+    return True
 
 
 def _matching_resume_file(weights: Path, model: _core.Model) -> ResumeFile | None:
