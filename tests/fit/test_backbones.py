@@ -9,11 +9,12 @@ import pytest
 from safetensors.numpy import save_file
 
 import duskdet
-from duskdet._fit.backbones import load_backbone
+from duskdet._fit.backbones import darknet_files, load_backbone
 from duskdet._fit.designs import DESIGNS
 from duskdet._fit.pretrained import PRETRAINED
 from duskdet._models.lookup import find_model
-from labelled_sets import COMMAND, child_environment
+from labelled_sets import COMMAND, child_environment, command
+from mirror import publish, serving
 
 DEFAULT = DESIGNS["nano"].backbone
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -76,10 +77,35 @@ def test_files_that_are_no_backbone_are_named():
             load_backbone(choice, DEFAULT)
 
 
+def test_a_backbone_in_the_hubs_cache_is_not_announced(hub_file):
+    hub_file(DEFAULT)
+    told = []
+    load_backbone(DEFAULT, DEFAULT, told.append)
+    assert told == []
+
+
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov4-tiny.conv.29"])
+def test_the_command_announces_a_download_and_the_call_does_not(
+    source, toy, tmp_path, monkeypatch, capfd, name
+):
+    with serving(monkeypatch, tmp_path / "cache") as mirror:
+        with pytest.raises(duskdet.Error, match="404"):
+            duskdet.fit(source, "out", backbone=name)
+        assert capfd.readouterr() == ("", "")
+        assert command("fit", source, "out", "--backbone", name).out == f"Fetching the backbone {name}.\n"
+
+        publish(toy, mirror, monkeypatch)
+        told = []
+        for _ in range(2):
+            darknet_files(name, told.append)
+        assert len(told) == 1
+
+
 def test_without_a_network_the_error_names_the_choices(source, tmp_path):
     hub = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
     words = [*COMMAND, "fit", source, "out"]
     run = subprocess.run(words, env=child_environment() | hub, capture_output=True, text=True)
     assert run.returncode == 1 and "Traceback" not in run.stderr
+    assert run.stdout == f"Fetching the backbone timm/{DEFAULT}.e2400_r224_in1k from Hugging Face.\n"
     assert all(f"--backbone {choice} " in run.stderr for choice in ("FILE", "face", "none"))
     assert not Path("out").exists()

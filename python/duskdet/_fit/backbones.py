@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +15,23 @@ from duskdet._fit.architectures import Features
 from duskdet._fit.cfg_builder import CfgBuilder
 from duskdet._fit.conversion import Converter, OtherArchitectureError
 from duskdet._fit.designs import STRIDES
-from duskdet._fit.pretrained import PRETRAINED, TERMS, Pretrained, download, find_pretrained, read_tensors
+from duskdet._fit.pretrained import (
+    PRETRAINED,
+    TERMS,
+    Pretrained,
+    download,
+    find_pretrained,
+    is_in_hub_cache,
+    read_tensors,
+)
 from duskdet._inference.model import load_model, weights_file
 from duskdet._io.files import existing_file
 from duskdet._models import catalog
-from duskdet._models.download import fetch_backbone
+from duskdet._models.download import fetch_backbone, is_cached
 from duskdet._models.lookup import find_model
+
+Tell = Callable[[str], None]
+"""Shows the user a line. Where there is none, nothing is shown, not even a progress bar."""
 
 NONE = "none"
 _TRAINING_KEYS = {"stopbackward", "train_only_bn", "dont_update", "burnin_update", "onlyforward"}
@@ -34,7 +46,7 @@ class Backbone:
     """The content of a Darknet weights file for these layers."""
 
 
-def load_backbone(choice: str, default: str) -> Backbone:
+def load_backbone(choice: str, default: str, tell: Tell | None = None) -> Backbone:
     """`choice` is a name or a path, as for `--backbone`. "none" gives the layers of `default`."""
     path = Path(choice)
     if pretrained := find_pretrained(default if choice == NONE else choice):
@@ -47,21 +59,26 @@ def load_backbone(choice: str, default: str) -> Backbone:
                 None,
             )
         if not path.exists():
+            if tell and not is_in_hub_cache(pretrained):
+                tell(f"Fetching the backbone {pretrained.repository} from Hugging Face.")
             return _converted(download(pretrained), (pretrained,))
     if path.suffix == ".safetensors":
         return _converted(existing_file(path), PRETRAINED)
-    return _cut_from_detector(*darknet_files(choice))
+    return _cut_from_detector(*darknet_files(choice, tell))
 
 
-def darknet_files(choice: str) -> tuple[Path, Path | None]:
+def darknet_files(choice: str, tell: Tell | None) -> tuple[Path, Path | None]:
     """The weights that `choice` names, and the cfg that they are for, if it can be found."""
     path = Path(choice)
     if path.is_file():
         weights = weights_file(path)
     elif choice in catalog.BACKBONES:
-        weights = fetch_backbone(choice)
+        _announce_download(choice, tell)
+        weights = fetch_backbone(choice, progress=tell is not None)
     elif path.is_dir() or choice in catalog.model_names():
-        files = find_model(choice)
+        if choice in catalog.MODELS and not path.is_dir():
+            _announce_download(choice, tell)
+        files = find_model(choice, progress=tell is not None)
         return files.weights, files.cfg
     else:
         names = [*(one.name for one in PRETRAINED), *catalog.model_names(), *catalog.BACKBONES, NONE]
@@ -75,6 +92,11 @@ def darknet_files(choice: str) -> tuple[Path, Path | None]:
     cfgs = [weights.parent / f"{stem}.cfg" for stem in stems]
     cfgs += [find_cfg(stem) for stem in stems if stem in template_names()]
     return weights, next((cfg for cfg in cfgs if cfg.is_file()), None)
+
+
+def _announce_download(name: str, tell: Tell | None) -> None:
+    if tell and not is_cached(name):
+        tell(f"Fetching the backbone {name}.")
 
 
 def _converted(path: Path, candidates: tuple[Pretrained, ...]) -> Backbone:

@@ -10,6 +10,7 @@ from duskdet._data.faults import Faults, warning_once_of_each_kind
 from duskdet._errors import FileError
 from duskdet._evaluation.evaluate import score_and_report
 from duskdet._fit import flat_weights
+from duskdet._fit.backbones import Tell
 from duskdet._fit.folder import FitFolder, data_choices
 from duskdet._fit.networks import NetworkTemplate, load_network
 from duskdet._fit.planning import Planner
@@ -33,8 +34,8 @@ _MIN_SCORING_PERIOD = 100
 class Job:
     """Every rank makes one and calls the same methods. Only the first writes, into a folder that all see."""
 
-    def __init__(self, request: Request, ranks: Ranks, tell: Callable[[str], None] = lambda _: None) -> None:
-        self._request, self._ranks, self._tell = request, ranks, tell if ranks.is_first else lambda _: None
+    def __init__(self, request: Request, ranks: Ranks, tell: Tell | None = None) -> None:
+        self._request, self._ranks, self._teller = request, ranks, tell if ranks.is_first else None
         self._began = time.perf_counter()
         self.folder = FitFolder(request.out)
         self.options = Options(
@@ -64,7 +65,7 @@ class Job:
             if ranks.is_first:
                 require_vacant(folder.path)
             # A backbone that cannot be had must not leave a folder behind.
-            network = load_network(request.model, request.backbone)
+            network = load_network(request.model, request.backbone, self._teller)
             if ranks.is_first:
                 self._tell(folder.import_source(request, data))
         elif ranks.is_first:
@@ -72,7 +73,7 @@ class Job:
         with folder.owning() if ranks.is_first else contextlib.nullcontext():
             record = self._shared_record()
             if record.training_choices != training:
-                network = network or load_network(request.model, request.backbone)
+                network = network or load_network(request.model, request.backbone, self._teller)
                 self._plan(record, network)
             self._tell(f"The network is {self._shared_record().network}.")
             yield
@@ -108,6 +109,10 @@ class Job:
         return FitResult(
             folder.path, cfg, weights, names, report.evaluation, report.best_threshold, report.page
         )
+
+    def _tell(self, text: str) -> None:
+        if self._teller:
+            self._teller(text)
 
     def _shared_record(self) -> Record:
         self._ranks.gather(None)

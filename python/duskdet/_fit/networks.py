@@ -12,7 +12,7 @@ from duskdet._data.anchors import format_anchors, sizes_at_input
 from duskdet._data.cfg_editor import NET, CfgEditor, find_cfg
 from duskdet._errors import ArgumentError, FileError
 from duskdet._fit import recipe
-from duskdet._fit.backbones import NONE, darknet_files, load_backbone
+from duskdet._fit.backbones import NONE, Tell, darknet_files, load_backbone
 from duskdet._fit.designs import DESIGNS, SCALE_XY, STRIDES, add_neck_and_heads
 from duskdet._fit.pretrained import find_pretrained
 from duskdet._fit.profile import DataProfile
@@ -31,15 +31,15 @@ class NetworkTemplate(Protocol):
     def cfg_text(self, profile: DataProfile, schedule: Schedule) -> str: ...
 
 
-def load_network(model: str, backbone: str | None) -> NetworkTemplate:
+def load_network(model: str, backbone: str | None, tell: Tell | None = None) -> NetworkTemplate:
     """The arguments are those of `fit`. A backbone is downloaded if need be."""
-    return DesignedNetwork(model, backbone) if model in DESIGNS else GivenNetwork(model, backbone)
+    return DesignedNetwork(model, backbone, tell) if model in DESIGNS else GivenNetwork(model, backbone, tell)
 
 
 class DesignedNetwork:
-    def __init__(self, name: str, backbone: str | None) -> None:
+    def __init__(self, name: str, backbone: str | None, tell: Tell | None) -> None:
         self.design = DESIGNS[name]
-        self._backbone = load_backbone(backbone or self.design.backbone, self.design.backbone)
+        self._backbone = load_backbone(backbone or self.design.backbone, self.design.backbone, tell)
         self.description = f"{name}, on {self._backbone.description}"
         self.weights = self._backbone.weights
 
@@ -59,7 +59,7 @@ class DesignedNetwork:
 class GivenNetwork:
     """Its layers stay. Its classes, anchors, size and training keys are set."""
 
-    def __init__(self, name_or_path: str, backbone: str | None) -> None:
+    def __init__(self, name_or_path: str, backbone: str | None, tell: Tell | None) -> None:
         try:
             self._cfg = CfgEditor(find_cfg(name_or_path))
         except FileError as error:
@@ -67,16 +67,16 @@ class GivenNetwork:
         self.weights: bytes | None = None
         origin = "random weights"
         if backbone not in (None, NONE):
-            origin = str(self._load(backbone))
+            origin = str(self._load(backbone, tell))
         self.description = f"{name_or_path}, from {origin}"
 
-    def _load(self, backbone: str) -> Path:
+    def _load(self, backbone: str, tell: Tell | None) -> Path:
         if find_pretrained(backbone) or backbone.endswith(".safetensors"):
             raise ArgumentError(
                 f"the backbone {backbone} brings its own layers, so it goes with --model "
                 f"{' or '.join(DESIGNS)}. A cfg starts from Darknet weights that were made for it."
             )
-        weights, _ = darknet_files(backbone)
+        weights, _ = darknet_files(backbone, tell)
         self._weights_path, self.weights = weights, read_bytes(weights)
         return weights
 

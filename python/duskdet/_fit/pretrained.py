@@ -59,6 +59,15 @@ def find_pretrained(name: str) -> Pretrained | None:
     )
 
 
+def is_in_hub_cache(backbone: Pretrained) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    # A cache that cannot be read is for `download` to report.
+    with contextlib.suppress(OSError):
+        return isinstance(try_to_load_from_cache(backbone.repository, _FILE, revision=backbone.revision), str)
+    return False
+
+
 def download(backbone: Pretrained) -> Path:
     """The file in the hub's cache. As its revision is pinned, a cached one needs no network."""
     from huggingface_hub import hf_hub_download

@@ -39,6 +39,12 @@ def fetch_backbone(name: str, *, progress: bool = False, folder: Path | None = N
     return _fetch(catalog.BACKBONES[name], folder or downloads_folder(), progress)
 
 
+def is_cached(name: str) -> bool:
+    """Whether the cache has every file of a published model or backbone. Fetching checks their content."""
+    files = catalog.MODELS.get(name) or [catalog.BACKBONES[name]]
+    return all(os.path.isfile(downloads_folder() / file.name) for file in files)  # noqa: PTH113 (never raises)
+
+
 def downloads_folder() -> Path:
     if (cache := cache_folder()) is None:
         raise FileError(
