@@ -157,7 +157,7 @@ def test_a_calibration_is_not_ignored_in_silence(calibrated):
 def test_bad_images_are_refused_and_nothing_is_written(toy, images):
     with pytest.raises(DataError, match="at least 16 different images, and was given 10"):
         duskdet.quantize(toy.cfg, toy.weights, "images/0*.png")
-    with pytest.raises(DataError, match="finds nothing"):
+    with pytest.raises(DataError, match=r"finds nothing.* train it for longer"):
         duskdet.quantize(toy.cfg, toy.weights, [board()] * 16)
     Path("images/03.png").write_text("not an image")
     with pytest.raises(ImageError, match=r"03\.png"):

@@ -82,7 +82,8 @@ def run_quantization(
     probes = _with_boxes(fp32.engine, kept).spread(_IMAGES_FOR_HARM)
     if not probes:
         raise DataError(
-            f"{weights} finds nothing in these images. Give images of what it was trained to find."
+            f"{weights} finds nothing in these images. Give images of what it was trained to find. If they "
+            "are such, train it for longer."
         )
     on_stage(f"Measuring ranges on {len(kept)} images")
     layers = calibrate(fp32.engine, model, weights, kept)
