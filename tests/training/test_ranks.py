@@ -176,7 +176,8 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(launcher, t
             out, err = job.communicate(timeout=60)
         finally:
             job.terminate()
-    assert job.returncode != 0 and "Killed" in out + err
+    # The launcher reports the death, unless the other rank fails first, reading the dead one's memory.
+    assert job.returncode != 0 and ("Killed" in out + err or "process_vm_readv failed" in err)
     assert ResumeFile.read(shapes.saved("last", ".resume")).iteration >= 4
     assert duskdet.Trainer(shapes.cfg, shapes.saved("last"), device="cpu").iteration >= 4
 
