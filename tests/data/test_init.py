@@ -175,8 +175,8 @@ def test_each_template_is_fitted_to_the_data(name):
     net = model.net.written
     assert (model.classes, model.width, model.height, model.warnings) == (2, 320, 256, [])
     assert (net["max_batches"], net["burn_in"], net["batch"]) == ("500", "50", "16")
-    assert net["clip_norm"] == ("1" if name == "face" else "100")
-    assert net["policy"] in ("sgdr", "poly") or net["steps"] == "400,450"
+    assert net["clip_norm"] == "100"
+    assert net["policy"] == "sgdr" or net["steps"] == "400,450"
     # Every box is 0.4 of its image high, and the images are twice as wide as high.
     height = 0.4 * (160 if model.letterbox else 256) / (32 if model.heads[0].kind == "region" else 1)
     assert [anchor[1] for anchor in model.heads[0].anchors] == pytest.approx(

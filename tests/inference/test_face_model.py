@@ -56,25 +56,6 @@ def test_the_model_is_the_template_and_within_four_megabytes():
     assert load_model(CFG).layer_parameters() == load_model(find_cfg("face")).layer_parameters()
 
 
-@pytest.mark.parametrize("maker", ["init", "fit"])
-def test_a_cfg_to_fine_tune_has_the_loss_and_box_scale_of_the_weights(tmp_path, maker):
-    source, out = tmp_path / "faces", tmp_path / "out"
-    source.mkdir()
-    (source / "classes.txt").write_text("face\n")
-    for index, image in enumerate(np.random.default_rng(0).integers(0, 256, (10, 64, 64, 3), np.uint8)):
-        cv2.imwrite(str(source / f"{index}.png"), image)
-        (source / f"{index}.txt").write_text(f"0 0.5 0.5 0.4 {0.3 + index / 20}\n")
-    flags = ["--backbone", "face", "--epochs", 1, "--batch", 2, "--device", "cpu"] * (maker == "fit")
-    assert command(maker, source, out, "--model", "face", "--size", "64x64", *flags).status == 0
-
-    def keys(model):
-        scales = [model.sections[head.layer + 1].written["scale_x_y"] for head in model.heads]
-        return model.net.word("assignment", "darknet"), scales
-
-    (cfg,) = out.glob("*.cfg")
-    assert keys(load_model(cfg)) == keys(load_model(CFG))
-
-
 def test_the_model_meets_its_stated_rates_on_fddb(shared, tmp_path):
     assert command("init", "fddb", shared / "data/fddb", tmp_path / "fddb").status == 0
     scores = duskdet.evaluate(tmp_path / "fddb/obj.data", CFG, WEIGHTS, metric="fddb", device="cpu")

@@ -17,7 +17,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
-import numpy as np
 
 import duskdet
 from duskdet._data.anchors import format_anchors
@@ -25,34 +24,11 @@ from duskdet._data.cfg_editor import NET, CfgEditor, find_cfg
 from duskdet._data.formats import fddb
 from duskdet._data.importing import import_data_set
 from duskdet._data.labels import format_labels
-from duskdet._fit import flat_weights
 from face_variants import Photo, make_variant
 
 FOLDS = {"choose": (range(1, 7), range(7, 9)), "final": (fddb.TRAINING_FOLDS, fddb.VALIDATION_FOLDS)}
 # Each photograph is listed so many times, beside its altered copies.
 ORIGINALS, COPIES = 4, 12
-# On top of cfg/face.cfg, which keeps to the keys that Darknet has.
-RECIPE = {
-    "optimizer": "adamw",
-    "learning_rate": 0.003,
-    "policy": "poly",
-    "power": 1,
-    "decay": 0.1,
-    "clip_norm": 1,
-    "ema_alpha": 0.9995,
-    "ema_ramp": 10,
-    "assignment": "aligned",
-    "top_k": 10,
-    "iou_power": 4,
-    "scale_x_y": 3,
-    "augment": "affine",
-    "mosaic_share": 0.5,
-    "stretch": 1.2,
-    "augment_until": 17_000,
-}
-# The recipe trains a score towards its box's IoU, so a clear face would get only about 0.9. This factor on
-# the logits brings it near 1, as is usual for Darknet models.
-SHARPNESS = 1.6
 # Settled by `choose`: the input size for detection, and a factor on the anchors and so on every box.
 SIDE, BOX_SCALE = 416, 0.95
 SIDES, BOX_SCALES = (416, 448, 480), (1.0, 0.95, 0.9)
@@ -92,9 +68,9 @@ def write_variant(photos: Sequence[Photo], folder: Path, number: int) -> str:
 
 
 def configured(settings: Sequence[str]) -> CfgEditor:
-    """cfg/face.cfg with the recipe and each KEY=VALUE, in the heads if they have that key, else in [net]."""
+    """cfg/face.cfg with each KEY=VALUE, which goes into the heads if they have that key, else into [net]."""
     cfg = CfgEditor(find_cfg("face"))
-    for key, value in (RECIPE | dict(setting.split("=", 1) for setting in settings)).items():
+    for key, _, value in (setting.partition("=") for setting in settings):
         heads = [head.layer for head in cfg.model.heads if key in cfg.model.sections[head.layer + 1]]
         cfg.set_keys({layer: {key: value} for layer in heads or [NET]})
     return cfg
@@ -106,18 +82,6 @@ def write_for_detection(settings: Sequence[str], side: int, box_scale: float, pa
     cfg.set_keys({head.layer: {"anchors": anchors} for head in cfg.model.heads})
     path.write_text(cfg.text)
     return path
-
-
-def sharpened(model: duskdet._core.Model, weights: Path) -> bytes:
-    floats = np.fromfile(weights, "<f4")[-sum(model.layer_parameters()) :]
-    layers = np.split(floats, np.cumsum(model.layer_parameters()))
-    for head in model.heads:
-        filters = model.sections[head.input_layer + 1].integer("filters", 1)
-        is_score = np.arange(filters) % (5 + model.classes) >= 4
-        biases, kernels = np.split(layers[head.input_layer], [filters])
-        biases[is_score] *= SHARPNESS
-        kernels.reshape(filters, -1)[is_score] *= SHARPNESS
-    return flat_weights.encode(floats)
 
 
 def show_step(step: duskdet.Step) -> None:
@@ -136,10 +100,9 @@ def compare_settings(data: Path, weights: Path, args: argparse.Namespace) -> Non
 
 def release(data: Path, weights: Path, args: argparse.Namespace) -> None:
     cfg = write_for_detection(args.set, SIDE, BOX_SCALE, args.out / "face.cfg")
-    released = args.out / "face.weights"
-    released.write_bytes(sharpened(CfgEditor(cfg).model, weights))
+    (args.out / "face.weights").write_bytes(weights.read_bytes())
     shutil.copyfile(data.with_name("obj.names"), args.out / "face.names")
-    scores = duskdet.evaluate(data, cfg, released, metric="fddb", device=args.device, precision="fp32")
+    scores = duskdet.evaluate(data, cfg, weights, metric="fddb", device=args.device, precision="fp32")
     scores.plot(args.out / "face-curves.png")
     print(scores)
 

@@ -11,7 +11,6 @@ from duskdet._geometry import Floats
 from duskdet._inference.model import load_model, parse_model
 from duskdet._io.files import as_path, existing_file
 from duskdet._io.text import read_text
-from duskdet._models.catalog import BUILT_IN, BUILT_IN_NAME
 from duskdet._warnings import warn
 
 _TEMPLATES = Path(__file__).parents[1] / "_templates"
@@ -34,11 +33,6 @@ def find_cfg(name_or_path: str) -> Path:
         return existing_file(as_path(name_or_path, "the model"))
     except FileError as error:
         raise FileError(f"{error} The built-in models are {', '.join(template_names())}.") from None
-
-
-def find_cfg_to_train(name_or_path: str) -> Path:
-    """The built-in weights need their own cfg's loss and box scale, and unlearn under the template's."""
-    return BUILT_IN.cfg if name_or_path == BUILT_IN_NAME else find_cfg(name_or_path)
 
 
 class CfgEditor:

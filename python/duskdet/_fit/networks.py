@@ -9,7 +9,7 @@ import numpy as np
 
 from duskdet import _core
 from duskdet._data.anchors import format_anchors, sizes_at_input
-from duskdet._data.cfg_editor import NET, CfgEditor, find_cfg_to_train
+from duskdet._data.cfg_editor import NET, CfgEditor, find_cfg
 from duskdet._errors import ArgumentError, FileError
 from duskdet._fit import recipe
 from duskdet._fit.backbones import NONE, Tell, darknet_files, load_backbone
@@ -61,7 +61,7 @@ class GivenNetwork:
 
     def __init__(self, name_or_path: str, backbone: str | None, tell: Tell | None) -> None:
         try:
-            self._cfg = CfgEditor(find_cfg_to_train(name_or_path))
+            self._cfg = CfgEditor(find_cfg(name_or_path))
         except FileError as error:
             raise FileError(f"{error} The designs of `fit` are {' and '.join(DESIGNS)}.") from None
         self.weights: bytes | None = None

@@ -23,7 +23,7 @@ from duskdet._cli.data_flags import add_source_flags
 from duskdet._cli.parser import Parser, UsageError, integer_from, width_by_height
 from duskdet._cli.suggestions import suggested_command
 from duskdet._data.anchors import sizes_at_input
-from duskdet._data.cfg_editor import CfgEditor, find_cfg_to_train, template_names
+from duskdet._data.cfg_editor import CfgEditor, find_cfg, template_names
 from duskdet._data.formats.layouts import LAYOUTS
 from duskdet._data.importing import TrainingFolder, import_data_set
 from duskdet._io.terminal import printable
@@ -64,7 +64,7 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.format is None and args.source in LAYOUTS and not Path(args.source).exists():
         raise UsageError("the folder to make is missing: duskdet init [LAYOUT] SOURCE OUT.")
-    cfg = CfgEditor(find_cfg_to_train(args.model))
+    cfg = CfgEditor(find_cfg(args.model))
     cfg.set_batch(args.batch)
     if args.size:
         cfg.set_size(*args.size)
