@@ -401,3 +401,10 @@ def test_a_fault_of_a_whole_folder_is_named_thrice_and_counted(toy):
         cv2.imwrite(f"set/{number}.png", thermal())
     err = command("detect", toy.cfg, toy.weights, "set", "--json", "-", "-nogpu").err
     assert err.count("is nearly uniform") == 3 and "there are 5 images whose values fill a sliver" in err
+
+
+def test_an_image_beyond_the_limit_is_not_decoded_for_its_orientation(tmp_path, monkeypatch):
+    Image.fromarray(RGB).save(path := tmp_path / "a.png")
+    monkeypatch.setattr("duskdet._image.pixels.MAX_PIXELS", 100)
+    with pytest.raises(duskdet.Error, match=r"a\.png is 48×32, 1,536 pixels; the limit is 100"):
+        exif_orientation(path)

@@ -133,6 +133,8 @@ def is_upright(file: FileContent) -> bool:
 
 def exif_orientation(path: Path) -> Orientation | None:
     with open_picture(_read_image_file(path), str(path)) as picture:
+        # EXIF may follow the pixels, which are then decoded to reach it.
+        check_size(*picture.size, str(path))
         return orientation_of(picture)
 
 
