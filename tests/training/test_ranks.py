@@ -169,15 +169,16 @@ def test_a_rank_that_dies_ends_the_job_and_leaves_a_whole_checkpoint(launcher, t
     # Each rank notes its process id, and then becomes the command.
     noting = ["sh", "-c", 'echo $$ > "rank$OMPI_COMM_WORLD_RANK$PMI_RANK.pid"; exec "$@"', "sh"]
     words = [launcher, "-n", 2, *noting, *COMMAND, "detector", "train", *shapes.files, *CPU]
-    with start(words, tmp_path, env=environment(), stdin=subprocess.DEVNULL) as job:
+    # A rank that reads the dead one's memory directly would fail before the launcher reports the death.
+    variables = environment() | {"MPIR_CVAR_CH4_CMA_ENABLE": "0"}
+    with start(words, tmp_path, env=variables, stdin=subprocess.DEVNULL) as job:
         try:
             assert any(line.startswith(" 5: ") for line in job.stdout)
             os.kill(int(Path("rank1.pid").read_text()), signal.SIGKILL)
             out, err = job.communicate(timeout=60)
         finally:
             job.terminate()
-    # The launcher reports the death, unless the other rank fails first, reading the dead one's memory.
-    assert job.returncode != 0 and ("Killed" in out + err or "process_vm_readv failed" in err)
+    assert job.returncode != 0 and "Killed" in out + err
     assert ResumeFile.read(shapes.saved("last", ".resume")).iteration >= 4
     assert duskdet.Trainer(shapes.cfg, shapes.saved("last"), device="cpu").iteration >= 4
 
