@@ -52,6 +52,7 @@ def test_the_command_says_what_it_does_and_how_to_go_on(source):
     untrained = command(*words, "untrained", "--epochs", 1)
     assert untrained.status == 0, untrained.err
     assert "for 1 epoch at 64x64" in untrained.out and "finds nothing yet" in untrained.out
+    assert "AP50 0.0 " not in untrained.out and "above 0.01: its AP comes from fainter boxes" in untrained.out
     words += ["--epochs", 60]
     first = command(*words)
     assert first.status == 0, first.err

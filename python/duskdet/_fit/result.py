@@ -18,6 +18,6 @@ class FitResult:
     evaluation: Evaluation
     """By COCO's metric, on the validation images: `map` is AP and `map50` is AP50."""
     best_threshold: float | None
-    """The score threshold with the highest F1 on those images. None if nothing is found at any."""
+    """The score threshold with the highest F1 on those images. None if nothing is found above 0.01."""
     report: Path
     """The page that shows the model's errors."""

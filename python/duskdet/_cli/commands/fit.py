@@ -24,6 +24,7 @@ from duskdet._cli.parser import Parser, integer_from, width_by_height
 from duskdet._cli.progress import image_counter
 from duskdet._cli.suggestions import suggested_command
 from duskdet._cli.training_display import log_now_and_then, training_display
+from duskdet._evaluation.metrics.errors import THRESHOLDS
 from duskdet._fit.designs import DESIGNS
 from duskdet._fit.job import Job
 from duskdet._fit.pretrained import PRETRAINED
@@ -142,7 +143,9 @@ def _closing_lines(result: FitResult) -> str:
         f"The model is in {result.folder}, and {result.report} shows its errors.",
     ]
     if result.best_threshold is None:
-        return "\n".join([*lines, "It finds nothing yet. Train for longer, or on more images."])
+        # AP counts boxes that are fainter than any threshold that is tried.
+        floor = f" with a score above {THRESHOLDS[0]:g}: its AP comes from fainter boxes" * (scores.map50 > 0)
+        return "\n".join([*lines, f"It finds nothing yet{floor}. Train for longer, or on more images."])
     threshold = f"{result.best_threshold:g}"
     if command := suggested_command("detect", "--model", result.folder, "--threshold", threshold, "IMAGE"):
         lines.append(f"To try it:\n  {command}")
