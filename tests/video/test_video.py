@@ -1,5 +1,6 @@
 """Videos and cameras: `Detector.stream`, `detector demo` and `duskdet detect`."""
 
+import copy
 import json
 import re
 import shutil
@@ -12,8 +13,10 @@ import cv2
 import pytest
 
 import duskdet
+from duskdet._cli.output_folder import OutputFolder
 from duskdet._inference import runner
 from duskdet._inference.engine import LoadedModel
+from duskdet._io.guard import OutputGuard
 from duskdet._video.frames import VideoInfo, plausible_rate
 from duskdet._video.writing import writing_video
 from labelled_sets import COMMAND, child_environment, command
@@ -145,6 +148,26 @@ def test_detect_takes_videos_among_images(clip):
     assert [entry.get("frame") for entry in json.loads(outcome.out)] == [None, *range(20), *range(20)]
     assert rate_and_length("out/clip.avi") == rate_and_length("out/second.avi") == (RATE, 20)
     assert Path("out/clip_00000019.txt").read_text().startswith("1 0.4375 0.3125")
+
+
+def test_frames_share_no_label_file_with_an_image_or_another_video(clip):
+    sources = [clip, shutil.copy(clip, "clip.mkv"), save_board("clip_00000003.png")]
+    outcome = command("detect", "toy.cfg", "toy.weights", *sources, "--labels", "out")
+    assert outcome.status == 0 and outcome.err.count("warning") == 2
+    assert len(list(Path("out").glob("clip_*"))) == 2 * len(CELLS) + 1
+    assert Path("out/clip_00000003.txt").read_text() == ""
+
+
+def test_the_names_of_a_streams_frames_are_not_kept(toy):
+    cameras = "rtsp://door/live", "rtsp://yard/live"
+    folder = OutputFolder("out", "--labels", cameras, OutputGuard())
+    with pytest.warns(duskdet.DuskdetWarning, match=r"yard/live get names such as out.live_00000000-2\.txt"):
+        for camera in cameras:
+            folder.path_for_frame(camera, 0, ".txt")
+    before = copy.deepcopy(vars(folder), {id(folder.guard): folder.guard})
+    # A camera keeps its series of names when it overtakes the other.
+    names = [folder.path_for_frame(camera, 1, ".txt").name for camera in reversed(cameras)]
+    assert names == ["live_00000001-2.txt", "live_00000001.txt"] and vars(folder) == before
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,10 @@ def labels_in_folder(folder: OutputFolder, names: Sequence[str]) -> Iterator[Wri
     def write(result: Result) -> None:
         if isinstance(result, Success):
             frame = result.frame
-            path = folder.path_for(frame.source, ".txt", f"_{frame.index:08}" if result.video else "")
+            if result.video:
+                path = folder.path_for_frame(frame.source, frame.index, ".txt")
+            else:
+                path = folder.path_for(frame.source, ".txt")
             folder.guard.write(path, darknet_formats.label_file(frame.detections, clip=True), folder.flag)
             for parent in {folder.path, path.parent} - folders_with_list:
                 folders_with_list.add(parent)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from duskdet._errors import OverwriteError
@@ -34,6 +34,10 @@ def _stream_name(address: str) -> str:
     return re.sub(r'[<>:"\\|*]', "_", Path(address.partition("?")[0]).name) or "stream"
 
 
+def _numbered_names(stem: str, suffix: str) -> Iterator[str]:
+    return (f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}" for copy in itertools.count(1))
+
+
 class OutputFolder:
     """Names files in a folder after their sources, whose layout it mirrors, and never the same name twice."""
 
@@ -47,8 +51,10 @@ class OutputFolder:
         }
         self._root = _common_folder({os.path.dirname(file) for file in self._files.values()})
         self._reserved = reserved
-        self._paths: dict[tuple[str, str], Path] = {}
+        self._paths: dict[str, Path] = {}
         self._taken: set[str] = set()
+        self._owners_of_series: dict[str, list[str]] = {}
+        """For each stem, the videos whose frames are STEM_INDEX, STEM_INDEX-2 and so on."""
 
     def plan(self, suffix_for: Callable[[str], str | None]) -> None:
         """Name and check the output of each source that has one, so that a refusal comes before any work."""
@@ -56,16 +62,34 @@ class OutputFolder:
         for path in paths if self.path.exists() else ():
             self.guard.check(path, self.flag)
 
-    def path_for(self, source: str, suffix: str, tail: str = "") -> Path:
-        if (source, tail) not in self._paths:
-            self._paths[source, tail] = self._unused_path(source, suffix, tail)
-        return self._paths[source, tail]
+    def path_for(self, source: str, suffix: str) -> Path:
+        if source not in self._paths:
+            self._paths[source] = self._unused_path(source, suffix)
+        return self._paths[source]
 
-    def _unused_path(self, source: str, suffix: str, tail: str) -> Path:
+    def path_for_frame(self, source: str, index: int, suffix: str) -> Path:
+        """A stream may never end, so a video holds a whole series of names, and no single one is kept."""
+        base = self._base(source)
+        stem = f"{base.stem}_{index:08}"
+        owners = self._owners_of_series.setdefault(str(base.parent / base.stem).lower(), [])
+        for copy, name in enumerate(_numbered_names(stem, suffix)):
+            path = base.with_name(name)
+            if copy == len(owners):
+                owners.append(source)
+                if copy:
+                    warn(f"frames of {source} get names such as {path}, since another source has theirs.")
+            if owners[copy] == source and str(path).lower() not in self._taken:
+                break
+        return path
+
+    def _base(self, source: str) -> Path:
         file = self._files.get(source)
-        base = self.path / (_relative_name(file, self._root) if file else _stream_name(source))
-        stem = base.stem + tail
-        names = (f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}" for copy in itertools.count(1))
+        return self.path / (_relative_name(file, self._root) if file else _stream_name(source))
+
+    def _unused_path(self, source: str, suffix: str) -> Path:
+        base = self._base(source)
+        stem = base.stem
+        names = _numbered_names(stem, suffix)
         # Some file systems ignore case.
         paths = (base.with_name(name) for name in names if name.lower() != self._reserved)
         path = next(path for path in paths if str(path).lower() not in self._taken)
