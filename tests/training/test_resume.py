@@ -78,6 +78,15 @@ def test_an_image_that_vanishes_saves_and_is_named(tmp_path):
     assert ResumeFile.read(shapes.saved("last", ".resume")).iteration >= 2
 
 
+@pytest.mark.parametrize("length", [100, 105], ids=["at the end", "on the way"])
+def test_a_run_whose_validation_images_vanish_is_saved(tmp_path, length):
+    shapes = write_shape_set(tmp_path, max_batches=length)
+    with pytest.raises(duskdet.Error, match="none of the 7 images can be read"):
+        train(shapes, evaluate=True, cache_gb=0, on_step=at(2, lambda: shutil.rmtree(tmp_path / "valid")))
+    assert ResumeFile.read(shapes.saved("last", ".resume")).iteration == 100
+    assert shapes.saved("final").exists() == (length == 100) and not shapes.saved("best").exists()
+
+
 @pytest.mark.parametrize("is_extended", [False, True])
 def test_a_run_that_loses_an_image_after_its_last_step_is_finished_by_a_resume(
     tmp_path, monkeypatch, is_extended

@@ -176,10 +176,8 @@ class Run:
             if writes and is_end:
                 checkpoints.save(trainer, "final", weights)
             self._has_final_weights = is_end
-            if validator:
-                evaluation = self._score(validator, weights)
-                if steps:
-                    steps[-1] = replace(steps[-1], evaluation=evaluation)
+            if validator and (evaluation := self._score(validator, weights)) and steps:
+                steps[-1] = replace(steps[-1], evaluation=evaluation)
         if writes:
             if is_end or self._progress_files.is_due():
                 self._progress_files.update()
@@ -197,8 +195,13 @@ class Run:
             raise self._stop.reason
         return None if self._ranks.any(weights is None) else weights
 
-    def _score(self, validator: Validator, weights: _core.Weights) -> Evaluation:
-        evaluation = validator.score(weights)
+    def _score(self, validator: Validator, weights: _core.Weights) -> Evaluation | None:
+        """None if no image can be read any more, which stops the run once it is saved."""
+        try:
+            evaluation = validator.score(weights)
+        except DataError as error:  # Every rank meets it at the same point, unlike a fault of one's device.
+            self._stop.reason = self._stop.reason or error
+            return None
         self._history.set_last_map(evaluation.map50)
         if self._best_map is None or evaluation.map50 >= self._best_map:
             self._best_map = evaluation.map50
