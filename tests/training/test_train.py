@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import subprocess
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
@@ -243,3 +244,29 @@ class TestTrainer:
         with pytest.raises(duskdet.Error, match=message):
             trainer.step(x, [row])
         assert trainer.step(x, self.BOXES) == duskdet.Trainer(cfg, device="cpu").step(x, self.BOXES)
+
+
+@pytest.mark.parametrize(
+    ("own_cfg", "name", "net", "warns"),
+    [
+        (shapes_cfg(assignment="aligned"), "model.weights", {}, True),
+        (shapes_cfg(assignment="aligned"), "model.weights", {"assignment": "aligned"}, False),
+        (shapes_cfg(assignment="aligned"), "other.weights", {}, False),
+        (shapes_cfg(), "model.weights", {}, False),
+        ("no cfg", "model.weights", {}, False),
+        (None, "model.weights", {}, False),
+    ],
+    ids=["other loss", "same loss", "other weights", "darknet's loss", "faulty cfg", "no cfg"],
+)
+def test_a_change_of_loss_is_told_only_if_a_model_folder_shows_it(tmp_path, own_cfg, name, net, warns):
+    shapes, weights = write_shape_set(tmp_path, max_batches=4, **net), tmp_path / "folder" / name
+    duskdet.Trainer(shapes.cfg, device="cpu").save(weights)
+    if own_cfg:
+        weights.with_name("model.cfg").write_text(own_cfg)
+    for begin in (
+        lambda: train(shapes, weights, clear=True),
+        lambda: duskdet.Trainer(shapes.cfg, weights, device="cpu"),
+    ):
+        # Any other warning is an error here.
+        with pytest.warns(duskdet.DuskdetWarning, match="has assignment=aligned") if warns else nullcontext():
+            begin()

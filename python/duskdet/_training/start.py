@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet import _core
-from duskdet._errors import WeightsError
-from duskdet._inference.model import weights_file
+from duskdet._errors import Error, WeightsError
+from duskdet._inference.model import parse_model, weights_file
 from duskdet._io.files import file_digest
+from duskdet._io.text import read_text
+from duskdet._models.folder import files_in
 from duskdet._training.options import Options
 from duskdet._training.resume_file import SUFFIX, ResumeFile, RunIdentity
 from duskdet._warnings import warn
@@ -40,7 +42,9 @@ def find_start(
         return Start()
     weights = weights_file(options.weights)
     layers, seen = _core.inspect_weights(model, os.fsencode(weights))
-    if (partial := partial_start(model, layers, weights)) or options.clear:
+    if not (partial := partial_start(model, layers, weights)):
+        warn_of_other_loss(model, weights)
+    if partial or options.clear:
         return Start(weights, partial=partial)
 
     resume = _matching_resume_file(weights, model)
@@ -70,6 +74,24 @@ def partial_start(model: _core.Model, loaded_layers: int, weights: Path) -> str 
         f"layers 0 to {loaded_layers - 1} are loaded from {weights}. Layers {loaded_layers} to "
         f"{len(model.layers) - 1} start fresh: the file lacks them, or is for another number of classes."
     )
+
+
+def warn_of_other_loss(model: _core.Model, weights: Path) -> None:
+    """Weights do not record their loss. Only a model folder says which cfg is theirs."""
+    own = files_in(weights.parent)
+    if weights != own.weights or _is_aligned(model):
+        return
+    # The run does not need that cfg, so one that is absent or faulty must not stop it.
+    with contextlib.suppress(Error):
+        if _is_aligned(parse_model(read_text(own.cfg), own.cfg)):
+            warn(
+                f"{weights} goes with {own.cfg}, which has assignment=aligned, but this run uses Darknet's "
+                "loss, under which such a model first unlearns much. Write assignment=aligned in [net]."
+            )
+
+
+def _is_aligned(model: _core.Model) -> bool:
+    return model.net.word("assignment", "darknet") == "aligned"
 
 
 def warn_of_changes(before: RunIdentity, now: RunIdentity, seed: int) -> None:

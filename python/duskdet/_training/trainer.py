@@ -15,7 +15,7 @@ from duskdet._inference.network import as_input
 from duskdet._io.files import AnyPath, as_path, prepare_folder
 from duskdet._io.ranks import Ranks
 from duskdet._training.options import check_seed
-from duskdet._training.start import partial_start
+from duskdet._training.start import partial_start, warn_of_other_loss
 from duskdet._warnings import warn
 
 
@@ -62,6 +62,8 @@ class Trainer:
             warn(message)
         if start and (note := partial_start(self._model, self._core.loaded_layers, start)):
             warn(note)
+        elif start:
+            warn_of_other_loss(self._model, start)
 
     def __repr__(self) -> str:
         return f"<duskdet.Trainer {self._cfg} at iteration {self.iteration} on {self._core.description}>"
