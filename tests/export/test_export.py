@@ -139,6 +139,12 @@ def test_command_writes_names_and_preprocessing(tmp_path, capsys):
     assert metadata["preprocessing"]["channels"] == "RGB"
 
 
+def test_command_names_the_file_that_it_wrote(tmp_path, capsys):
+    toy, target = write_model(tmp_path), tmp_path / "out"
+    assert main(["export", str(toy.cfg), str(toy.weights), f"{target}/"]) == 0
+    assert target.is_file() and f"Wrote {target}\n" in capsys.readouterr().out
+
+
 def test_raw_outputs_with_a_dynamic_batch_and_another_size(tmp_path):
     toy, target = write_model(tmp_path), tmp_path / "toy.onnx"
     flags = ["--raw", "--batch", "dynamic", "--size", "96x32"]

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             raw=args.raw,
             calibration=args.calibration,
         )
-    print(one_line(f"Wrote {args.out}"))
+    print(one_line(f"Wrote {target}"))
     for role, tensors in (("input", exported.graph.input), ("output", exported.graph.output)):
         for tensor in tensors:
             shape = " x ".join(
