@@ -141,7 +141,7 @@ __device__ __forceinline__ void expand(const Arguments& a, const Field& field, c
         multiply_add<T>(sums.block(m, 1), pixels, {filters.expansion[k].z, filters.expansion[k].w});
       }
     }
-    apply(a.expansion_activation, sums.values);
+    activate<T>(a.expansion_activation, sums.values);
     // The depthwise filter pads with zeros, not with what the expansion makes of them.
     const unsigned inside = __ballot_sync(~0u, field.pixel(a.input.shape, first + lane) >= 0) >> lane / 4;
 #pragma unroll
@@ -183,7 +183,7 @@ __device__ __forceinline__ SlabSums filter_tile(const Arguments& a, const Filter
       multiply_add_shallow<T>(sums.block(m, 1), {pixels.z, pixels.w}, __byte_perm(weights, 0, selectors[1]));
     }
   }
-  apply(a.depthwise_activation, sums.values);
+  activate<T>(a.depthwise_activation, sums.values);
   return sums;
 }
 

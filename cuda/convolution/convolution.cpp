@@ -33,8 +33,8 @@ bool suits_follower(int filters, int follower_filters) {
 std::vector<Tactic> tactics_for(const ConvolutionTask& task, const DeviceProperties& device,
                                 Features features) {
   const int channels = task.input.shape.c;
-  const bool is_stem =
-      task.input.stride <= kChannelRun && suits_stem(task.type(), channels, task.groups, task.window);
+  const bool is_stem = task.input.stride <= kChannelRun && !task.residual.data &&
+                       suits_stem(task.type(), channels, task.groups, task.window);
   const bool is_depthwise = task.groups == channels && task.groups == task.filters() && !task.is_quantized();
   const bool takes_warpgroups =
       features.warpgroups && !is_stem && !is_depthwise && task.type() != ElementType::kFp32;

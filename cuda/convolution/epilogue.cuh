@@ -1,47 +1,13 @@
 // From a convolution's sums to its output tensor.
 #pragma once
 
+#include "convolution/activation.cuh"
 #include "convolution/filters.h"
-#include "convolution/fused_activation.h"
 #include "convolution/task.h"
 #include "device/mma.cuh"
 #include "device/overflow.cuh"
 
 namespace duskdet::cuda {
-
-// For the formulas of math/activation.h: one instruction each, good to about 1e-7.
-struct FastMath {
-  DUSKDET_PORTABLE static float exp(float x) { return exp2(x * 1.44269504f); }
-  DUSKDET_PORTABLE static float exp2(float x) {
-#ifdef __CUDA_ARCH__
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-#endif
-    return x;
-  }
-  DUSKDET_PORTABLE static float divide(float a, float b) {
-#ifdef __CUDA_ARCH__
-    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
-#endif
-    return a * b;
-  }
-};
-
-template <int kCount>
-__device__ __forceinline__ void apply(const FusedActivation& fused, float (&values)[kCount]) {
-  if (fused.kind == FusedActivation::kRectifier) {
-#pragma unroll
-    for (float& x : values) x = fmaxf(x, fused.slope * x);
-  } else if (fused.kind == FusedActivation::kRelu6) {
-#pragma unroll
-    for (float& x : values) x = fminf(fmaxf(x, 0), 6);
-  } else if (fused.kind == FusedActivation::kMish) {
-#pragma unroll
-    for (float& x : values) x = mish_in_fewer_steps<FastMath>(x);
-  } else {
-#pragma unroll
-    for (float& x : values) x = times_logistic<FastMath>(fused.kind == FusedActivation::kSwish ? x : 1, x);
-  }
-}
 
 struct Epilogue {
   static constexpr bool kIsFollowed = false;
@@ -65,6 +31,9 @@ struct Epilogue {
         final_slope(fused_activation(task.final_activation).value().slope),
         upsamples(task.upsamples),
         overflow(task.overflow) {}
+
+  // Whether a writer's `start` looks at the positions of the thread's pixels.
+  bool needs_positions() const { return false; }
 
   // The output pixel that a result goes to; -1 for one that lies outside.
   __device__ __forceinline__ int pixel_at(Position at) const {
@@ -119,6 +88,23 @@ __device__ __forceinline__ void for_each_upsampled_copy(const Tensor& output, T*
   store(below + output.stride);
 }
 
+// Each run becomes max(x, slope x) of its sum x with `scale` times its residual.
+template <int kRuns>
+__device__ __forceinline__ void add_residuals(Run (&runs)[kRuns], const Run (&residuals)[kRuns], float slope,
+                                              float scale = 1) {
+#pragma unroll
+  for (int i = 0; i < kRuns * kChannelRun; ++i) {
+    float& x = runs[i % kRuns][i / kRuns];
+    x = fmaf(residuals[i % kRuns][i / kRuns], scale, x);
+  }
+  if (slope == 1) return;
+#pragma unroll
+  for (Run& run : runs) {
+#pragma unroll
+    for (float& x : run.values) x = fmaxf(x, slope * x);
+  }
+}
+
 // Starts and finishes a thread's sums. A pixel is one that `pixel_at` gave. The tensor-core kernels take any
 // writer with these types, `start`, `prefetch_residual` and `finish`.
 template <class T>
@@ -130,23 +116,23 @@ class EpilogueWriter {
   __device__ __forceinline__ explicit EpilogueWriter(const Epilogue& epilogue) : e_(epilogue) {}
   __device__ __forceinline__ ~EpilogueWriter() { watch_.report(e_.overflow); }
 
-  // Of the parties that share a tile's channels, the first one's sums start at the bias. `upper` is the
-  // position of the thread's upper pixel.
+  // Of the parties that share a tile's channels, the first one's sums start at the bias.
   template <int kBands>
   __device__ __forceinline__ void start(Band (&bands)[kBands], const PackedFilters& filters,
-                                        const Raster& /*positions*/, int /*upper*/, int first_filter,
-                                        bool is_first) const {
+                                        const Position (&)[2], int first_filter, bool is_first) const {
 #pragma unroll
     for (int b = 0; b < kBands; ++b) bands[b].fill(filters, first_filter + b * kFilterBand, is_first);
   }
 
   __device__ __forceinline__ void finish(Run sums, int pixel, int filter) {
     if (pixel < 0 || filter >= e_.filters) return;
-    apply(e_.fused, sums.values);
+    activate<T>(e_.fused, sums.values);
     if (e_.residual.data) {
       Run residual = load_run(e_.residual.pixel<T>(pixel) + filter);
       keep_first(residual, e_.filters - filter);
-      add_residual(sums, residual);
+      Run runs[] = {sums};
+      add_residuals(runs, {residual}, e_.final_slope);
+      sums = runs[0];
     }
     if constexpr (std::is_same_v<T, Half>) watch_.see(pack_run<T>(sums));
     const bool in_second = filter >= e_.output.shape.c;
@@ -183,21 +169,21 @@ class EpilogueWriter {
     for (int b = 0; b < kBands; ++b) {
       const int band_filter = first_filter + b * kFilterBand;
       if (band_filter >= e_.filters) break;
-      apply(e_.fused, bands[b].sums);
+      activate<T>(e_.fused, bands[b].sums);
       const bool in_second = band_filter >= e_.output.shape.c,
                  wanted = band_filter + Band::own_run() < e_.filters;
       const Tensor& output = in_second ? e_.second_output : e_.output;
       const int channel = band_filter - (in_second ? e_.output.shape.c : 0) + Band::own_run();
+      const uint4 packed[] = {pack_run<T>(bands[b].run(0)), pack_run<T>(bands[b].run(1))};
+      T* const targets[] = {output.pixel<T>(pixels.x) + channel, output.pixel<T>(pixels.y) + channel};
+      const bool stores[] = {wanted && pixels.x >= 0, wanted && pixels.y >= 0};
+      watch_and_store(stores[0], targets[0], packed[0]);
+      watch_and_store(stores[1], targets[1], packed[1]);
+      if (!e_.upsamples) continue;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const int pixel = half ? pixels.y : pixels.x;
-        T* target = output.pixel<T>(pixel) + channel;
-        const uint4 packed = pack_run<T>(bands[b].run(half));
-        store_if(wanted && pixel >= 0, target, packed);
-        if (e_.upsamples && wanted && pixel >= 0) {
-          for_each_upsampled_copy(e_.output, target,
-                                  [&](T* copy) { *reinterpret_cast<uint4*>(copy) = packed; });
-        }
+        for_each_upsampled_copy(e_.output, targets[half],
+                                [&](T* copy) { store_if(stores[half], copy, packed[half]); });
       }
     }
   }
@@ -215,18 +201,18 @@ class EpilogueWriter {
     uint4 residuals[2] = {residual_of(0, 0), residual_of(0, 1)};
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
-      apply(e_.fused, bands[b].sums);
+      activate<T>(e_.fused, bands[b].sums);
+      Run runs[] = {bands[b].run(0), bands[b].run(1)};
+      if (e_.residual.data)
+        add_residuals(runs, {unpack_run<T>(residuals[0]), unpack_run<T>(residuals[1])}, e_.final_slope);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        Run sums = bands[b].run(half);
-        if (e_.residual.data) add_residual(sums, unpack_run<T>(residuals[half]));
         if (b + 1 < kBands) residuals[half] = residual_of(b + 1, half);
-        const uint4 packed = results[b][half] = pack_run<T>(sums);
+        const uint4 packed = results[b][half] = pack_run<T>(runs[half]);
         const int pixel = half ? pixels.y : pixels.x;
-        if (pixel < 0) continue;
-        watch_.see(packed);
-        if (e_.output.data)
-          *reinterpret_cast<uint4*>(e_.output.pixel<T>(pixel) + b * kFilterBand + Band::own_run()) = packed;
+        if (pixel >= 0) watch_.see(packed);
+        store_if(pixel >= 0 && e_.output.data, e_.output.pixel<T>(pixel) + Band::own_run() + b * kFilterBand,
+                 packed);
       }
     }
   }
@@ -253,32 +239,25 @@ class EpilogueWriter {
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
       const int filter = own_filter + b * kFilterBand;
-      apply(e_.fused, bands[b].sums);
+      activate<T>(e_.fused, bands[b].sums);
+      auto& [upper, lower] = residuals[b];
+      if (e_.filters % kChannelRun != 0)
+        upper = keep_first(upper, e_.filters - filter), lower = keep_first(lower, e_.filters - filter);
+      Run runs[] = {bands[b].run(0), bands[b].run(1)};
+      add_residuals(runs, {unpack_run<T>(upper), unpack_run<T>(lower)}, e_.final_slope);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int pixel = half ? pixels.y : pixels.x;
-        if (e_.filters % kChannelRun != 0)
-          residuals[b][half] = keep_first(residuals[b][half], e_.filters - filter);
-        Run sums = bands[b].run(half);
-        add_residual(sums, unpack_run<T>(residuals[b][half]));
-        store_if(pixel >= 0 && filter < e_.filters, e_.output.pixel<T>(pixel) + filter, pack_run<T>(sums));
+        watch_and_store(pixel >= 0 && filter < e_.filters,
+                        e_.output.pixel<T>(pixel) + own_filter + b * kFilterBand, pack_run<T>(runs[half]));
         fetch(kFirst + 2 * b + half);
       }
     }
   }
 
-  __device__ __forceinline__ void add_residual(Run& sums, const Run& residual) const {
-#pragma unroll
-    for (int i = 0; i < kChannelRun; ++i) sums[i] += residual[i];
-    if (e_.final_slope == 1) return;
-#pragma unroll
-    for (int i = 0; i < kChannelRun; ++i) sums[i] = fmaxf(sums[i], e_.final_slope * sums[i]);
-  }
-
-  __device__ __forceinline__ void store_if(bool wanted, T* target, uint4 packed) {
-    if (!wanted) return;
-    watch_.see(packed);
-    *reinterpret_cast<uint4*>(target) = packed;
+  __device__ __forceinline__ void watch_and_store(bool wanted, T* target, uint4 packed) {
+    if (wanted) watch_.see(packed);
+    store_if(wanted, target, packed);
   }
 
   const Epilogue& e_;

@@ -37,9 +37,11 @@ __device__ Weight weight_at(const FilterLayout& layout, int step, int within) {
     case Order::kSwizzled:
     case Order::kFollower: {
       within = swizzle(2 * within, 2 * layout.depth) / 2;
-      const int channel = block * layout.depth + within % layout.depth;
+      const int tap_depth = layout.depth / layout.taps_per_step,
+                channel = block * layout.depth + within % tap_depth;
       return {filter_in_row(within / layout.depth),
-              layout.order == Order::kFollower ? filter_in_row(channel) : channel, tap};
+              layout.order == Order::kFollower ? filter_in_row(channel) : channel,
+              tap * layout.taps_per_step + within % layout.depth / tap_depth};
     }
     case Order::kStem: return {filter_in_row(within / 16), within % 4, step * 4 + within / 4 % 4};
     case Order::kPlain:
@@ -68,7 +70,7 @@ __device__ float read_weight(const FilterLayout& layout, const FilterSource& sou
 // Where the steps go tap by tap, a thread takes all taps of a filter's channel, which lie together in the
 // source.
 DUSKDET_PORTABLE int steps_per_thread(const FilterLayout& layout) {
-  return layout.order == Order::kStem || layout.order == Order::kCudnn ? 1 : layout.taps;
+  return layout.order == Order::kStem || layout.order == Order::kCudnn ? 1 : layout.steps_per_block();
 }
 
 template <class T>
@@ -83,7 +85,7 @@ __global__ void pack(FilterLayout layout, FilterSource source, DevicePointer<flo
   const DevicePointer<T> target = (bias + layout.leading_numbers()).as<T>() + within;
   Weight weight = weight_at(layout, first_step, within);
   OverflowWatch<T> watch;
-  for (int step = first_step; step < first_step + steps; ++step, ++weight.tap) {
+  for (int step = first_step; step < first_step + steps; ++step, weight.tap += layout.taps_per_step) {
     const float value = read_weight(layout, source, weight);
     target[std::int64_t{step} * step_values] = static_cast<T>(value);
     watch.see(pack_pair<Half>(value, 0));
@@ -116,6 +118,8 @@ FilterLayout filter_layout(const ConvolutionTask& task, Algorithm algorithm) {
                  : algorithm == Algorithm::kWarp ? kUnitChannels
                                                  : tensor_core_depth(layout.bundle_channels);
   layout.channel_blocks = ceil_div(layout.bundle_channels, layout.depth);
+  if (algorithm == Algorithm::kWarp && layout.taps > 1 && 2 * layout.bundle_channels <= layout.depth)
+    layout.taps_per_step = 2;
   if (task.is_quantized()) layout.leading_rows += Borders{task.window}.count();
   return layout;
 }

@@ -31,11 +31,15 @@ struct FilterLayout {
   int padded_filters = 0;
   int bundle_filters = 0, bundle_channels = 0;
   int depth = 1, channel_blocks = 1;  // A bundle's channels are cut into blocks of `depth`.
-  int leading_rows = 1;               // Of `padded_filters` 32-bit numbers, before the weights.
+  int taps_per_step = 1;  // Or 2, for a kSwizzled layout whose channels fill only half of `depth`.
+  int leading_rows = 1;   // Of `padded_filters` 32-bit numbers, before the weights.
 
   DUSKDET_PORTABLE bool is_one_bundle() const { return bundle_channels == channels; }
   DUSKDET_PORTABLE int first_channel(int filter) const { return filter / bundle_filters * bundle_channels; }
-  DUSKDET_PORTABLE int steps() const { return order == Order::kStem ? 3 : channel_blocks * taps; }
+  DUSKDET_PORTABLE int steps_per_block() const { return taps_per_step > 1 ? (taps + 1) / 2 : taps; }
+  DUSKDET_PORTABLE int steps() const {
+    return order == Order::kStem ? 3 : channel_blocks * steps_per_block();
+  }
   DUSKDET_PORTABLE std::int64_t weight_count() const {
     return std::int64_t{steps()} * depth * padded_filters;
   }

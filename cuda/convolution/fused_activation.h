@@ -11,7 +11,7 @@ struct FusedActivation {
   enum Kind { kRectifier, kRelu6, kMish, kSwish, kLogistic } kind = kRectifier;
   float slope = 1;  // A rectifier is max(x, slope x).
 
-  bool is_exponential() const { return kind != kRectifier && kind != kRelu6; }
+  DUSKDET_PORTABLE bool is_exponential() const { return kind >= kMish; }
 };
 
 inline std::optional<FusedActivation> fused_activation(Activation activation) {

@@ -6,8 +6,16 @@
 
 namespace duskdet::cuda {
 
+// An output, as the filters that go to it see it.
+struct Outlet {
+  Tensor tensor;
+  Quantizer quantizer;
+  int first_filter;
+};
+
 struct QuantizedEpilogue : Epilogue {
-  Quantizer quantizer, second_quantizer;
+  Outlet outlets[2];
+  bool stores_plain_bytes;  // Every output holds bytes, and takes each result once.
   float residual_scale, residual_zero_point;
   Borders borders;
   bool is_padded;
@@ -15,13 +23,17 @@ struct QuantizedEpilogue : Epilogue {
 
   explicit QuantizedEpilogue(const ConvolutionTask& task)
       : Epilogue(task),
-        quantizer(task.output_type),
-        second_quantizer(task.second_output_type),
+        outlets{{output, Quantizer(task.output_type), 0},
+                {second_output, Quantizer(task.second_output_type), output.shape.c}},
+        stores_plain_bytes(output.type == ElementType::kUint8 && !upsamples &&
+                           (!second_output.data || second_output.type == ElementType::kUint8)),
         residual_scale(task.residual_type.scale),
         residual_zero_point(static_cast<float>(task.residual_type.zero_point)),
         borders{task.window},
         is_padded(borders.count() > 1),
         input_size(task.input.shape.size()) {}
+
+  bool needs_positions() const { return is_padded; }
 };
 
 // Finishes sums that are floats.
@@ -44,43 +56,51 @@ class MixedWriter {
     }
   }
 
+  // For a task without a residual.
   template <int kBands>
-  __device__ __forceinline__ void finish(Band (&bands)[kBands], int2 pixels, int first_filter) {
-    finish_each<kBands>([&](int b) { return bands[b]; }, pixels, first_filter);
+  __device__ __forceinline__ void finish_alone(Band (&bands)[kBands], int2 pixels, int first_filter) {
+    finish_each<kBands, false>([&](int b) { return bands[b]; }, pixels, first_filter);
   }
 
  protected:
   // A residual of bytes is fetched ever further ahead, into the registers that finished bands leave.
-  template <int kBands, class BandAt>
+  template <int kBands, bool kMayAdd, class BandAt>
   __device__ __forceinline__ void finish_each(const BandAt& band_at, int2 pixels, int first_filter) {
-    uint2 residuals[kBands][2];
-    const auto fetch = [&](int b) {
-      if (b >= kBands) return;
-      const int filter = first_filter + b * kFilterBand + Band::own_run();
+    const int own_filter = first_filter + Band::own_run();
+    uint2 residuals[kBands][2] = {};
+    const auto fetch = [&](int first, int end) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const int pixel = half ? pixels.y : pixels.x;
-        const auto* source = reinterpret_cast<const uint2*>(e_.residual.pixel<Byte>(pixel) + filter);
-        residuals[b][half] = has_residual_bytes() && pixel >= 0 && filter < e_.filters ? *source : uint2{};
+        const Byte* const row = e_.residual.pixel<Byte>(pixel) + own_filter;
+#pragma unroll
+        for (int b = first; b < end && b < kBands; ++b) {
+          load_if(pixel >= 0 && own_filter + b * kFilterBand < e_.filters, row + b * kFilterBand,
+                  residuals[b][half]);
+        }
       }
     };
     constexpr int kFirst = kBands <= 2 ? 2 : 1;
-#pragma unroll
-    for (int b = 0; b < kFirst; ++b) fetch(b);
+    if (kMayAdd && has_residual_bytes()) fetch(0, kFirst);
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
       const int band_filter = first_filter + b * kFilterBand, filter = band_filter + Band::own_run();
       if (band_filter >= e_.filters) break;
       Band band = band_at(b);
-      apply(e_.fused, band.sums);
+      activate<Half>(e_.fused, band.sums);
       Run runs[2] = {band.run(0), band.run(1)};
       const int2 own = filter < e_.filters ? pixels : int2{-1, -1};
-      if (e_.residual.data) {
-        add_residual(runs[0], residuals[b][0], own.x, filter);
-        add_residual(runs[1], residuals[b][1], own.y, filter);
+      if (kMayAdd && has_residual_bytes()) {
+        fetch(kFirst + 2 * b, kFirst + 2 * b + 2);
+        add_residuals(runs,
+                      {unpack_bytes(residuals[b][0], e_.residual_zero_point),
+                       unpack_bytes(residuals[b][1], e_.residual_zero_point)},
+                      e_.final_slope, e_.residual_scale);
+      } else if (kMayAdd && e_.residual.data) {
+        add_residuals(runs, {load_fp16_residual(own.x, filter), load_fp16_residual(own.y, filter)},
+                      e_.final_slope);
       }
       store(runs, own, band_filter);
-      fetch(kFirst + 2 * b), fetch(kFirst + 2 * b + 1);
     }
   }
 
@@ -91,29 +111,22 @@ class MixedWriter {
     return e_.residual.type == ElementType::kUint8;
   }
 
-  __device__ __forceinline__ void add_residual(Run& run, uint2 bytes, int pixel, int filter) const {
-    Run residual{};
-    if (has_residual_bytes()) {
-      residual = unpack_bytes(bytes, e_.residual_zero_point);
-    } else if (pixel >= 0) {
-      residual = unpack_run<Half>(keep_first(
-          *reinterpret_cast<const uint4*>(e_.residual.pixel<Half>(pixel) + filter), e_.filters - filter));
-    }
-#pragma unroll
-    for (int i = 0; i < kChannelRun; ++i) run[i] = fmaf(residual[i], e_.residual_scale, run[i]);
-    if (e_.final_slope == 1) return;
-#pragma unroll
-    for (float& x : run.values) x = fmaxf(x, e_.final_slope * x);
+  __device__ __forceinline__ Run load_fp16_residual(int pixel, int filter) const {
+    const auto* const source = reinterpret_cast<const uint4*>(e_.residual.pixel<Half>(pixel) + filter);
+    return unpack_run<Half>(keep_first(pixel >= 0 ? *source : uint4{}, e_.filters - filter));
   }
 
   __device__ __forceinline__ void store(const Run (&runs)[2], int2 pixels, int band_filter) {
-    const bool in_second = band_filter >= e_.output.shape.c;
-    const Tensor& output = in_second ? e_.second_output : e_.output;
-    const int channel = band_filter - (in_second ? e_.output.shape.c : 0) + Band::own_run();
-    if (output.type == ElementType::kUint8) {
-      const Quantizer quantizer = in_second ? e_.second_quantizer : e_.quantizer;
-      store_packed<Byte>(output, pixels.x, channel, pack_bytes(quantizer(runs[0])));
-      store_packed<Byte>(output, pixels.y, channel, pack_bytes(quantizer(runs[1])));
+    const Outlet& outlet = e_.outlets[band_filter >= e_.output.shape.c];
+    const Tensor& output = outlet.tensor;
+    const int channel = band_filter - outlet.first_filter + Band::own_run();
+    const auto bytes = [&](int half) { return pack_bytes(outlet.quantizer(runs[half])); };
+    if (e_.stores_plain_bytes) {
+      store_if(pixels.x >= 0, output.pixel<Byte>(pixels.x) + channel, bytes(0));
+      store_if(pixels.y >= 0, output.pixel<Byte>(pixels.y) + channel, bytes(1));
+    } else if (output.type == ElementType::kUint8) {
+      store_packed<Byte>(output, pixels.x, channel, bytes(0));
+      store_packed<Byte>(output, pixels.y, channel, bytes(1));
     } else {
       store_packed<Half>(output, pixels.x, channel, pack_run<Half>(runs[0]));
       store_packed<Half>(output, pixels.y, channel, pack_run<Half>(runs[1]));
@@ -140,43 +153,52 @@ class QuantizedWriter : public MixedWriter {
   using Value = Byte;
   using MixedWriter::MixedWriter;
 
+  // A band beyond the last filter reads what follows its row, and its sums are dropped.
   __device__ __forceinline__ void start(BandOf<int> (&bands)[kBands], const PackedFilters& filters,
-                                        const Raster& raster, int upper, int first_filter, bool is_first) {
-    const int padded = filters.layout.padded_filters;
-    int2 borders{};
-    if (e_.is_padded) borders = {border_at(raster.locate(upper)), border_at(raster.locate(upper + 8))};
-    const auto first_sums = [&](int border) {
-      return reinterpret_cast<const int4*>(
-          &filters.bias()[(1 + border) * padded + first_filter + Band::own_run()]);
-    };
-    const int4* const rows[] = {first_sums(borders.x), first_sums(borders.y)};
+                                        const Position (&places)[2], int first_filter, bool is_first) {
+    const float* const scales = filters.bias().get() + first_filter;
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) {
-      const int band_filter = first_filter + b * kFilterBand;
-      scales_[b] = band_filter < padded ? filters.bias()[band_filter + threadIdx.x % 32] : 0;
+    for (int b = 0; b < kBands; ++b)
+      scales_[b] = (scales + (Band::own_run() + threadIdx.x % 32 / 4))[b * kFilterBand];
+    if (!is_first) {
+      // The compiler would move plain zeros in front of the branch.
+      int zero;
+      asm volatile("mov.b32 %0, 0;" : "=r"(zero));
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const int half = i % 2, quad = i / 2;
-        const int4 four = is_first && band_filter < padded ? rows[half][b * kFilterBand / 4 + quad] : int4{};
-        int* const sums = bands[b].sums + 8 * quad + 2 * half;
-        sums[0] = four.x, sums[1] = four.y, sums[4] = four.z, sums[5] = four.w;
+      for (int i = 0; i < 16 * kBands; ++i) bands[i / 16].sums[i % 16] = zero;
+      return;
+    }
+    int borders[2] = {};
+    if (e_.is_padded) borders[0] = border_at(places[0]), borders[1] = border_at(places[1]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      // In pairs, as the sums lie in the registers.
+      const auto* const row = reinterpret_cast<const int2*>(
+          scales + ((1 + borders[half]) * filters.layout.padded_filters + Band::own_run()));
+#pragma unroll
+      for (int i = 0; i < 4 * kBands; ++i) {
+        const int2 pair = row[i / 4 * kFilterBand / 2 + i % 4];
+        int* const sums = bands[i / 4].sums + i % 4 * 4 + 2 * half;
+        sums[0] = pair.x, sums[1] = pair.y;
       }
     }
   }
 
-  __device__ __forceinline__ void finish(const BandOf<int> (&bands)[kBands], int2 pixels, int first_filter) {
+  // The sums may have been turned into floats already.
+  template <class Sum>
+  __device__ __forceinline__ void finish(const BandOf<Sum> (&bands)[kBands], int2 pixels, int first_filter) {
     const auto scaled = [&](int b) {
       Band band;
 #pragma unroll
       for (int i = 0; i < kChannelRun; ++i) {
-        const float scale = __shfl_sync(~0u, scales_[b], Band::own_run() + i);
+        const float scale = shuffle_from_quad(scales_[b], i);
         const int upper = i / 2 * 4 + i % 2;
         band.sums[upper] = static_cast<float>(bands[b].sums[upper]) * scale;
         band.sums[upper + 2] = static_cast<float>(bands[b].sums[upper + 2]) * scale;
       }
       return band;
     };
-    finish_each<kBands>(scaled, pixels, first_filter);
+    finish_each<kBands, true>(scaled, pixels, first_filter);
   }
 
  private:

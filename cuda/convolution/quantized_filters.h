@@ -23,9 +23,9 @@ struct Borders {
   DUSKDET_PORTABLE int count() const { return count(window.y) * count(window.x); }
 
   DUSKDET_PORTABLE static int at(const Axis& axis, int output, int inputs) {
-    const int first = axis.source(output, 0), before = first < 0 ? -first : 0,
-              after = first + axis.size - inputs;
-    return before * (axis.pad_after + 1) + (after < 0 ? 0 : after < axis.pad_after ? after : axis.pad_after);
+    const int first = axis.source(output, 0), beyond = first + axis.size - inputs;
+    const int before = first < 0 ? -first : 0, after = beyond < axis.pad_after ? beyond : axis.pad_after;
+    return before * (axis.pad_after + 1) + (after < 0 ? 0 : after);
   }
   DUSKDET_PORTABLE int at(int y, int x, Size input) const {
     return at(window.y, y, input.height) * count(window.x) + at(window.x, x, input.width);

@@ -135,7 +135,7 @@ __global__ __launch_bounds__(kThreads,
         for (int i = 0; i < 16; ++i)
           largest[0].sums[i] = cell == 0 ? band.sums[i] : fmaxf(largest[0].sums[i], band.sums[i]);
       }
-      writer.finish(largest, pixels, first_filter);
+      writer.finish_alone(largest, pixels, first_filter);
     }
   }
 }

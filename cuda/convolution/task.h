@@ -29,6 +29,10 @@ struct ConvolutionTask {
   // Only for the stem, with a rectifier: `output` is half as high and wide, and takes the largest of four.
   bool pools = false;
 
+  // A hint to the dense kernels: begin at the last pixel. What the kernel before wrote last is still in the
+  // L2 cache.
+  bool runs_backwards = false;
+
   // Only for wgmma, whose kernel then does more with the results. See convolution.h.
   int follower_filters = 0;
   bool sums_moments = false;

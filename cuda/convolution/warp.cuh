@@ -22,8 +22,12 @@ struct Arguments {
   Window window;
   PackedFilters filters;
   Raster raster;
+  bool runs_backwards;
   int pixels, slabs, stages;
-  Divisor filter_tiles, units_per_block, units_per_row;  // A block of channels, and a row of the window.
+  int steps;      // Of the filters.
+  int runs_log2;  // Of the runs of channels that a unit has of one tap.
+  Divisor filter_tiles, bundle_filters;
+  Divisor units_per_block, units_per_row;  // A block of channels, and a row of the window.
 };
 
 template <int kIndex, bool kAsyncCopies>
@@ -47,8 +51,9 @@ struct Tile {
 // A warp's place in its tile.
 template <class Tile>
 struct Part {
-  int number = threadIdx.x / 32 % Tile::kParts;
-  int slice = Tile::kSplit > 1 ? threadIdx.x / 32 / Tile::kParts : 0;
+  // Through the shuffle, the compiler learns that a warp's lanes agree.
+  unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  int number = warp % Tile::kParts, slice = Tile::kSplit > 1 ? warp / Tile::kParts : 0;
   int first_row = number % Tile::kWarpsDown * 16 * Tile::kStrips;
   int first_filter = number / Tile::kWarpsDown * Tile::kBands * kFilterBand;
 };
@@ -60,7 +65,8 @@ class SlabLoader {
   __device__ __forceinline__ SlabLoader(const Arguments& arguments, int first_pixel, int first_filter)
       : a_(arguments),
         first_filter_(first_filter),
-        first_channel_(a_.filters.layout.first_channel(first_filter) + threadIdx.x % 4 * kChannelRun) {
+        first_channel_(a_.bundle_filters.divide(first_filter).quotient * a_.filters.layout.bundle_channels +
+                       (threadIdx.x & ((1 << a_.runs_log2) - 1)) * kChannelRun) {
 #pragma unroll
     for (int i = 0; i < kPixelPasses; ++i) {
       const int row = i * kRowsPerPass + threadIdx.x / kRunsPerRow, pixel = first_pixel + row - Tile::kShares;
@@ -93,7 +99,8 @@ class SlabLoader {
 
   __device__ __forceinline__ void start_pixels(int slab, std::uint32_t stage) {
     const Shape& shape = a_.input.shape;
-    const auto [block, unit] = a_.units_per_block.divide(slab * Tile::kUnits + threadIdx.x % kRunsPerRow / 4);
+    const auto [block, unit] =
+        a_.units_per_block.divide((slab * kRunsPerRow + threadIdx.x % kRunsPerRow) >> a_.runs_log2);
     const auto [u, v] = a_.units_per_row.divide(unit);
     const int down = u * a_.window.y.dilation, across = v * a_.window.x.dilation;
     const int channel = first_channel_ + block * kUnitChannels;
@@ -123,10 +130,10 @@ class SlabLoader {
       const std::byte* const source =
           a_.filters.weights<std::byte>().get() + std::int64_t{step} * step_bytes + offset;
       copies_[kPixelPasses + i].start(stage + Tile::kFirstFilterByte + i * kPassBytes + 16 * threadIdx.x,
-                                      source, step < layout.steps() && offset < step_bytes ? kChannelRun : 0,
+                                      source, step < a_.steps && offset < step_bytes ? kChannelRun : 0,
                                       slab < a_.slabs);
       // Registers carry only one slab, which is too few to hide the latency of memory.
-      if (!Tile::kAsync && threadIdx.x % 4 == 0 && step + kSlabsAhead * kSteps < layout.steps() &&
+      if (!Tile::kAsync && threadIdx.x % 4 == 0 && step + kSlabsAhead * kSteps < a_.steps &&
           offset < step_bytes)
         prefetch_to_l2(source + std::int64_t{kSlabsAhead * kSteps} * step_bytes);
     }
@@ -235,6 +242,21 @@ __device__ __forceinline__ int2 output_pixels(const Arguments& a, const Epilogue
   return {pixel_of(upper), pixel_of(upper + 8)};
 }
 
+// Registers cannot be indexed, so this branches to one of several copies.
+template <int kFirst = 0, class Sum, int kStrips, int kBands>
+__device__ __forceinline__ void pick_strip(const BandOf<Sum> (&sums)[kStrips][kBands], int strip,
+                                           Band (&picked)[kBands]) {
+  if constexpr (kFirst + 1 < kStrips) {
+    if (strip != kFirst) return pick_strip<kFirst + 1>(sums, strip, picked);
+  }
+#pragma unroll
+  for (int i = 0; i < 16 * kBands; ++i) {
+    const auto sum = static_cast<float>(sums[kFirst][i / 16].sums[i % 16]);
+    // Volatile, so that the branches do not become selections.
+    asm volatile("mov.b32 %0, %1;" : "=f"(picked[i / 16].sums[i % 16]) : "f"(sum));
+  }
+}
+
 // The warps of a part add up their sums through shared memory, and share out its strips.
 template <class Tile, class Sum, class Finish>
 __device__ __forceinline__ void finish_split(const BandOf<Sum> (&sums)[Tile::kStrips][Tile::kBands],
@@ -274,7 +296,8 @@ __global__ __launch_bounds__(Tile::kThreads,
   if constexpr (kHasTensorCores<T> && (kHasAsyncCopies || !Tile::kAsync)) {
     extern __shared__ __align__(128) std::byte memory[];
     release_successors();
-    const auto [pixel_tile, filter_tile] = a.filter_tiles.divide(blockIdx.x);
+    const auto [pixel_tile, filter_tile] =
+        a.filter_tiles.divide(a.runs_backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     const int first_pixel = pixel_tile * Tile::kResults;
     const Part<Tile> part;
     const int first_filter = filter_tile * Tile::kFilters + part.first_filter;
@@ -299,13 +322,12 @@ __global__ __launch_bounds__(Tile::kThreads,
 #pragma unroll
     for (int m = 0; m < Tile::kStrips; ++m) {
       const int upper = first_pixel + part.first_row + 16 * m + threadIdx.x % 32 / 4;
-      writer.start(sums[m], a.filters, a.raster, upper, first_filter, part.slice == 0);
+      writer.start(sums[m], a.filters, {a.raster.locate(upper), a.raster.locate(upper + 8)}, first_filter,
+                   part.slice == 0);
     }
-#pragma unroll
-    for (int m = 0; m < Tile::kStrips; ++m) {
-      if (epilogue.residual.data && m % Tile::kSplit == part.slice)
-        writer.template prefetch_residual<Tile::kBands>(pixels_of(m), first_filter);
-    }
+#pragma unroll 1
+    for (int m = part.slice; m < Tile::kStrips && epilogue.residual.data; m += Tile::kSplit)
+      writer.template prefetch_residual<Tile::kBands>(pixels_of(m), first_filter);
 
     std::uint32_t stage = ring, spent = last_stage;
 #pragma unroll 1
@@ -321,14 +343,17 @@ __global__ __launch_bounds__(Tile::kThreads,
       stage = stage == last_stage ? ring : stage + Tile::kSlabBytes;
     }
 
-    const auto finish = [&](Bands& bands, int strip) {
-      writer.finish(bands, pixels_of(strip), first_filter);
-    };
+    const auto finish = [&](auto& bands, int strip) { writer.finish(bands, pixels_of(strip), first_filter); };
     if constexpr (Tile::kSplit > 1) {
       finish_split(sums, part, reinterpret_cast<Quad<SumOf<T>>*>(memory), finish);
     } else {
-#pragma unroll
-      for (int m = 0; m < Tile::kStrips; ++m) finish(sums[m], m);
+      // Unrolled, the strips' code would overflow the instruction cache.
+#pragma unroll 1
+      for (int m = 0; m < Tile::kStrips; ++m) {
+        Band strip[Tile::kBands];
+        pick_strip(sums, m, strip);
+        finish(strip, m);
+      }
     }
   }
 }
@@ -360,10 +385,14 @@ Launch launch(const ConvolutionTask& task, const Tactic& tactic, const PackedFil
                             task.window,
                             filters,
                             Raster(task.result_shape().size()),
+                            task.runs_backwards,
                             static_cast<int>(task.result_shape().pixels()),
                             plan.slabs,
                             plan.stages,
+                            filters.layout.steps(),
+                            filters.layout.taps_per_step > 1 ? 1 : 2,
                             Divisor(plan.filter_tiles),
+                            Divisor(filters.layout.bundle_filters),
                             Divisor(task.window.y.size * units_per_row),
                             Divisor(units_per_row)};
   const Grid grid{.blocks = static_cast<unsigned>(plan.pixel_tiles * plan.filter_tiles),

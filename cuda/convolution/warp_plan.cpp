@@ -77,9 +77,9 @@ std::vector<Tactic> warp_tactics(const ConvolutionTask& task, const DeviceProper
   const FilterLayout layout = filter_layout(task, Algorithm::kWarp);
   const bool staged = !features.async_copies;
   std::vector<std::pair<double, Tactic>> ranked;
+  const bool may_share = can_share_rows(task.window) && layout.taps_per_step == 1;
   for (const WarpShape& shape : kWarpShapes) {
-    if (!suits(shape, layout) || !shape.offers(staged) || (shape.shares() && !can_share_rows(task.window)))
-      continue;
+    if (!suits(shape, layout) || !shape.offers(staged) || (shape.shares() && !may_share)) continue;
     // Of the occupancies that give the same kernel the same ring, only the highest is real.
     for (int occupancy = shape.blocks, last_stages = 1; occupancy >= 1; --occupancy) {
       const Tactic tactic{Algorithm::kWarp, shape.pixels, shape.filters, shape.split,

@@ -9,7 +9,8 @@
 
 namespace duskdet::cuda {
 
-// A unit is this many channels of one tap, or of three neighbouring taps that share a copy of the input.
+// A unit is this many channels of one tap, or of three neighbouring taps that share a copy of the input. In a
+// shallow layer it is half as many of two taps.
 inline constexpr int kUnitChannels = 32, kUnitBytes = 2 * kUnitChannels;
 inline constexpr int kMaxWarpStages = 8;
 

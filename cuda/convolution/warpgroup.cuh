@@ -22,6 +22,7 @@ struct Arguments {
   Raster positions;
   int plain_pixels;  // How many there are, if each position is the output pixel of its number. Else 0.
   Divisor filter_tiles, bundle_filters, patch_columns, patch_rows;
+  int first_position, position_step;  // Of the first tile of pixels, and from one to the next.
   int tile_pixels, split_log2;
   int column_units, row_units;        // From one tap's pixels to the next one's, in units of 16 bytes.
   int slots_per_row, slots_per_load;  // Of filters.
@@ -51,7 +52,7 @@ __device__ __forceinline__ void load_patches(const Arguments& a, const Share& sh
   wait_for_predecessors();
   for (int tile = share.first_tile; tile < a.plan.tiles; tile += share.tile_step) {
     const auto [pixel_tile, filter_tile] = a.filter_tiles.divide(tile);
-    const Position at = a.positions.locate(pixel_tile * a.tile_pixels);
+    const Position at = a.positions.locate(a.first_position + pixel_tile * a.position_step);
     const Position corner{at.image, a.window.y.source(at.y, 0), a.window.x.source(at.x, 0)};
     const int first_channel =
         a.bundle_filters.divide(filter_tile * kFilters).quotient * layout.bundle_channels;
@@ -186,13 +187,15 @@ __device__ __forceinline__ void compute_tiles(const Arguments& a, const typename
   for (int tile = share.first_tile; tile < a.plan.tiles; tile += share.tile_step) {
     const auto [pixel_tile, filter_tile] = a.filter_tiles.divide(tile);
     const int first_filter = filter_tile * kBands * kFilterBand;
-    const int position = pixel_tile * a.tile_pixels + warp * 16 + threadIdx.x % 32 / 4;
+    const int position = a.first_position + pixel_tile * a.position_step + warp * 16 + threadIdx.x % 32 / 4;
     int2 pixels{position < a.plain_pixels ? position : -1, position + 8 < a.plain_pixels ? position + 8 : -1};
-    if (a.plain_pixels == 0)
-      pixels = {epilogue.pixel_at(a.positions.locate(position)),
-                epilogue.pixel_at(a.positions.locate(position + 8))};
+    Position places[2] = {};
+    if (a.plain_pixels == 0) {
+      places[0] = a.positions.locate(position), places[1] = a.positions.locate(position + 8);
+      pixels = {epilogue.pixel_at(places[0]), epilogue.pixel_at(places[1])};
+    }
     BandOf<SumOf<T>> bands[kBands];
-    writer.start(bands, a.filters, a.positions, position, first_filter, share.rank == 0);
+    writer.start(bands, a.filters, places, first_filter, share.rank == 0);
     // The L2 cache is coherent, so this is harmless even while the residual is still being written.
     writer.template prefetch_residual<kBands>(pixels, first_filter);
 
@@ -267,8 +270,8 @@ template <template <class, int> class Writer, class T>
 Launch launch(const ConvolutionTask& task, const Tactic& tactic, const WarpgroupPlan& plan,
               const PackedFilters& filters, const typename Writer<T, 1>::Settings& epilogue,
               const DeviceProperties& device) {
-  const bool is_plain =
-      plan.x.positions == task.output.shape.w && plan.y.positions == task.output.shape.h && !task.upsamples;
+  const bool is_plain = plan.x.positions == task.output.shape.w && plan.y.positions == task.output.shape.h &&
+                        !task.upsamples && !epilogue.needs_positions();
   const int row_units = filters.layout.depth * 2 / 16;
   const Arguments arguments{
       map_pixels(task.fetched_input(), task.window, {plan.x.positions, plan.y.positions},
@@ -282,6 +285,8 @@ Launch launch(const ConvolutionTask& task, const Tactic& tactic, const Warpgroup
       Divisor(filters.layout.bundle_filters),
       Divisor(plan.x.patches),
       Divisor(plan.y.patches),
+      task.runs_backwards ? (plan.tiles / plan.filter_tiles - 1) * tactic.tile_pixels : 0,
+      task.runs_backwards ? -tactic.tile_pixels : tactic.tile_pixels,
       tactic.tile_pixels,
       std::countr_zero(static_cast<unsigned>(tactic.split)),
       (plan.stack > 1 ? tactic.tile_pixels : task.window.x.dilation) * row_units,

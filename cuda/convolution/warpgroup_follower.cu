@@ -52,7 +52,7 @@ class FollowedWriter : public EpilogueWriter<T> {
     using namespace hopper;
     Band next[1];
     EpilogueWriter<T> follower(e_.follower);
-    follower.start(next, e_.follower_filters, {}, 0, first_filter, true);
+    follower.start(next, e_.follower_filters, {}, first_filter, true);
     const auto sum = [&](int i) -> float& { return next[0].sums[i]; };
     const std::uint32_t rows = in_matrix_units(in_memory(e_.filter_offset)) + first_filter * kRowUnits;
 #pragma unroll

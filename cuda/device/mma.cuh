@@ -98,6 +98,30 @@ __device__ __forceinline__ uint4 keep_first(uint4 run, int count) {
   return {run.x & mask(0), run.y & mask(2), run.z & mask(4), run.w & mask(6)};
 }
 
+// The value of the lane that has this one's place in another group of four lanes. With the mask that only PTX
+// offers, a constant `quad` needs no register.
+__device__ __forceinline__ float shuffle_from_quad(float value, int quad) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x31f, 0xffffffff;" : "+f"(value) : "r"(4 * quad));
+  return value;
+}
+
+// These never branch, so the work around them can mingle.
+__device__ __forceinline__ void load_if(bool wanted, const void* source, uint2& bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.v2.b32 {%0, %1}, [%3]; }"
+               : "+r"(bits.x), "+r"(bits.y)
+               : "r"(int{wanted}), "l"(__cvta_generic_to_global(source)));
+}
+__device__ __forceinline__ void store_if(bool wanted, void* target, uint2 bits) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(int{wanted}),
+      "l"(__cvta_generic_to_global(target)), "r"(bits.x), "r"(bits.y));
+}
+__device__ __forceinline__ void store_if(bool wanted, void* target, uint4 bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+                   int{wanted}),
+               "l"(__cvta_generic_to_global(target)), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -12,6 +12,20 @@
 namespace duskdet::cuda {
 namespace {
 
+// Each dense kernel goes through its map against the kernel before it. All others run forwards.
+void alternate_directions(std::span<std::vector<PlannedConvolution>> steps) {
+  bool backwards = false;
+  for (std::vector<PlannedConvolution>& kernels : steps) {
+    if (kernels.empty()) backwards = false;
+    for (PlannedConvolution& kernel : kernels) {
+      const Algorithm algorithm = kernel.choice.tactic.algorithm;
+      const bool is_dense =
+          !kernel.choice.plan && (algorithm == Algorithm::kWarpgroup || algorithm == Algorithm::kWarp);
+      kernel.task.runs_backwards = backwards = is_dense && !backwards;
+    }
+  }
+}
+
 class Lowerer {
  public:
   Lowerer(DeviceModel& model, const Schedule& schedule, std::span<const Tensor> tensors)
@@ -27,6 +41,7 @@ class Lowerer {
       workspace_bytes = std::max(workspace_bytes, workspace_bytes_of(convolutions[i]));
     }
 
+    alternate_directions(convolutions);
     LoweredProgram program{std::vector<BoundKernel>(steps.size()),
                            DeviceBuffer(model_.context, workspace_bytes)};
     for (std::size_t i = 0; i < steps.size(); ++i) {
