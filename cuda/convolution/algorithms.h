@@ -12,7 +12,7 @@
 
 namespace duskdet::cuda {
 
-inline constexpr int kStemChannels = 4, kStemTaps = 12;
+inline constexpr int kStemTaps = 12;
 
 // Of tactics with their estimated times.
 inline std::vector<Tactic> best_first(std::vector<std::pair<double, Tactic>> ranked) {

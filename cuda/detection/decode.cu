@@ -1,5 +1,7 @@
 // Each thread looks at one slot's objectness. The few slots that pass are then read by the whole warp, a
-// class to a lane.
+// class to a lane. That takes microseconds for each, so a warp has as few slots as the card has room for.
+#include <algorithm>
+
 #include "detection/kernels.h"
 #include "device/values.cuh"
 #include "math/decode.h"
@@ -7,7 +9,7 @@
 namespace duskdet::cuda {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kBlocksPerMultiprocessor = 8;
 
 template <class T>
 __device__ __forceinline__ auto entries_of(const HeadJob& head, int index) {
@@ -28,14 +30,14 @@ __device__ __forceinline__ void decode_slot(const DetectionRequest& request,
   const float objectness = reader.objectness(), confidence = reader.confidence();
   if (objectness_bounds_score(layout) && !(objectness > settings.options.threshold)) return;
   ImageJob& job = request.images[image];
-  const Box in_network = reader.box(index / layout.slots, grid_of(layout, head.input.shape),
-                                    head.anchors[index % layout.slots], network);
-  const Box box = box_in_image(in_network, job.fitted.size, network);
   for (int k = threadIdx.x % 32; k < layout.classes; k += 32) {
     const float score = confidence * reader.probability(k);
     if (!(score > settings.options.threshold)) continue;
     atomicAdd(&request.class_counts[std::int64_t{image} * request.classes + k], 1);
     const int place = atomicAdd(&job.candidates, 1);
+    const Box in_network = reader.box(index / layout.slots, grid_of(layout, head.input.shape),
+                                      head.anchors[index % layout.slots], network);
+    const Box box = box_in_image(in_network, job.fitted.size, network);
     if (place >= settings.capacity) continue;
     settings.candidates[std::int64_t{image} * settings.capacity + place] = {box, score, objectness, k,
                                                                             head.first_slot + index};
@@ -61,11 +63,12 @@ __global__ __launch_bounds__(kThreads) void decode(DetectionRequest request,
 
 }  // namespace
 
-Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network) {
-  const Grid grid{
-      .blocks = dim3(ceil_div(slots_per_image(head.layout, head.input.shape), kThreads), head.input.shape.n),
-      .threads = kThreads,
-      .starts_early = true};
+Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network,
+                   const DeviceProperties& device) {
+  const int slots = slots_per_image(head.layout, head.input.shape), images = head.input.shape.n;
+  const int blocks = std::clamp(kBlocksPerMultiprocessor * device.multiprocessors / images,
+                                ceil_div(slots, kThreads), ceil_div(slots, kThreads / 32));
+  const Grid grid{.blocks = dim3(blocks, images), .threads = kThreads, .starts_early = true};
   return with_element_type(head.input.type,
                            [&]<class T>(T) { return Launch(decode<T>, grid, request, head, network); });
 }

@@ -6,6 +6,7 @@
 
 #include "device/launch.h"
 #include "device/pointer.h"
+#include "device/properties.h"
 #include "math/resize.h"
 #include "runtime/backend.h"
 
@@ -59,7 +60,8 @@ struct HeadJob {
 // kernel, that is quicker than a copy before the graph.
 Launch fetch_request(DevicePointer<const int> source, int words, DevicePointer<int> target, int all_words);
 Launch resize_images(const DetectionRequest& request, const Tensor& target);
-Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network);
+Launch decode_head(const DetectionRequest& request, const HeadJob& head, Size network,
+                   const DeviceProperties& device);
 Launch non_max_suppression(const DetectionRequest& request, int images);
 
 }  // namespace duskdet::cuda

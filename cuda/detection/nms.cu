@@ -30,6 +30,32 @@ __device__ void sort_by_rank(Detection* list, int count) {
   }
 }
 
+// Of a block's width of sorted boxes, gives each thread a bit for every better box that suppresses its own.
+// Only the boxes in `alive` count. A warp tries 32 pairs at once, as one thread alone would take long.
+template <class Suppresses>
+__device__ __forceinline__ void find_overlaps(unsigned (&own)[kWarps], const unsigned (&alive)[kWarps],
+                                              const Suppresses& suppresses) {
+  __shared__ unsigned overlaps[kWarps][kThreads];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const unsigned own_share = 0x01010101u << warp;
+  static_assert(kWarps == 8);
+  for (int word = 0; word < kWarps; ++word) {
+    for (unsigned waiting = alive[word] & own_share; waiting != 0; waiting &= waiting - 1) {
+      const int worse = 32 * word + __ffs(waiting) - 1;
+      for (int w = 0; w <= word; ++w) {
+        const int better = 32 * w + lane;
+        const unsigned bits =
+            __ballot_sync(~0u, better < worse && alive[w] >> lane & 1 && suppresses(better, worse));
+        if (lane == 0) overlaps[w][worse] = bits;
+      }
+    }
+  }
+  __syncthreads();
+#pragma unroll
+  for (int w = 0; w < kWarps; ++w)
+    own[w] = w <= warp && alive[warp] >> lane & 1 ? overlaps[w][threadIdx.x] : 0;
+}
+
 // Moves the boxes that are kept, of a sorted list, to its front, and returns their number.
 __device__ int keep_best(Detection* list, int count, const DecodeOptions& options, float aspect,
                          const BoxGrid& grid) {
@@ -56,14 +82,11 @@ __device__ int keep_best(Detection* list, int count, const DecodeOptions& option
     }
     publish(alive);
 
-    unsigned overlapping[kWarps] = {};
-#pragma unroll
-    for (int w = 0; w < kWarps; ++w) {
-      unsigned better = !alive || w > warp ? 0 : w < warp ? kept_bits[w] : kept_bits[w] & ((1u << lane) - 1);
-      for (; better != 0; better &= better - 1) {
-        if (is_suppressed_by(first + 32 * w + __ffs(better) - 1)) overlapping[w] |= better & -better;
-      }
-    }
+    unsigned overlapping[kWarps];
+    find_overlaps(overlapping, kept_bits, [&](int better, int worse) {
+      return suppresses(list[first + better].box, list[first + worse].box, options.nms, options.nms_threshold,
+                        aspect);
+    });
     // A box is kept if no better one that overlaps it is. Each round settles at least one more, and the
     // greedy result is the only state that a round leaves alone.
     bool is_kept = alive;
@@ -98,9 +121,9 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   wait_for_predecessors();
   const DetectionSettings settings = request.settings[0];
   const std::int64_t own_part = std::int64_t{image} * settings.capacity;
-  const int candidates = job.candidates;
+  const int candidates = job.candidates, of_class = request.class_counts[own_class];
   const bool takes_all = settings.options.nms_across_classes;
-  int count = !takes_all ? request.class_counts[own_class] : class_id == 0 ? candidates : 0;
+  int count = !takes_all ? of_class : class_id == 0 ? candidates : 0;
   if (candidates > settings.capacity) {
     if (class_id == 0 && threadIdx.x == 0) request.needed[image] = candidates;
     return;
@@ -115,7 +138,7 @@ __global__ __launch_bounds__(kThreads) void suppress(DetectionRequest request) {
   Detection* const list = count <= kSharedCandidates ? reinterpret_cast<Detection*>(short_list)
                                                      : &settings.sorted[own_part + begin];
   for (int i = threadIdx.x; i < candidates; i += kThreads) {
-    const Detection& candidate = settings.candidates[own_part + i];
+    const Detection candidate = settings.candidates[own_part + i];
     if (takes_all || candidate.class_id == class_id) list[atomicAdd(&picked, 1)] = candidate;
   }
   __syncthreads();

@@ -4,7 +4,7 @@
 namespace duskdet::cuda {
 namespace {
 
-constexpr int kThreads = 256, kNarrowStride = 4;
+constexpr int kThreads = 256;
 
 // The four pixels of an image from which one pixel of the network's input is blended.
 class SourcePixels {
@@ -37,6 +37,36 @@ class SourcePixels {
   bool is_inside_;
 };
 
+// The same for an image that has its size already.
+class SourcePixel {
+ public:
+  __device__ __forceinline__ SourcePixel(const ImageJob& image, int channels, int y, int x) {
+    const int row = min(max(y, 0), image.size.height - 1), column = min(max(x, 0), image.size.width - 1);
+    is_inside_ = row == y && column == x;
+    pixel_ = image.pixels.get() + row * image.row_stride + column * channels;
+  }
+
+  __device__ __forceinline__ float sample(int channel) const {
+    const float value = __ldg(pixel_ + channel);
+    return is_inside_ ? value * (1 / 255.f) : kLetterboxFill;
+  }
+
+ private:
+  const std::uint8_t* pixel_;
+  bool is_inside_;
+};
+
+template <class T, class Source, int kRows>
+__device__ __forceinline__ void read_colours(uint2 (&pixels)[kRows], const ImageJob& image, bool bgr, int y,
+                                             int x) {
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const Source source(image, 3, y + i, x);
+    const float first = source.sample(0), green = source.sample(1), last = source.sample(2);
+    pixels[i] = {pack_pair<T>(bgr ? last : first, green), pack_pair<T>(bgr ? first : last, kLetterboxFill)};
+  }
+}
+
 // A thread takes one column of kRows rows.
 template <class T, int kRows>
 __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Tensor target, Divisor width) {
@@ -47,13 +77,12 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
   const bool bgr = request.settings->bgr;
   const int x = column - image.fitted.left, channels = target.shape.c;
   const int first_row = strip * kRows, rows = min(kRows, target.shape.h - first_row);
-  if (target.stride == kNarrowStride && channels == 3) {
+  if (target.stride == kStemChannels && channels == 3) {
     uint2 pixels[kRows];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const SourcePixels source(image, 3, first_row + i - image.fitted.top, x);
-      const float first = source.sample(0), green = source.sample(1), last = source.sample(2);
-      pixels[i] = {pack_pair<T>(bgr ? last : first, green), pack_pair<T>(bgr ? first : last, kLetterboxFill)};
+    if (image.size.width == image.fitted.size.width && image.size.height == image.fitted.size.height) {
+      read_colours<T, SourcePixel>(pixels, image, bgr, first_row - image.fitted.top, x);
+    } else {
+      read_colours<T, SourcePixels>(pixels, image, bgr, first_row - image.fitted.top, x);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {

@@ -19,6 +19,9 @@ void* opaque(DevicePointer<T> pointer) {
 // Kernels move channels in runs of this many. A tensor's first channel and its stride are multiples of it.
 inline constexpr int kChannelRun = 8;
 
+// The stride of a network's input, if it has no more channels and only the stem kernel reads it.
+inline constexpr int kStemChannels = 4;
+
 // The channels from `shape.c` up to the next whole run may be overwritten, and hold anything.
 using Tensor = TensorView<DevicePointer<std::byte>>;
 

@@ -30,8 +30,7 @@ class GpuProgram final : public Program {
     placements_ = alias_channels(schedule_, alignment_of(schedule_));
     steps_ = group_for_gpu(schedule_, context_.properties(), model.chooser.features(),
                            model.chooser.family() != KernelFamily::kCudnn);
-    // The stem kernel takes no wider pixels.
-    placements_[0].stride = only_stems_read_input() ? 4 : round_up(input.c, kChannelRun);
+    placements_[0].stride = only_stems_read_input() ? kStemChannels : round_up(input.c, kChannelRun);
     place_tensors();
     lowered_ = lower(model, schedule_, steps_, tensors_);
     model.forget_overflow();
@@ -155,8 +154,8 @@ class GpuProgram final : public Program {
         return ChannelRange{.buffer = -2, .first_channel = first, .end_channel = end};
       };
       for (int i = 0; i < heads; ++i) {
-        work.push_back(
-            {decode_head(postprocessor_->request(), postprocessor_->heads()[i], schedule_.shapes[0].size())});
+        work.push_back({decode_head(postprocessor_->request(), postprocessor_->heads()[i],
+                                    schedule_.shapes[0].size(), context_.properties())});
         footprints.push_back({ranges_of({&schedule_.outputs[i], 1}), {lists(i, i + 1)}});
       }
       work.push_back({non_max_suppression(postprocessor_->request(), schedule_.shapes[0].n)});

@@ -100,7 +100,7 @@ def test_suppression_stays_greedy_among_thousands_of_boxes_of_all_sizes(nms, bac
 def test_images_of_any_size_and_stride_give_the_plain_kernels_boxes(letterbox, backend, tmp_path):
     files = small_detector().save(tmp_path)
     random = np.random.default_rng(0)
-    sizes = [(1, 1), (64, 96), (2, 500), (700, 33), (129, 97), (1500, 1400)]
+    sizes = [(1, 1), (64, 96), (40, 96), (64, 31), (2, 500), (700, 33), (129, 97), (1500, 1400)]
     images = [random.integers(256, size=(*size, 3), dtype=np.uint8) for size in sizes]
     images += [images[-1][100:220, 7:1300], images[-1][300:200:-1]]
     options = {"width": 96, "height": 64, "letterbox": letterbox, "bgr": letterbox, "threshold": 0, "nms": 0}
