@@ -24,7 +24,7 @@ struct FastMath {
   }
 };
 
-// In three instructions for five. On a Hopper its error is at most 1e-5, which 16 bits do not hold.
+// In three instructions for five. On a Hopper it is off by at most 1e-5.
 __device__ __forceinline__ float swish_by_tanh(float x) {
   const float half = x / 2;
   float tanh;

@@ -192,7 +192,7 @@ template <class T, int kBands>
 __device__ __forceinline__ void finish_tile(const Arguments& a, Position at, const Band (&bands)[2][kBands],
                                             uint4* own) {
   const int lane = threadIdx.x, slice = threadIdx.y, slices = blockDim.y;
-  const auto parts = reinterpret_cast<float4*>(own) + lane;
+  const auto parts = reinterpret_cast<Quad<float>*>(own) + lane;
 #pragma unroll
   for (int i = 0; i < 8 * kBands; ++i) {
     const float* sums = bands[i / 4 % 2][i / 8].sums + i % 4 * 4;
@@ -209,11 +209,8 @@ __device__ __forceinline__ void finish_tile(const Arguments& a, Position at, con
 #pragma unroll 1
     for (int other = 0; other < slices; ++other) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float4 part = parts[(other - slice) * a.warp_runs + 32 * (4 * item + i)];
-        float* sums = total[0].sums + 4 * i;
-        sums[0] += part.x, sums[1] += part.y, sums[2] += part.z, sums[3] += part.w;
-      }
+      for (int i = 0; i < 4; ++i)
+        Quad(parts[(other - slice) * a.warp_runs + 32 * (4 * item + i)]).add_to(total[0].sums + 4 * i);
     }
     writer.finish(total, {pixel(0), pixel(1)}, (blockIdx.y * kBands + item / 2) * kFilterBand);
   }

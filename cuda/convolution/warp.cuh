@@ -64,7 +64,8 @@ class SlabLoader {
  public:
   __device__ __forceinline__ SlabLoader(const Arguments& arguments, int first_pixel, int first_filter)
       : a_(arguments),
-        first_filter_(first_filter),
+        filters_(a_.filters.weights<std::byte>().get() + first_filter * kUnitBytes),
+        filter_bytes_((a_.filters.layout.padded_filters - first_filter) * kUnitBytes),
         first_channel_(a_.bundle_filters.divide(first_filter).quotient * a_.filters.layout.bundle_channels +
                        (threadIdx.x & ((1 << a_.runs_log2) - 1)) * kChannelRun) {
 #pragma unroll
@@ -81,17 +82,21 @@ class SlabLoader {
   __device__ __forceinline__ void start(int slab, std::uint32_t stage) {
     start_pixels(slab, stage);
     start_filters(slab, stage);
+    if (!Tile::kAsync) prefetch_filters(slab + kSlabsAhead);
   }
 
   __device__ __forceinline__ void land() {
+    if constexpr (!Tile::kAsync) {
 #pragma unroll
-    for (auto& copy : copies_) copy.land();
+      for (int i = 0; i < kCopies; ++i) copies_[i].land(i < kPixelPasses ? channels_ : kChannelRun);
+    }
   }
 
  private:
   static constexpr int kRunsPerRow = Tile::kRowBytes / 16, kRowsPerPass = Tile::kThreads / kRunsPerRow;
   static constexpr int kPassBytes = 16 * Tile::kThreads, kSteps = Tile::kUnits * Tile::kTaps;
   static constexpr int kPixelPasses = Tile::kPixels / kRowsPerPass, kTapPasses = Tile::kTapBytes / kPassBytes;
+  static constexpr int kCopies = kPixelPasses + kSteps * kTapPasses, kSlabsAhead = 3;
 
   struct Corner {
     int pixel, y, x;
@@ -104,8 +109,7 @@ class SlabLoader {
     const auto [u, v] = a_.units_per_row.divide(unit);
     const int down = u * a_.window.y.dilation, across = v * a_.window.x.dilation;
     const int channel = first_channel_ + block * kUnitChannels;
-    const int channels =
-        block < a_.filters.layout.channel_blocks ? max(0, min(shape.c - channel, kChannelRun)) : 0;
+    channels_ = block < a_.filters.layout.channel_blocks ? max(0, min(shape.c - channel, kChannelRun)) : 0;
     const std::uint16_t* const origin = a_.input.pixel<std::uint16_t>(down * shape.w + across) + channel;
     const std::uint32_t target = stage + swizzle(16 * threadIdx.x, Tile::kRowBytes);
 #pragma unroll
@@ -114,35 +118,46 @@ class SlabLoader {
       const bool inside = static_cast<unsigned>(corner.y + down) < shape.h &&
                           (Tile::kShares || static_cast<unsigned>(corner.x + across) < shape.w);
       copies_[i].start(target + i * kPassBytes, origin + std::int64_t{corner.pixel} * a_.input.stride,
-                       inside ? channels : 0, slab < a_.slabs);
+                       inside ? channels_ : 0, slab < a_.slabs);
     }
   }
 
   // They were packed as shared memory holds them.
   __device__ __forceinline__ void start_filters(int slab, std::uint32_t stage) {
-    constexpr int kSlabsAhead = 3;
-    const FilterLayout& layout = a_.filters.layout;
-    const int step_bytes = layout.padded_filters * kUnitBytes,
-              own = first_filter_ * kUnitBytes + 16 * threadIdx.x;
 #pragma unroll
     for (int i = 0; i < kSteps * kTapPasses; ++i) {
-      const int step = slab * kSteps + i / kTapPasses, offset = own + i % kTapPasses * kPassBytes;
-      const std::byte* const source =
-          a_.filters.weights<std::byte>().get() + std::int64_t{step} * step_bytes + offset;
+      const int step = slab * kSteps + i / kTapPasses,
+                offset = i % kTapPasses * kPassBytes + 16 * threadIdx.x;
+      // Only a slab of several units can reach beyond the last step.
+      const bool exists = (i < Tile::kTaps * kTapPasses || step < a_.steps) && offset < filter_bytes_;
       copies_[kPixelPasses + i].start(stage + Tile::kFirstFilterByte + i * kPassBytes + 16 * threadIdx.x,
-                                      source, step < a_.steps && offset < step_bytes ? kChannelRun : 0,
-                                      slab < a_.slabs);
-      // Registers carry only one slab, which is too few to hide the latency of memory.
-      if (!Tile::kAsync && threadIdx.x % 4 == 0 && step + kSlabsAhead * kSteps < a_.steps &&
-          offset < step_bytes)
-        prefetch_to_l2(source + std::int64_t{kSlabsAhead * kSteps} * step_bytes);
+                                      filters_at(step) + offset, exists ? kChannelRun : 0, slab < a_.slabs);
     }
   }
 
+  // Registers carry only one slab, which is too few to hide the latency of memory.
+  __device__ __forceinline__ void prefetch_filters(int slab) const {
+    constexpr int kPieceBytes = 64, kPiecesPerStep = Tile::kTapBytes / kPieceBytes;
+#pragma unroll
+    for (int first = 0; first < kSteps * kPiecesPerStep; first += Tile::kThreads) {
+      const unsigned piece = first + threadIdx.x;
+      const int step = slab * kSteps + piece / kPiecesPerStep, offset = piece % kPiecesPerStep * kPieceBytes;
+      if (piece < kSteps * kPiecesPerStep && step < a_.steps && offset < filter_bytes_)
+        prefetch_to_l2(filters_at(step) + offset);
+    }
+  }
+
+  __device__ __forceinline__ const std::byte* filters_at(int step) const {
+    return filters_ + std::int64_t{step} * (a_.filters.layout.padded_filters * kUnitBytes);
+  }
+
   const Arguments& a_;
-  int first_filter_, first_channel_;
+  const std::byte* filters_;  // The tile's, in the first step.
+  int filter_bytes_;          // From there to the end of the step.
+  int first_channel_;
+  int channels_;  // That the thread's run has in the latest slab.
   Corner corners_[kPixelPasses];
-  RunCopy<Tile::kAsync> copies_[kPixelPasses + kSteps * kTapPasses];
+  RunCopy<Tile::kAsync> copies_[kCopies];
 };
 
 // One warp's products. A round is 16 channels of one tap.

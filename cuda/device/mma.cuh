@@ -22,6 +22,16 @@ __device__ __forceinline__ uint4 load_matrices(std::uint32_t row) {
   return result;
 }
 
+// The same, with each matrix transposed.
+__device__ __forceinline__ uint4 load_transposed(const void* row) {
+  uint4 result;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(result.x), "=r"(result.y), "=r"(result.z), "=r"(result.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return result;
+}
+
 // sums (16x8) += a (16x8) b (8x8), in the register order of mma.m16n8k8. `sums` points at four floats.
 template <class T>
 __device__ __forceinline__ void multiply_add_shallow(float* sums, uint2 a, std::uint32_t b) {
@@ -170,17 +180,22 @@ class RunCopy<false> {
                  : "memory");
   }
   __device__ __forceinline__ void land() {
-    const uint4 run = count_ % kChannelRun == 0 ? run_ : keep_first(run_, count_);
-    asm volatile(
-        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%4], {%0, %1, %2, %3}; }" ::"r"(run.x),
-        "r"(run.y), "r"(run.z), "r"(run.w), "r"(target_), "r"(int{wanted_})
-        : "memory");
+    store(count_ % kChannelRun == 0 ? run_ : keep_first(run_, count_));
   }
+  // The same without a branch, for a copy whose count was either this or 0.
+  __device__ __forceinline__ void land(int count) { store(keep_first(run_, count)); }
   __device__ __forceinline__ static void end_batch() {}
   template <int kLeftInFlight>
   __device__ __forceinline__ static void wait_for_batches() {}
 
  private:
+  __device__ __forceinline__ void store(uint4 run) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%4], {%0, %1, %2, %3}; }" ::"r"(run.x),
+        "r"(run.y), "r"(run.z), "r"(run.w), "r"(target_), "r"(int{wanted_})
+        : "memory");
+  }
+
   std::uint32_t target_;
   int count_;
   bool wanted_;

@@ -69,16 +69,6 @@ struct Patch {
   }
 };
 
-// As `load_matrices`, with each matrix transposed.
-__device__ __forceinline__ uint4 load_transposed(const void* row) {
-  uint4 result;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(result.x), "=r"(result.y), "=r"(result.z), "=r"(result.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return result;
-}
-
 // Both operands lie pixel by pixel, which is across the grain of mma, so both are transposed as they are
 // loaded. What the channels after the last hold reaches only sums that nobody reads.
 template <class T, int kFilters, int kColumns>

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from backends import Backend, assert_close
+from backends import UNIT_ROUNDOFF, Backend, assert_close
 from duskdet import _core
-from random_networks import Network
+from random_networks import ACTIVATIONS, Network
 
 pytestmark = pytest.mark.gpu
 
@@ -21,15 +21,18 @@ CONVOLUTIONS = {
     "3x3-dilated": ((2, 48, 15, 22), {"filters": 64, "size": 3, "dilation": 2}),
     "3x3-unpadded": ((2, 64, 15, 22), {"filters": 33, "size": 3, "pad": False}),
     "2x2": ((2, 24, 9, 14), {"filters": 64, "size": 2}),
+    "2x2-shallow": ((2, 16, 9, 14), {"filters": 64, "size": 2, "strides": (2, 2)}),
     "5x5": ((1, 64, 21, 12), {"filters": 128, "size": 5}),
     "1x1-deep": ((1, 1000, 10, 11), {"filters": 300}),
     "1x1-many-tiles": ((4, 64, 120, 101), {"filters": 64, "activation": "logistic"}),
     "groups": ((2, 192, 12, 9), {"filters": 384, "size": 3, "groups": 3}),
+    "shallow-groups": ((2, 48, 12, 9), {"filters": 96, "size": 3, "groups": 3, "dilation": 2}),
     "narrow-groups": ((2, 100, 12, 9), {"filters": 100, "size": 3, "groups": 25}),
     "depthwise": ((2, 44, 23, 18), {"filters": 44, "size": 5, "groups": 44, "strides": (2, 2)}),
     "residual": ((3, 200, 33, 30), {"filters": 200, "size": 3}),
+    "residual-shallow": ((2, 4, 21, 30), {"filters": 4, "size": 3}),
 }
-STAY_IN_FLOAT = "3x3-dilated", "groups", "narrow-groups", "depthwise"
+STAY_IN_FLOAT = "3x3-dilated", "groups", "shallow-groups", "narrow-groups", "depthwise"
 
 
 PATHS = pytest.mark.parametrize("kernels", ["own", "ampere", "turing"])
@@ -61,7 +64,7 @@ def network_of(name):
     network = Network(0, *shape)
     source = network.maxpool(1, 1)
     network.convolution(**convolution)
-    if name == "residual":
+    if name.startswith("residual"):
         network.shortcut(source, activation="leaky")
     return network
 
@@ -145,3 +148,15 @@ def test_a_stem_with_its_pool(size, strides, tmp_path):
     assert check_every_tactic(
         backend, network.save(tmp_path), network.x, expected, backend.tolerance(1), 1
     ) == {"stem"}
+
+
+@pytest.mark.parametrize("activation", ["swish", "mish", "logistic"])
+def test_an_epilogues_activation_adds_little_to_the_rounding_of_fp16(activation, tmp_path):
+    """For every fp16 number from -100 to 100."""
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = np.where(np.abs(x) <= 100, x, 0).astype(np.float32).reshape(1, 32, 32, 64)
+    network = Network(0, *x.shape)
+    network.convolution(32, activation=activation, norm=False)
+    network.floats = [np.zeros(32, np.float32), np.eye(32, dtype=np.float32).ravel()]
+    (actual,) = usable("own", "fp16").load(*network.save(tmp_path))[1].forward(x, [0])
+    np.testing.assert_allclose(actual, ACTIVATIONS[activation](x.astype(float)), UNIT_ROUNDOFF["fp16"], 2e-5)
