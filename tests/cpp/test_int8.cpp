@@ -127,6 +127,18 @@ TEST_CASE("int8 layers that are cut into several blocks") {
   check_against_reference(net(13, 11, 300) + layer(150, 3) + layer(70, 1), 2);
 }
 
+TEST_CASE("in int8, a first layer joins the float chain that follows it") {
+  const darknet::Model model = darknet::parse_model(
+      net(64, 64, 3) + layer(16, 3, 2) + layer(16, 1) + layer(16, 3, 1, "leaky", 16), "test.cfg");
+  Random random(0);
+  const auto backend = make_cpu_backend(
+      quantized(model, random_calibration(model, random, false)),
+      {.precision = Precision::kInt8, .threads = 1, .kernels = "portable", .emulate_amx = true});
+  const Profile profile = backend->compile(model.input, values_of_layers(model, std::vector{2}))->profile(1);
+  REQUIRE(profile.steps.size() == 1);
+  CHECK(profile.steps[0].kernel == "Direct + Pointwise + Depthwise");
+}
+
 TEST_CASE("in int8 on AMX, float layers run in bf16 or in a chain") {
   const darknet::Model model = darknet::parse_model(
       net(9, 9, 3) + layer(16, 3) + layer(16, 3) + layer(16, 3) + "[route]\nlayers=0,2\n" + layer(16, 3) +

@@ -14,14 +14,17 @@ constexpr std::size_t kMinChannelsInBf16 = 8;
 }  // namespace
 
 void keep_float_where_faster(FoldedModel& model, bool has_dot_product) {
-  const std::vector<bool> beside_groups = find_neighbours_of_groups(model.graph.nodes);
-  for (std::size_t id = 0; id < beside_groups.size(); ++id) {
-    auto* op = std::get_if<Convolution>(&model.graph.nodes[id].op);
-    if (!op || !op->quantized) continue;
-    QuantizedFilters& filters = model.quantized[*op->quantized];
-    const bool chained = beside_groups[id] && filters.weights.size() < kMinWeightsBesideGroups;
-    if (has_dot_product && op->groups == 1 && !chained) continue;
-    filters = {};
+  std::vector<Node>& nodes = model.graph.nodes;
+  std::vector<bool> may_chain = find_neighbours_of_groups(nodes);
+  for (std::size_t id = nodes.size(); id-- > 0;) {
+    auto* op = std::get_if<Convolution>(&nodes[id].op);
+    if (!op) continue;
+    const bool chained = may_chain[id] && model.values[op->weights].size() < kMinWeightsBesideGroups;
+    // A first layer has too few channels to gain from bytes, so it does better at the head of the chain.
+    if (const ValueId source = nodes[id].inputs[0]; chained && nodes[source].inputs == std::vector{0})
+      may_chain[source] = true;
+    if (!op->quantized || (has_dot_product && op->groups == 1 && !chained)) continue;
+    model.quantized[*op->quantized] = {};
     op->quantized.reset();
   }
 }
