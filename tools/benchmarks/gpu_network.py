@@ -19,8 +19,8 @@ from duskdet._inference.model import load_model
 
 REPEATS = {1: 200, 32: 20}
 # Both fp16 outputs are compared with duskdet's fp32, by the norm of the difference over that of the tensor.
-# Another network would be off by about 1. Single values say little: with seeded weights yolov7's logits pass
-# 1,000, and rounding just its input to fp16 moves some of its outputs by 0.7.
+# Another network would be off by about 1. Single values say little : with seeded weights yolov7's logits pass
+# 1, 000, and rounding just its input to fp16 moves some of its outputs by 0.7.
 MAX_PEER_ERROR, MAX_ERROR_RATIO = 0.1, 1.5
 # What an H100 reaches in a large matrix product and a large copy.
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12
@@ -70,10 +70,7 @@ def time_peer(
             eager(x)
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
-        options: Any = (
-            {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": True} if at_best else None
-        )
-        compiled = torch.compile(eager, fullgraph=True, dynamic=False, options=options)
+        compiled = torch_peer.compiled(eager, at_best)
         with torch_peer.tuning_in_turns(turn):
             compiled(x)
             torch.cuda.synchronize()

@@ -35,7 +35,8 @@ def on_gpu(values: Any) -> Tensor:
 def _operation(op: str, a: dict[str, Any]) -> Callable[..., Tensor]:
     activation = ACTIVATIONS[a.get("activation", "linear")]
     if op == "Convolution":
-        weights, bias = on_gpu(a["weights"]), on_gpu(a["bias"])
+        # Only parameters are frozen.
+        weights, bias = (torch.nn.Parameter(on_gpu(a[name]), False) for name in ("weights", "bias"))
         settings = (a["stride"], a["pads"][:2], a["dilation"], a["groups"])
         return lambda x: activation(functional.conv2d(x, weights, bias, *settings))
     if op == "Pool" and a["kind"] == "max":
@@ -80,6 +81,14 @@ def build(model: BenchmarkModel) -> Function:
         return [values[output] for output in outputs]
 
     return run
+
+
+def compiled(function: Function, at_best: bool) -> Function:
+    from torch._inductor import config
+
+    config.freezing = at_best  # As an option of `compile`, it would come too late for the tracer.
+    mode = "max-autotune-no-cudagraphs" if at_best else None  # The caller makes the graph.
+    return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
 
 
 @contextmanager
