@@ -24,7 +24,8 @@ struct FastMath {
   }
 };
 
-// In three instructions for five. On a Hopper it is off by at most 1e-5.
+// In three instructions instead of five. On a Hopper it was measured to be off by at most 1e-5. PTX promises
+// less: about what rounding x to fp16 costs.
 __device__ __forceinline__ float swish_by_tanh(float x) {
   const float half = x / 2;
   float tanh;

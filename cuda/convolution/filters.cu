@@ -32,7 +32,8 @@ struct Weight {
 };
 
 __device__ Weight weight_at(const FilterLayout& layout, int step, int within) {
-  const int block = step / layout.taps, tap = step % layout.taps;
+  const int block = step / layout.steps_per_block(),
+            tap = step % layout.steps_per_block() * layout.taps_per_step;
   switch (layout.order) {
     case Order::kSwizzled:
     case Order::kFollower: {
@@ -41,7 +42,7 @@ __device__ Weight weight_at(const FilterLayout& layout, int step, int within) {
                 channel = block * layout.depth + within % tap_depth;
       return {filter_in_row(within / layout.depth),
               layout.order == Order::kFollower ? filter_in_row(channel) : channel,
-              tap * layout.taps_per_step + within % layout.depth / tap_depth};
+              tap + within % layout.depth / tap_depth};
     }
     case Order::kStem: return {filter_in_row(within / 16), within % 4, step * 4 + within / 4 % 4};
     case Order::kPlain:
@@ -67,8 +68,8 @@ __device__ float read_weight(const FilterLayout& layout, const FilterSource& sou
   return source.weights[kernel * layout.taps + layout.taps - 1 - weight.tap];
 }
 
-// Where the steps go tap by tap, a thread takes all taps of a filter's channel, which lie together in the
-// source.
+// Where the steps go tap by tap, a thread takes all steps of a filter's channel, whose taps lie together in
+// the source.
 DUSKDET_PORTABLE int steps_per_thread(const FilterLayout& layout) {
   return layout.order == Order::kStem || layout.order == Order::kCudnn ? 1 : layout.steps_per_block();
 }

@@ -31,7 +31,7 @@ struct FilterLayout {
   int padded_filters = 0;
   int bundle_filters = 0, bundle_channels = 0;
   int depth = 1, channel_blocks = 1;  // A bundle's channels are cut into blocks of `depth`.
-  int taps_per_step = 1;  // Or 2, for a kSwizzled layout whose channels fill only half of `depth`.
+  int taps_per_step = 1;  // Or 2, in a kSwizzled layout: `depth` then holds the few channels of two taps.
   int leading_rows = 1;   // Of `padded_filters` 32-bit numbers, before the weights.
 
   DUSKDET_PORTABLE bool is_one_bundle() const { return bundle_channels == channels; }

@@ -8,6 +8,7 @@
 namespace duskdet::cuda {
 
 struct FusedActivation {
+  // Those that take an exponential come last.
   enum Kind { kRectifier, kRelu6, kMish, kSwish, kLogistic } kind = kRectifier;
   float slope = 1;  // A rectifier is max(x, slope x).
 

@@ -78,7 +78,7 @@ bool is_fusable_after_sum(Activation activation);
 enum class Algorithm {
   kWarpgroup,  // Implicit GEMM with wgmma and the tensor memory accelerator: Hopper.
   kWarp,       // Implicit GEMM with mma.sync: any card.
-  kStem,       // Up to four channels, as in an image, and up to twelve taps.
+  kStem,       // Up to four channels, as in an image, up to twelve taps, and no residual.
   kDepthwise,
   kFp32,  // Implicit GEMM without tensor cores.
 };

@@ -1,5 +1,5 @@
-// Each thread looks at one slot's objectness. The few slots that pass are then read by the whole warp, a
-// class to a lane. That takes microseconds for each, so a warp has as few slots as the card has room for.
+// A thread looks at one slot's objectness, or none. The few slots that pass are then read by the whole warp,
+// a class to a lane. That takes microseconds for each, so a warp has as few slots as the card has room for.
 #include <algorithm>
 
 #include "detection/kernels.h"

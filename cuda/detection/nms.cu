@@ -37,7 +37,7 @@ __device__ __forceinline__ void find_overlaps(unsigned (&own)[kWarps], const uns
                                               const Suppresses& suppresses) {
   __shared__ unsigned overlaps[kWarps][kThreads];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const unsigned own_share = 0x01010101u << warp;
+  const unsigned own_share = 0x01010101u << warp;  // Every eighth box.
   static_assert(kWarps == 8);
   for (int word = 0; word < kWarps; ++word) {
     for (unsigned waiting = alive[word] & own_share; waiting != 0; waiting &= waiting - 1) {

@@ -7,10 +7,10 @@ namespace {
 constexpr int kThreads = 256;
 
 // The four pixels of an image from which one pixel of the network's input is blended.
-class SourcePixels {
+class BlendedPixel {
  public:
   // `x` and `y` count within the fitted image. Beyond it they are clamped, so that every load is safe.
-  __device__ __forceinline__ SourcePixels(const ImageJob& image, int channels, int y, int x) {
+  __device__ __forceinline__ BlendedPixel(const ImageJob& image, int channels, int y, int x) {
     const Size fitted = image.fitted.size;
     const int row = min(max(y, 0), fitted.height - 1), column = min(max(x, 0), fitted.width - 1);
     is_inside_ = row == y && column == x;
@@ -38,9 +38,9 @@ class SourcePixels {
 };
 
 // The same for an image that has its size already.
-class SourcePixel {
+class CopiedPixel {
  public:
-  __device__ __forceinline__ SourcePixel(const ImageJob& image, int channels, int y, int x) {
+  __device__ __forceinline__ CopiedPixel(const ImageJob& image, int channels, int y, int x) {
     const int row = min(max(y, 0), image.size.height - 1), column = min(max(x, 0), image.size.width - 1);
     is_inside_ = row == y && column == x;
     pixel_ = image.pixels.get() + row * image.row_stride + column * channels;
@@ -80,9 +80,9 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
   if (target.stride == kStemChannels && channels == 3) {
     uint2 pixels[kRows];
     if (image.size.width == image.fitted.size.width && image.size.height == image.fitted.size.height) {
-      read_colours<T, SourcePixel>(pixels, image, bgr, first_row - image.fitted.top, x);
+      read_colours<T, CopiedPixel>(pixels, image, bgr, first_row - image.fitted.top, x);
     } else {
-      read_colours<T, SourcePixels>(pixels, image, bgr, first_row - image.fitted.top, x);
+      read_colours<T, BlendedPixel>(pixels, image, bgr, first_row - image.fitted.top, x);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
@@ -92,7 +92,7 @@ __global__ __launch_bounds__(kThreads) void resize(DetectionRequest request, Ten
   }
 #pragma unroll 1
   for (int row = first_row; row < first_row + rows; ++row) {
-    const SourcePixels source(image, channels, row - image.fitted.top, x);
+    const BlendedPixel source(image, channels, row - image.fitted.top, x);
 #pragma unroll 1
     for (int channel = 0; channel < channels; ++channel) {
       const int from = bgr && channel < 3 ? 2 - channel : channel;

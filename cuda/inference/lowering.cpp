@@ -12,7 +12,8 @@
 namespace duskdet::cuda {
 namespace {
 
-// Each dense kernel goes through its map against the kernel before it. All others run forwards.
+// Each dense kernel goes through its map in the opposite direction to the one before it. All others run
+// forwards.
 void alternate_directions(std::span<std::vector<PlannedConvolution>> steps) {
   bool backwards = false;
   for (std::vector<PlannedConvolution>& kernels : steps) {

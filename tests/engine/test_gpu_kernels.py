@@ -152,7 +152,7 @@ def test_a_stem_with_its_pool(size, strides, tmp_path):
 
 @pytest.mark.parametrize("activation", ["swish", "mish", "logistic"])
 def test_an_epilogues_activation_adds_little_to_the_rounding_of_fp16(activation, tmp_path):
-    """For every fp16 number from -100 to 100."""
+    """For every fp16 number from -100 to 100. The bound for swish is measured: PTX promises less."""
     x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     x = np.where(np.abs(x) <= 100, x, 0).astype(np.float32).reshape(1, 32, 32, 64)
     network = Network(0, *x.shape)

@@ -19,8 +19,8 @@ from duskdet._inference.model import load_model
 
 REPEATS = {1: 200, 32: 20}
 # Both fp16 outputs are compared with duskdet's fp32, by the norm of the difference over that of the tensor.
-# Another network would be off by about 1. Single values say little : with seeded weights yolov7's logits pass
-# 1, 000, and rounding just its input to fp16 moves some of its outputs by 0.7.
+# Another network would be off by about 1. Single values say little: with seeded weights yolov7's logits pass
+# 1,000, and rounding just its input to fp16 moves some of its outputs by 0.7.
 MAX_PEER_ERROR, MAX_ERROR_RATIO = 0.1, 1.5
 # What an H100 reaches in a large matrix product and a large copy.
 PEAK_FLOPS, PEAK_BYTES = 798e12, 3.0e12

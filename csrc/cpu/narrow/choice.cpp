@@ -11,31 +11,37 @@ constexpr std::size_t kMinWeightsBesideGroups = 4096;
 constexpr int kMinFiltersOnTiles = 16;
 constexpr std::size_t kMinChannelsInBf16 = 8;
 
+// The layers beside a grouped one, and a first layer that leads to those.
+std::vector<bool> find_chain_links(std::span<const Node> nodes) {
+  std::vector<bool> links = find_neighbours_of_groups(nodes);
+  for (std::size_t id = 1; id < nodes.size(); ++id) {
+    const ValueId source = nodes[id].inputs[0];
+    if (links[id] && nodes[source].inputs == std::vector{0}) links[source] = true;
+  }
+  return links;
+}
+
 }  // namespace
 
 void keep_float_where_faster(FoldedModel& model, bool has_dot_product) {
-  std::vector<Node>& nodes = model.graph.nodes;
-  std::vector<bool> may_chain = find_neighbours_of_groups(nodes);
-  for (std::size_t id = nodes.size(); id-- > 0;) {
-    auto* op = std::get_if<Convolution>(&nodes[id].op);
-    if (!op) continue;
-    const bool chained = may_chain[id] && model.values[op->weights].size() < kMinWeightsBesideGroups;
-    // A first layer has too few channels to gain from bytes, so it does better at the head of the chain.
-    if (const ValueId source = nodes[id].inputs[0]; chained && nodes[source].inputs == std::vector{0})
-      may_chain[source] = true;
-    if (!op->quantized || (has_dot_product && op->groups == 1 && !chained)) continue;
-    model.quantized[*op->quantized] = {};
+  const std::vector<bool> may_chain = find_chain_links(model.graph.nodes);
+  for (std::size_t id = 0; id < may_chain.size(); ++id) {
+    auto* op = std::get_if<Convolution>(&model.graph.nodes[id].op);
+    if (!op || !op->quantized) continue;
+    QuantizedFilters& filters = model.quantized[*op->quantized];
+    const bool chained = may_chain[id] && filters.weights.size() < kMinWeightsBesideGroups;
+    if (has_dot_product && op->groups == 1 && !chained) continue;
+    filters = {};
     op->quantized.reset();
   }
 }
 
 std::vector<const Convolution*> choose_bf16_on_tiles(const Graph& graph) {
-  const std::vector<bool> beside_groups = find_neighbours_of_groups(graph.nodes);
+  const std::vector<bool> may_chain = find_chain_links(graph.nodes);
   std::vector<const Convolution*> chosen;
   for (std::size_t id = 0; id < graph.nodes.size(); ++id) {
     const auto* op = std::get_if<Convolution>(&graph.nodes[id].op);
-    if (op && op->groups == 1 && op->filters >= kMinFiltersOnTiles && !beside_groups[id])
-      chosen.push_back(op);
+    if (op && op->groups == 1 && op->filters >= kMinFiltersOnTiles && !may_chain[id]) chosen.push_back(op);
   }
   return chosen;
 }
