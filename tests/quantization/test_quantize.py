@@ -213,9 +213,19 @@ def test_it_warns_when_int8_costs_much_or_gains_little(changes, message):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         _warn_unless_worthwhile(
-            replace(duskdet.Quantization(Path(), (), 1, 9, 100, 100, 99, "cpu", "fp32", 2, 1), **changes)
+            replace(duskdet.Quantization(Path(), (), 1, 9, 100, 100, 99, "cpu", "fp32", 2, 1), **changes),
+            True,
         )
     assert [message in str(one.message) for one in caught] == [True] * bool(message)
+
+
+@pytest.mark.parametrize(("kernels", "is_all_float"), [("portable", True), ("reference", False)])
+def test_it_says_so_if_the_processor_runs_no_layer_in_int8(kernels, is_all_float, toy, images, monkeypatch):
+    monkeypatch.setenv("DUSKDET_KERNELS", kernels)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        duskdet.quantize(toy.cfg, toy.weights, images, device="cpu")
+    assert any("every layer runs in float" in str(one.message) for one in caught) == is_all_float
 
 
 def test_the_range_of_least_error_clips_only_what_is_rare():

@@ -95,7 +95,9 @@ def run_quantization(
     fp32_boxes, int8_boxes, shared_boxes = _count_boxes(
         fp32.engine, _int8_engine(fp32, weights, layers), held_out
     )
-    timed_on, float_precision, float_seconds, int8_seconds = _time(model, weights, layers, timed)
+    timed_on, float_precision, float_seconds, int8_seconds, runs_integers = _time(
+        model, weights, layers, timed
+    )
     result = Quantization(
         target,
         tuple(layer.layer for layer in layers if layer.in_float),
@@ -111,7 +113,7 @@ def run_quantization(
     )
     with guard.writing(target, out_flag, is_own=is_calibration):
         write_calibration(target, layers, weights)
-    _warn_unless_worthwhile(result)
+    _warn_unless_worthwhile(result, runs_integers)
     return result
 
 
@@ -159,8 +161,8 @@ def _count_boxes(first: _core.Engine, second: _core.Engine, inputs: Inputs) -> t
 
 def _time(
     model: _core.Model, weights: Path, layers: Sequence[LayerCalibration], int8: EngineArguments
-) -> tuple[str, str, float, float]:
-    """The device, its usual precision, and the seconds in that and in int8."""
+) -> tuple[str, str, float, float, bool]:
+    """The device, its usual precision, the seconds in that and in int8, and whether it uses integers."""
     gpu, usual = int8["gpu"], int8.copy()
     usual["precision"] = _core.choose_precision(b"auto", gpu)
     engines = (
@@ -173,10 +175,12 @@ def _time(
         for _ in range(_TIMING_ROUNDS)
     ]
     float_seconds, int8_seconds = map(min, zip(*rounds, strict=True))
-    return device_name(gpu), usual["precision"], float_seconds, int8_seconds
+    steps = engines[1].profile(1, model.width, model.height, 1).steps
+    runs_integers = any("int8" in step.kernel.lower() for step in steps)
+    return device_name(gpu), usual["precision"], float_seconds, int8_seconds, runs_integers
 
 
-def _warn_unless_worthwhile(result: Quantization) -> None:
+def _warn_unless_worthwhile(result: Quantization, runs_integers: bool) -> None:
     if not result.fp32_boxes + result.int8_boxes:
         warn(
             "the model finds nothing in the held-out images, so what int8 does to its boxes is unknown. "
@@ -187,9 +191,14 @@ def _warn_unless_worthwhile(result: Quantization) -> None:
             f"int8 changes many of this model's boxes: only {result.agreement:.0%} agree with fp32's. "
             "Score both with `duskdet detector map` before you rely on it."
         )
-    if result.float_seconds < _MIN_SPEEDUP * result.int8_seconds:
+    if not runs_integers or result.float_seconds < _MIN_SPEEDUP * result.int8_seconds:
         needs = "a processor with VNNI or Arm's dot product" if result.device == "cpu" else "large batches"
+        cause = (
+            f"one image is hardly faster than in {result.float_precision}"
+            if runs_integers
+            else "every layer runs in float there, as that is faster"
+        )
         warn(
-            f"int8 is not worth it for this model on {result.device}: one image is hardly faster than in "
-            f"{result.float_precision}. It gains on dense layers, and with {needs}."
+            f"int8 is not worth it for this model on {result.device}: {cause}. It gains on dense layers, and "
+            f"with {needs}."
         )
