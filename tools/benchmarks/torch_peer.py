@@ -95,22 +95,16 @@ def compiled(function: Function, at_best: bool) -> Function:
 def tuning_in_turns(turn: AbstractContextManager[Any]) -> Iterator[None]:
     """The compiler chooses kernels by timing them, for which it needs the card to itself."""
     from torch._inductor.runtime.benchmarking import benchmarker
-    from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
-    def in_turn(owner: object, name: str) -> AbstractContextManager[Any]:
-        timer = getattr(owner, name)
+    timer = benchmarker.benchmark_gpu
 
-        def wait_and_time(*args: Any, **keywords: Any) -> Any:
-            torch.cuda.synchronize()
-            with turn:
-                return timer(*args, **keywords)
+    def time_in_turn(kernel: Callable[[], Any], *args: Any, **keywords: Any) -> Any:
+        kernel()  # A first call may compile, which must not hold up the other processes.
+        torch.cuda.synchronize()
+        with turn:
+            return timer(kernel, *args, **keywords)
 
-        return mock.patch.object(owner, name, staticmethod(wait_and_time))
-
-    with (
-        in_turn(benchmarker, "benchmark_gpu"),
-        in_turn(AlgorithmSelectorCache, "benchmark_in_current_process"),
-    ):
+    with mock.patch.object(benchmarker, "benchmark_gpu", time_in_turn):
         yield
 
 
