@@ -171,13 +171,12 @@ def _time(
     )
     # They take turns, so that a busy machine slows both.
     rounds = [
-        [engine.profile(1, model.width, model.height, _TIMING_REPEATS).seconds for engine in engines]
+        [engine.profile(1, model.width, model.height, _TIMING_REPEATS) for engine in engines]
         for _ in range(_TIMING_ROUNDS)
     ]
-    float_seconds, int8_seconds = map(min, zip(*rounds, strict=True))
-    steps = engines[1].profile(1, model.width, model.height, 1).steps
-    runs_integers = any("int8" in step.kernel.lower() for step in steps)
-    return device_name(gpu), usual["precision"], float_seconds, int8_seconds, runs_integers
+    in_float, in_int8 = (min(runs, key=lambda run: run.seconds) for runs in zip(*rounds, strict=True))
+    runs_integers = any("int8" in step.kernel.lower() for step in in_int8.steps)
+    return device_name(gpu), usual["precision"], in_float.seconds, in_int8.seconds, runs_integers
 
 
 def _warn_unless_worthwhile(result: Quantization, runs_integers: bool) -> None:
