@@ -187,6 +187,20 @@ def test_valid_gives_any_names_ids_that_match_its_ground_truth(toy, tmp_path):
     assert list(evaluate(toy, metric="coco").figures.values()) == expected
 
 
+@pytest.mark.parametrize(("out", "folder"), [("sub/", "sub"), ("sub/.", "sub"), (".", ""), ("", "")])
+@pytest.mark.parametrize(
+    ("form", "files"),
+    [
+        ("coco", ["coco_results.json", "coco_results_truth.json"]),
+        ("voc", ["blue.txt", "green.txt", "red.txt"]),
+    ],
+)
+def test_valid_hides_no_file_when_out_is_only_a_folder(toy, tmp_path, out, folder, form, files):
+    extend(toy.data, f"eval={form}")
+    assert command("detector", "valid", *toy.darknet_arguments, "-out", out, *CPU).status == 0
+    assert sorted(path.name for path in (tmp_path / "results" / folder).iterdir()) == files
+
+
 def test_valid_writes_sound_json_when_nothing_is_found(toy, tmp_path):
     write_list(tmp_path, "valid", [board()], [[]])
     extend(toy.data, "eval=coco")

@@ -41,6 +41,15 @@ def run(args: argparse.Namespace) -> int:
     return run_on_ranks(_write_results, args)
 
 
+def _start_of_names(out: str | None, form: str) -> str:
+    """If `out` is only a folder, what follows it must not start with a dot, which would hide the file."""
+    if out is None:
+        return "coco_results" if form == "coco" else "comp4_det_test_"
+    if os.path.basename(out) in (os.curdir, os.pardir):  # noqa: PTH119 (pathlib drops a last "/" or ".")
+        out += os.sep
+    return f"{out}coco_results" if form == "coco" and not os.path.basename(out) else out  # noqa: PTH119
+
+
 def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     data = DataFile(args.data)
     form = data.text("eval", "voc")
@@ -58,8 +67,8 @@ def _write_results(args: argparse.Namespace, ranks: Ranks) -> int:
     folder = prepare_folder(data.output_folder("results", "results"))
     guard = OutputGuard(args.cfg, args.weights)
     guard.protect_data_set(data)
-    path = folder / f"{args.out or 'coco_results'}.json"
-    prefix = f"{folder}{os.sep}{'comp4_det_test_' if args.out is None else args.out}"
+    start = _start_of_names(args.out, form)
+    path, prefix = folder / f"{start}.json", f"{folder}{os.sep}{start}"
     if form == "coco":
         guard.check(path, "-out", is_own=result_files.is_coco_results)
     for voc_path in result_files.voc_paths(prefix, names) if form == "voc" else ():
