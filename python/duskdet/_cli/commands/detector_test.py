@@ -11,7 +11,7 @@ import argparse
 import sys
 
 from duskdet._cli import delivery, detection, outputs, standard_input
-from duskdet._cli.commands.info import layer_table
+from duskdet._cli.layer_table import layer_table
 from duskdet._cli.parser import Parser, UsageError
 from duskdet._inference.sources import ImageSource
 from duskdet._io.filekind import FileKind

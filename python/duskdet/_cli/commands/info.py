@@ -8,12 +8,12 @@ Examples:
 import argparse
 
 from duskdet import _core
+from duskdet._cli.layer_table import layer_table
 from duskdet._cli.parser import Parser, width_by_height
 from duskdet._errors import Error
 from duskdet._inference.devices import FIRST_CAPABILITY_WITH_BF16
 from duskdet._inference.model import load_model
 from duskdet._io.filekind import FileKind
-from duskdet._io.terminal import printable
 
 
 def configure(parser: Parser) -> None:
@@ -61,24 +61,3 @@ def _code_on(index: int, gpu: _core.Gpu) -> str:
 
 def _dotted(capability: tuple[int, int]) -> str:
     return f"{capability[0]}.{capability[1]}"
-
-
-def layer_table(model: _core.Model, width: int, height: int) -> str:
-    shapes, flops = model.layer_shapes(width, height), model.layer_flops(width, height)
-    parameters, layers = model.layer_parameters(), model.layers
-    detail_width = max(len(layer.detail) for layer in layers)
-    output = "output (W x H x C)"
-    lines = [f"layer {'kind':15} {'':{detail_width}} {output:>20} {'parameters':>11} {'BFLOPs':>8}"]
-    for index, layer in enumerate(layers):
-        channels, rows, columns = shapes[index]
-        output = f"{columns} x {rows:>4} x {channels:>4}"
-        line = f"{index:5} {layer.kind:15} {layer.detail:{detail_width}} {output:>20}"
-        cost = (
-            f" {parameters[index]:11,} {flops[index] / 1e9:8.3f}" if parameters[index] or flops[index] else ""
-        )
-        lines.append(line + cost)
-    lines.append(
-        f"Input {width} x {height} x {model.channels}, {model.classes} classes, "
-        f"{sum(parameters):,} parameters, {sum(flops) / 1e9:.3f} BFLOPs"
-    )
-    return printable("\n".join(lines))
