@@ -59,6 +59,11 @@ def anchor_unit(model: _core.Model, head: _core.Head) -> Floats:
     return np.array([model.width / columns, model.height / rows])
 
 
+def has_aligned_assignment(model: _core.Model) -> bool:
+    """Task-aligned assignment picks slots by what they predict, whatever their anchors."""
+    return model.net.word("assignment", "darknet") == "aligned"
+
+
 def anchors_in_use(model: _core.Model) -> Floats:
     """The distinct anchors that the heads' masks select, in pixels of the network's input."""
     used = [

@@ -6,7 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from duskdet import _core
-from duskdet._data.anchors import anchors_in_use, fit_anchors, shape_iou, sizes_at_input
+from duskdet._data.anchors import (
+    anchors_in_use,
+    fit_anchors,
+    has_aligned_assignment,
+    shape_iou,
+    sizes_at_input,
+)
 from duskdet._data.faults import Fault, Faults
 from duskdet._data.image_lists import ListedImage
 from duskdet._errors import DataError
@@ -55,8 +61,7 @@ class Statistics:
                 faults.add(crowded, f"{one.image} has {len(one.boxes):,}")
         for index in np.unique(self._image_of_box[self._sizes.min(axis=1) < 1]).tolist():
             faults.add(_TINY, str(self._train[index].image))
-        # Task-aligned assignment picks slots by what they predict, whatever their anchors.
-        if self._model.net.word("assignment", "darknet") != "aligned":
+        if not has_aligned_assignment(self._model):
             self._find_misfits(faults)
 
     def _find_misfits(self, faults: Faults) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duskdet import _core
+from duskdet._data.anchors import has_aligned_assignment
 from duskdet._errors import Error, WeightsError
 from duskdet._inference.model import parse_model, weights_file
 from duskdet._io.files import file_digest
@@ -79,19 +80,15 @@ def partial_start(model: _core.Model, loaded_layers: int, weights: Path) -> str 
 def warn_of_other_loss(model: _core.Model, weights: Path) -> None:
     """Weights do not record their loss. Only a model folder says which cfg is theirs."""
     own = files_in(weights.parent)
-    if weights != own.weights or _is_aligned(model):
+    if weights != own.weights or has_aligned_assignment(model):
         return
     # The run does not need that cfg, so one that is absent or faulty must not stop it.
     with contextlib.suppress(Error):
-        if _is_aligned(parse_model(read_text(own.cfg), own.cfg)):
+        if has_aligned_assignment(parse_model(read_text(own.cfg), own.cfg)):
             warn(
                 f"{weights} goes with {own.cfg}, which has assignment=aligned, but this run uses Darknet's "
                 "loss, under which such a model first unlearns much. Write assignment=aligned in [net]."
             )
-
-
-def _is_aligned(model: _core.Model) -> bool:
-    return model.net.word("assignment", "darknet") == "aligned"
 
 
 def warn_of_changes(before: RunIdentity, now: RunIdentity, seed: int) -> None:
