@@ -18,7 +18,6 @@ class Slots(NamedTuple):
 
     boxes: Value
     """Centre and size, as fractions of the network's input."""
-    objectness: Value
     confidence: Value
     """The factor of each class's probability in its score."""
     class_inputs: Value
@@ -54,7 +53,7 @@ def decode(head: _core.Head, x: Value, shape: Sequence[int], network_size: tuple
     )
     if shift := _TOWARD_CENTRE[head.point]:
         centres = centres + sizes * shift
-    return Slots(x.graph.concatenate([centres, sizes]), objectness, confidence, class_inputs)
+    return Slots(x.graph.concatenate([centres, sizes]), confidence, class_inputs)
 
 
 def scores(head: _core.Head, confidence: Value, class_inputs: Value) -> Value:

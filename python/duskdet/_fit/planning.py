@@ -17,7 +17,7 @@ from duskdet._training.options import Options
 from duskdet._training.pace import measure_pace
 from duskdet._warnings import warn
 
-# The work of a run on a CPU, as FLOPs of its forward passes for each thread: about 8 minutes. It is a
+# The work of a run on a CPU, as FLOPs of its forward passes for each thread: about 5 minutes. It is a
 # constant and not a measurement, so that one command gives one model, however busy the machine is.
 _CPU_FLOPS_PER_THREAD = 9e12
 _MAX_USEFUL_THREADS = 16

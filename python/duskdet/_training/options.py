@@ -12,7 +12,7 @@ from duskdet._io.files import AnyPath
 
 @dataclass(frozen=True)
 class Options:
-    """The arguments of `train`, and then those that only the command line sets."""
+    """The arguments of `train`, and then those that only the command line or `fit` sets."""
 
     data: AnyPath
     cfg: AnyPath
