@@ -83,6 +83,18 @@ def test_int8_finds_the_boxes_and_auto_never_takes_it(calibrated):
     assert calibrated.load().precision == "fp32"
 
 
+def test_a_calibration_serves_other_input_sizes(calibrated):
+    cells = [("red", 1, 2), ("blue", 13, 10)]
+    larger = calibrated.load(precision="int8", size=(128, 96))
+    assert cells_of(larger.detect(board(*cells, width=128, height=96))) == cells
+
+    Path("larger.cfg").write_text(calibrated.cfg.read_text().replace("=64", "=128"))
+    result = duskdet.quantize("larger.cfg", calibrated.weights, "images", "larger.json")
+    assert result.fp32_boxes > result.held_out_images
+    usual = calibrated.load(precision="int8", calibration=result.path)
+    assert cells_of(usual.detect(board(cells[0]))) == cells[:1]
+
+
 def test_int8_rounds_the_input_to_its_range(calibrated):
     network = duskdet.Network(calibrated.cfg, calibrated.weights, precision="int8")
     white, above, nearly = (

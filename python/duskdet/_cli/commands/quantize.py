@@ -2,7 +2,7 @@
 
 IMAGES is a folder, a list or a pattern of at least 16 images like those that the model will see; about 100
 are enough. They need no labels. Afterwards, give other commands --precision int8. The file serves every
-device, and --device is where the speed is measured.
+device and input size. The report is for the cfg's size, and --device is where the speed is measured.
 
 Examples:
   duskdet quantize yolov4-tiny.cfg yolov4-tiny.weights my-images/
