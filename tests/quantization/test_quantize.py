@@ -237,7 +237,7 @@ def test_it_says_so_if_the_processor_runs_no_layer_in_int8(kernels, is_all_float
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         duskdet.quantize(toy.cfg, toy.weights, images, device="cpu")
-    assert any("every layer runs in float" in str(one.message) for one in caught) == is_all_float
+    assert any("layers run in float there" in str(one.message) for one in caught) == is_all_float
 
 
 def test_the_range_of_least_error_clips_only_what_is_rare():

@@ -195,7 +195,7 @@ def _warn_unless_worthwhile(result: Quantization, runs_integers: bool) -> None:
         cause = (
             f"one image is hardly faster than in {result.float_precision}"
             if runs_integers
-            else "every layer runs in float there, as that is faster"
+            else "even the quantised layers run in float there, as that is faster"
         )
         warn(
             f"int8 is not worth it for this model on {result.device}: {cause}. It gains on dense layers, and "

@@ -37,7 +37,8 @@ class Quantization:
         agreement = f"{self.agreement:.1%}" if self.fp32_boxes + self.int8_boxes else "unknown"
         speedup = self.float_seconds / self.int8_seconds
         return (
-            f"In int8: {self.int8_share:.1%} of the arithmetic. Layers left in float, by number: {layers}.\n"
+            f"Quantised: {self.int8_share:.1%} of the arithmetic. "
+            f"Layers left in float, by number: {layers}.\n"
             f"Agreement on {self.held_out_images} held-out images: {agreement}. "
             f"fp32 finds {self.fp32_boxes} boxes, int8 {self.int8_boxes}, and both {self.shared_boxes}.\n"
             f"Speed on {self.device}: {self.float_seconds * 1e3:.2f} ms in {self.float_precision}, "
