@@ -162,6 +162,10 @@ void bind_model(py::module_& module) {
   module.attr("BATCH_NORM_EPSILON") = kBatchNormEpsilon;
   module.def(
       "weights_header", [](std::int64_t seen) { return py::bytes(darknet::weights_header(seen)); }, "seen"_a);
+  module.def(
+      "doubt_about_weights",
+      [](const Path& path) { return lenient_str(darknet::doubt_about_weights(path).value_or("")); },
+      "path"_a);
   module.def("write_partial_weights", darknet::write_partial_weights, "model"_a, "source"_a, "target"_a,
              "layers"_a, ReleaseGil());
 }

@@ -15,6 +15,7 @@
 #include "c/text_files.h"
 #include "core/paths.h"
 #include "darknet/inspect.h"
+#include "darknet/weights.h"
 #include "engine/engine.h"
 
 using namespace duskdet;
@@ -110,6 +111,7 @@ std::unique_ptr<duskdet_detector> load(const char* cfg, const char* weights, con
   require(cfg && weights, "the paths of the cfg and the weights must not be NULL.");
   require(options.threads >= 0 && options.threads <= kMaxThreads, "threads must be from 0 to ", kMaxThreads,
           ", not ", options.threads, ".");
+  require(options.reserved == 0, "the options' `reserved` must be 0.");
   const DeviceChoice device = choose_device(options.device ? options.device : "auto");
   const PrecisionChoice precision =
       choose_precision(options.precision ? options.precision : "auto", device.gpu);
@@ -131,6 +133,7 @@ std::unique_ptr<duskdet_detector> load(const char* cfg, const char* weights, con
   if (names) detector->names = c::read_names(names, classes);
   for (int id = 0; !names && id < classes; ++id) detector->names.push_back(text(id));
   detector->warnings.assign(model->warnings.begin(), model->warnings.end());
+  if (const auto doubt = darknet::doubt_about_weights(path_of(weights))) detector->warnings.push_back(*doubt);
   if (!device.warning.empty()) detector->warnings.push_back(device.warning);
 
   const BackendOptions backend{device.gpu,        precision.precision,

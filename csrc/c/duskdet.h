@@ -85,8 +85,8 @@ const char* duskdet_detector_precision(const duskdet_detector* detector); /* The
 /* The cudaStream_t on which images in the GPU's memory are read; NULL on a CPU. */
 void* duskdet_detector_cuda_stream(const duskdet_detector* detector);
 
-/* The library prints nothing. This gives each warning once, and then NULL: a doubtful line of the cfg, a GPU
- * that could not be used, or a switch to fp32. */
+/* The library prints nothing. This gives each warning once, and then NULL: a doubtful cfg or weights file, a
+ * GPU that could not be used, or a switch to fp32. */
 const char* duskdet_detector_next_warning(duskdet_detector* detector);
 
 /* Detecting. */

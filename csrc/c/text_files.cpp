@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <fstream>
+#include <stdexcept>
 #include <string_view>
 
+#include "core/file_kind.h"
 #include "core/limits.h"
 #include "core/paths.h"
 
@@ -21,6 +23,15 @@ void replace_all(std::string& content, std::string_view from, std::string_view t
 std::string trimmed(const std::string& line) {
   const std::size_t first = line.find_first_not_of(" \t");
   return first == line.npos ? "" : line.substr(first, line.find_last_not_of(" \t") + 1 - first);
+}
+
+bool is_utf8(const std::string& content) {
+  try {
+    static_cast<void>(path_of(content).u32string());  // The standard library has no other decoder.
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -50,8 +61,12 @@ std::string read_text(const std::string& path) {
 }
 
 std::vector<std::string> read_names(const std::string& path, int classes) {
+  const std::string content = read_text(path);
+  if (!is_utf8(content)) throw NamesError(text(path, " is not UTF-8 text. Save it as UTF-8."));
+  if (sniff_file(content).kind == FileKind::kData || path.ends_with(".yaml") || path.ends_with(".yml"))
+    throw NamesError(text(path, " is not a plain list of names. Give a file with one name on each line."));
   std::vector<std::string> names;
-  std::istringstream lines(read_text(path));
+  std::istringstream lines(content);
   for (std::string line; std::getline(lines, line);) names.push_back(trimmed(line));
   while (!names.empty() && names.back().empty()) names.pop_back();
   // Blank lines keep their ids only if the count then fits.

@@ -21,6 +21,8 @@ static_assert(std::endian::native == std::endian::little,
               "weights files are read and written without swapping");
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
+// More than a pruned filter or two would leave.
+constexpr std::int64_t kSuspectZeroBytes = 16 << 10;
 
 // Refuses the files that people mistake for weights.
 void check_kind(const std::string& name, std::string_view head) {
@@ -200,6 +202,17 @@ Weights read_leading_weights(const Model& model, const std::filesystem::path& pa
   }
   if (!whole) file.fail_size();
   return file.read(*whole);
+}
+
+std::optional<std::string> doubt_about_weights(const std::filesystem::path& path) {
+  std::string tail(kSuspectZeroBytes, '\0');
+  std::ifstream stream(path, std::ios::binary);
+  stream.seekg(-kSuspectZeroBytes, std::ios::end);
+  if (!stream.read(tail.data(), kSuspectZeroBytes) || tail.find_first_not_of('\0') != tail.npos)
+    return std::nullopt;
+  return text(utf8_of(path),
+              " ends in nothing but zeros, so it may find nothing. If a download or a copy broke off, get "
+              "the file again.");
 }
 
 std::string weights_header(std::int64_t seen) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "darknet/model.h"
@@ -21,6 +22,10 @@ Weights read_weights(const Model& model, const std::filesystem::path& path);
 // To start training, or to cut a backbone. The file may also end between two layers, or be for another number
 // of classes, in which case it is read up to the first layer that differs.
 Weights read_leading_weights(const Model& model, const std::filesystem::path& path);
+
+// A warning if the file ends in a long run of zeros, as does a download that was given its full length and
+// then broke off. It is no error, since weights that were made by hand may end so too.
+std::optional<std::string> doubt_about_weights(const std::filesystem::path& path);
 
 // The bytes that start every file that we write, which is of version 0.2.5.
 std::string weights_header(std::int64_t seen);

@@ -155,6 +155,9 @@ BATCH_NORM_EPSILON: float
 def weights_header(seen: int) -> bytes:
     """What precedes the floats in the weights files that we write. `seen` counts the training images."""
 
+def doubt_about_weights(path: bytes) -> str:
+    """A warning if the file ends in a long run of zeros, or else ""."""
+
 def write_partial_weights(model: Model, source: bytes, target: bytes, layers: int) -> None: ...
 def resize(planes: NDArray[np.float32], width: int, height: int, letterbox: bool) -> NDArray[np.float32]:
     """Darknet's resize of a C×H×W float image."""

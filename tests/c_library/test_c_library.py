@@ -191,6 +191,12 @@ def test_a_detector_describes_itself_and_gives_each_warning_once(c, tmp_path):
     assert c.build_info().contents[0].decode() == duskdet.__version__
 
 
+def test_weights_that_end_in_zeros_are_doubted(c, tmp_path):
+    (cut := tmp_path / "cut.weights").write_bytes(BUILT_IN.weights.read_bytes()[:-20_000] + bytes(20_000))
+    assert c.detector_next_warning(c.load(BUILT_IN.cfg, BUILT_IN.weights)) is None
+    assert b"cut.weights ends in nothing but zeros" in c.detector_next_warning(c.load(BUILT_IN.cfg, cut))
+
+
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
@@ -200,7 +206,12 @@ def test_a_detector_describes_itself_and_gives_each_warning_once(c, tmp_path):
         (("utf16.cfg", "toy.weights"), {}, "2: utf16.cfg is not UTF-8 text"),
         (("toy.names", "toy.weights"), {}, "3: .*toy.names"),
         (("toy.cfg", "toy.names"), {}, "4: .*toy.names"),
-        (("toy.cfg", "toy.weights", "toy.data"), {}, "9: toy.data has 2 names, but the model has 3"),
+        (("toy.cfg", "toy.weights", "toy.data"), {}, "9: toy.data is not a plain list"),
+        (("toy.cfg", "toy.weights", "data.yaml"), {}, "9: data.yaml is not a plain list"),
+        (("toy.cfg", "toy.weights", "two.names"), {}, "9: two.names has 2 names, but the model has 3"),
+        (("toy.cfg", "toy.weights", "latin.names"), {}, "9: latin.names is not UTF-8"),
+        (("toy.cfg", "toy.weights", "gbk.names"), {}, "9: gbk.names is not UTF-8"),
+        (("toy.cfg", "toy.weights"), {"reserved": 1}, "1: .*reserved"),
         ((None, "toy.weights"), {}, "1: .*NULL"),
         (("toy.cfg", "toy.weights"), {"device": b"gpu"}, "1: device must be"),
         (("toy.cfg", "toy.weights"), {"device": b"cuda:99"}, "7: .*cuda:99"),
@@ -213,6 +224,10 @@ def test_a_detector_describes_itself_and_gives_each_warning_once(c, tmp_path):
 )
 def test_a_mistake_in_loading_is_a_code_with_a_message(files, options, message, c, toy):
     Path("utf16.cfg").write_text(toy.cfg.read_text(), "utf-16")
+    Path("data.yaml").write_text("train: a\nval: b\nnames: [x, y, z]\n")
+    Path("two.names").write_text("red\ngreen\n")
+    Path("latin.names").write_text("red\ngreen\ncafé", "latin-1")
+    Path("gbk.names").write_text("红色\n绿色\n蓝色\n", "gbk")
     with pytest.raises(StatusError, match=f"^{message}"):
         c.load(*files, **options)
 

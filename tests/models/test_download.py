@@ -107,6 +107,7 @@ def endless(request):
         (WEIGHTS, lambda good: lambda request: request.answer(good[:999], len(good)), "999 bytes"),
         (WEIGHTS, lambda _: lambda request: None, "the connection failed"),
         (WEIGHTS, lambda _: lambda request: time.sleep(2), "timed out"),
+        (WEIGHTS, lambda good: lambda request: request.answer(good, "9, 9"), "is malformed"),
         (WEIGHTS, lambda _: endless, "it is longer than"),
     ],
 )
@@ -133,6 +134,28 @@ def test_files_put_in_the_cache_by_hand_are_checked(mirror):
     mirror.files[WEIGHTS] = good
     duskdet.Detector.load("yolov4-tiny")
     assert mirror.requests == [WEIGHTS, WEIGHTS]
+
+
+def test_weights_that_end_in_zeros_are_no_download_and_elsewhere_a_warning(mirror, monkeypatch):
+    good = catalog.BUILT_IN.weights.read_bytes()
+    monkeypatch.setitem(catalog.BACKBONES, BACKBONE, catalog.BACKBONES[BACKBONE]._replace(size=len(good)))
+    mirror.files[BACKBONE] = good[:-20_000] + bytes(20_000)
+    assert "it ends in nothing but zeros" in command("download", BACKBONE).err
+    assert cached() == []
+    Path("cut.weights").write_bytes(mirror.files[BACKBONE])
+    with pytest.warns(duskdet.DuskdetWarning, match="cut.weights ends in nothing but zeros"):
+        duskdet.Detector(catalog.BUILT_IN.cfg, "cut.weights")
+    mirror.files[BACKBONE] = good
+    assert command("download", BACKBONE).status == 0
+
+
+def test_a_folder_hides_a_name_only_if_it_holds_part_of_a_model(in_scratch_folder):
+    Path("face").mkdir()
+    save_board("face/a.png")
+    assert command("detect", "--model", "face", "face").status == 0
+    Path("face/mine.weights").touch()
+    with pytest.raises(duskdet.Error, match="face is not a model folder"):
+        duskdet.Detector.load("face")
 
 
 def test_several_may_fetch_at_once(mirror, toy):

@@ -28,7 +28,7 @@ from duskdet._inference.model import load_model, weights_file
 from duskdet._io.files import existing_file
 from duskdet._models import catalog
 from duskdet._models.download import fetch_backbone, is_cached
-from duskdet._models.lookup import find_model
+from duskdet._models.lookup import find_model, is_name
 
 Tell = Callable[[str], None]
 """Shows the user a line. Where there is none, nothing is shown, not even a progress bar."""
@@ -76,7 +76,7 @@ def darknet_files(choice: str, tell: Tell | None) -> tuple[Path, Path | None]:
         _announce_download(choice, tell)
         weights = fetch_backbone(choice, progress=tell is not None)
     elif path.is_dir() or choice in catalog.model_names():
-        if choice in catalog.MODELS and not path.is_dir():
+        if choice in catalog.MODELS and is_name(choice):
             _announce_download(choice, tell)
         files = find_model(choice, progress=tell is not None)
         return files.weights, files.cfg

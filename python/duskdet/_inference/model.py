@@ -1,5 +1,6 @@
 """Opening a model's cfg and weights, and refusing a file of another kind in the place of either."""
 
+import os
 from pathlib import Path
 
 from duskdet import _core
@@ -26,6 +27,8 @@ def weights_file(weights: AnyPath) -> Path:
     path = existing_file(weights, "weights")
     if (kind := file_kind(path)) in (FileKind.CFG, FileKind.DATA, FileKind.IMAGE, FileKind.VIDEO):
         raise WeightsError(wrong_kind(path, kind, FileKind.WEIGHTS.value))
+    if doubt := _core.doubt_about_weights(os.fsencode(path)):
+        warn(doubt)
     return path
 
 

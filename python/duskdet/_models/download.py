@@ -120,6 +120,8 @@ def _transfer(file: RemoteFile, url: str, draft: Path, progress: bool) -> str | 
             if isinstance(error, requests.HTTPError) and error.response is not None:
                 return f"the server answers {error.response.status_code} {error.response.reason}"
             return f"it broke off after {output.tell():,} bytes" if output.tell() else _root_cause(error)
+        except ValueError:
+            return "the address or the server's answer is malformed"
     return None
 
 
@@ -142,6 +144,8 @@ def _fault(file: RemoteFile, path: Path, cfg: Path | None = None) -> str | None:
         return f"it is {kind.value}, and not weights"
     if size != file.size:
         return f"it has {size:,} bytes, and the network needs {file.size:,}"
+    if _core.doubt_about_weights(os.fsencode(path)):
+        return "it ends in nothing but zeros"
     if cfg is not None:
         model = _core.Model(cfg.read_text("utf-8"), cfg.name)
         try:

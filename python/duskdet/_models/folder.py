@@ -20,6 +20,10 @@ def files_in(folder: Path) -> ModelFiles:
     return ModelFiles(folder / "model.cfg", folder / "model.weights", folder / "model.names")
 
 
+def has_model_files(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("*.cfg", "*.weights", FIT_RECORD))
+
+
 def read_folder(folder: Path) -> ModelFiles:
     """The files of an existing model folder. Its names are not checked, since a caller may bring others."""
     files = files_in(folder)
