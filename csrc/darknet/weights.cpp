@@ -21,7 +21,7 @@ static_assert(std::endian::native == std::endian::little,
               "weights files are read and written without swapping");
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
-// More than a pruned filter or two would leave.
+// More than a pruned filter or two of a head would leave.
 constexpr std::int64_t kSuspectZeroBytes = 16 << 10;
 
 // Refuses the files that people mistake for weights.
@@ -205,6 +205,8 @@ Weights read_leading_weights(const Model& model, const std::filesystem::path& pa
 }
 
 std::optional<std::string> doubt_about_weights(const std::filesystem::path& path) {
+  // Opening a pipe would use up its writer, and leave the next reader waiting for ever.
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return std::nullopt;
   std::string tail(kSuspectZeroBytes, '\0');
   std::ifstream stream(path, std::ios::binary);
   stream.seekg(-kSuspectZeroBytes, std::ios::end);

@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import os
 import pickle
 import re
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -188,3 +191,10 @@ def test_a_size_that_overflows_stays_a_number(toy):
     found = toy.load().detect(board(("red", 0, 0)))
     assert found.xyxy.tolist() == [[0, 0, 64, 8]]
     assert json.loads(json_frame(1, "a.jpg", found))["objects"][0]["relative_coordinates"]["width"] > 1e6
+
+
+@pytest.mark.posix
+def test_looking_for_zeros_at_the_end_of_weights_does_not_open_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.weights")
+    look = f"from duskdet import _core; assert not _core.doubt_about_weights({os.fsencode(pipe)!r})"
+    subprocess.run([sys.executable, "-c", look], check=True, timeout=30)
