@@ -27,6 +27,7 @@ using ModelPointer = std::shared_ptr<darknet::Model>;
 
 // Messages quote paths and file contents, which need not be valid UTF-8.
 py::str lenient_str(const std::string& bytes);
+py::list lenient_strs(const std::vector<std::string>& messages);
 
 inline std::span<const float> values_of(const FloatArray& array) {
   return {array.data(), static_cast<std::size_t>(array.size())};

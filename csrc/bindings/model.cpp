@@ -139,13 +139,7 @@ void bind_model(py::module_& module) {
       .def_property_readonly("nms_kind",
                              [](const Model& model) { return model.nms.by_distance ? "distance" : "iou"; })
       .def_property_readonly("nms_beta", [](const Model& model) { return model.nms.beta; })
-      .def_property_readonly("warnings",
-                             [](const Model& model) {
-                               py::list warnings;
-                               for (const std::string& warning : model.warnings)
-                                 warnings.append(lenient_str(warning));
-                               return warnings;
-                             })
+      .def_property_readonly("warnings", [](const Model& model) { return lenient_strs(model.warnings); })
       .def_property_readonly("layers", summarise_layers)
       .def_readonly("heads", &Model::heads)
       .def_property_readonly("default_outputs", &Model::default_outputs)

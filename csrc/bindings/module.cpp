@@ -86,6 +86,12 @@ py::str lenient_str(const std::string& bytes) {
   return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
+py::list lenient_strs(const std::vector<std::string>& messages) {
+  py::list list;
+  for (const std::string& message : messages) list.append(lenient_str(message));
+  return list;
+}
+
 Shape shape_of_nchw(const FloatArray& array) {
   if (array.ndim() != 4) {
     throw ArgumentError(

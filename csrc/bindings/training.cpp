@@ -4,6 +4,7 @@
 
 #include "bindings/bindings.h"
 #include "core/errors.h"
+#include "darknet/inspect.h"
 #include "training/trace.h"
 #include "training/trainer.h"
 
@@ -31,8 +32,7 @@ std::vector<Truths> truths_of(const BoxRows& rows, int images, const darknet::Mo
     throw ArgumentError(text("boxes must be rows of image, class, cx, cy, w, h; their shape is ",
                              std::string(py::str(rows.attr("shape"))), "."));
   }
-  int classes = 0;
-  for (const Head& head : model.heads) classes = std::max(classes, head.layout.classes);
+  const int classes = darknet::class_count(model);
   for (py::ssize_t i = 0; i < rows.shape(0); ++i) {
     const double* row = rows.data(i, 0);
     const auto require = [&](bool holds, const auto&... rule) {
@@ -202,12 +202,7 @@ void bind_trainer(py::module_& module) {
            "ranks"_a = 1, "all_reduce"_a = py::none(), "nccl_id"_a = "")
       .def_property_readonly("description", &Trainer::description)
       .def_property_readonly("warnings",
-                             [](const Trainer& trainer) {
-                               py::list warnings;
-                               for (const std::string& warning : trainer.config().warnings)
-                                 warnings.append(lenient_str(warning));
-                               return warnings;
-                             })
+                             [](const Trainer& trainer) { return lenient_strs(trainer.config().warnings); })
       .def_property_readonly("loaded_layers", &Trainer::loaded_layers)
       .def_property_readonly("batch", [](const Trainer& trainer) { return trainer.config().batch; })
       .def_property_readonly("subdivisions",

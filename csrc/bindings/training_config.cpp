@@ -24,12 +24,7 @@ void bind_training_config(py::module_& module) {
       .def(py::init(&darknet::read_training_config), "model"_a)
       .def_readonly("batch", &TrainingConfig::batch)
       .def_property_readonly("warnings",
-                             [](const TrainingConfig& config) {
-                               py::list warnings;
-                               for (const std::string& warning : config.warnings)
-                                 warnings.append(lenient_str(warning));
-                               return warnings;
-                             })
+                             [](const TrainingConfig& config) { return lenient_strs(config.warnings); })
       .def_property_readonly("max_batches",
                              [](const TrainingConfig& config) { return config.schedule.max_batches; })
       .def_property_readonly("burn_in", [](const TrainingConfig& config) { return config.schedule.burn_in; })
