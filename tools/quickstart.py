@@ -119,6 +119,9 @@ def install(target: str) -> None:
 
 def main() -> None:
     action, *extra = sys.argv[1:] or ["detect"]
+    if action in ("-h", "--help"):
+        print(__doc__)
+        return
     if action not in ("detect", "test"):
         sys.exit(__doc__)
     if problem := missing_prerequisite():

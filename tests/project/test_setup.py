@@ -113,3 +113,7 @@ except duskdet.Error as error:
     ).stdout
     assert printed.startswith("True\nOpenCV cannot be imported (libGL.so.1")
     assert "opencv-python-headless" in printed
+
+
+def test_asking_the_quickstart_for_help_is_no_failure():
+    assert "quickstart.py test" in subprocess.check_output([sys.executable, QUICKSTART, "--help"], text=True)

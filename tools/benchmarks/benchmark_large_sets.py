@@ -6,6 +6,7 @@ The images are tiny and generated, so that the times are those of the bookkeepin
 are processor time over all threads, which other programs disturb least.
 """
 
+import argparse
 import contextlib
 import io
 import tempfile
@@ -73,8 +74,13 @@ def measure(images: int, boxes: int) -> str:
     return f"{images:7,}  {boxes:10,}  {checking:8.2f}  {step * 1e3:8.1f}  {scoring * 1e3:16.1f}"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     warnings.simplefilter("ignore", duskdet.DuskdetWarning)
     print(" images  boxes each  check, s  step, ms  map, ms an image")
     for sizes in ((10_000, 1), (100_000, 1), (4, 300), (4, 3000)):
         print(measure(*sizes), flush=True)
+
+
+if __name__ == "__main__":
+    main()
