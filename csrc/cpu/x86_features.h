@@ -12,7 +12,7 @@ struct X86Features {
   bool is_amd = false;
 };
 
-/// All are false on another architecture.
+// All are false on another architecture.
 const X86Features& x86_features();
 
 }  // namespace duskdet::cpu

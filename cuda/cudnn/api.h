@@ -58,7 +58,7 @@ class Descriptor {
   // False if cuDNN turns the descriptor down, as it does with an engine that cannot run a graph.
   bool try_finalize();
 
-  // Reads up to `most` values, and returns how many there are.
+  // Reads up to `max_count` values, and returns how many there are.
   std::int64_t read(Name name, Type type, std::int64_t max_count, void* values) const;
 
  private:

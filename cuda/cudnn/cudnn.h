@@ -38,7 +38,7 @@ class Cudnn {
 
   virtual std::string version() const = 0;
 
-  // Up to `most` plans, in the order of cuDNN's heuristics. All are deterministic and sum in true fp32.
+  // Up to `max_count` plans, in the order of cuDNN's heuristics. All are deterministic and sum in true fp32.
   virtual std::vector<std::shared_ptr<const CudnnPlan>> plans_for(const ConvolutionTask& task,
                                                                   int max_count) = 0;
 

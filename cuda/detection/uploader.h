@@ -18,7 +18,7 @@ class ImageUploader {
   ImageUploader(const Context& context, const BackendOptions& options)
       : context_(context), threads_(options.threads), library_folders_(options.library_folders) {}
 
-  // Sets where each job's pixels lie. The jobs have their sizes and frames already. The stream must have
+  // Sets where each job's pixels lie. Each has its `size` and `fitted` already. The stream must have
   // finished with the previous batch.
   void upload(const ImageBatch& batch, int channels, std::span<ImageJob> jobs);
 
